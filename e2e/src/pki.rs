@@ -5,6 +5,11 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
+use rustls::{
+    ServerConfig,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -12,6 +17,20 @@ pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 pub struct Identity {
     pub certificate: String,
     pub key: String,
+}
+
+impl Identity {
+    /// For a TLS server that presents this certificate.
+    pub fn server_config(&self) -> Result<ServerConfig> {
+        let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())?;
+        Ok(
+            ServerConfig::builder_with_provider(default_provider().into())
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(vec![certificate], key)?,
+        )
+    }
 }
 
 impl Authority {
@@ -66,7 +85,7 @@ impl Authority {
 
 /// Letters and digits that nobody can guess.
 pub fn password(length: usize) -> Result<String> {
-    let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
+    let random = default_provider().secure_random;
     let mut password = String::new();
     while password.len() < length {
         let mut byte = [0];

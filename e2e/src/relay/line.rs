@@ -13,8 +13,8 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo},
 };
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
 };
 use tokio::{
     io,
@@ -49,15 +49,7 @@ impl Line {
     pub fn new(cluster: &Cluster) -> Result<Self> {
         let identity = cluster.authority()?.server(&["127.0.0.1"])?;
         let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let mut server = ServerConfig::builder_with_provider(crypto.clone())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![CertificateDer::from_pem_slice(
-                    identity.certificate.as_bytes(),
-                )?],
-                PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
-            )?;
+        let mut server = identity.server_config()?;
         server.alpn_protocols = vec![b"h2".into()];
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(cluster.ca_pem().as_bytes())?)?;

@@ -8,25 +8,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::{server::conn::auto::Builder, service::TowerToHyperService};
 use kbind_e2e::{Result, Value, json, pki::Authority};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 
 /// Serves a webhook that answers every review with this JSON patch. Gives its `clientConfig`.
 pub async fn webhook(patch: &Value) -> Result<Value> {
     let authority = Authority::new("webhook")?;
-    let identity = authority.server(&["127.0.0.1"])?;
-    let tls = rustls::ServerConfig::builder_with_provider(
-        rustls::crypto::aws_lc_rs::default_provider().into(),
-    )
-    .with_safe_default_protocol_versions()?
-    .with_no_client_auth()
-    .with_single_cert(
-        vec![CertificateDer::from_pem_slice(
-            identity.certificate.as_bytes(),
-        )?],
-        PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
-    )?;
+    let tls = authority.server(&["127.0.0.1"])?.server_config()?;
     let (tls, patch) = (
         tokio_rustls::TlsAcceptor::from(Arc::new(tls)),
         BASE64_STANDARD.encode(patch.to_string()),
