@@ -17,7 +17,7 @@ use kbind_api::core::Binding;
 use kbind_runtime::service::Service;
 use tokio::time::sleep;
 
-use crate::binding::route::{self, Mode, Routes, Standing};
+use crate::binding::route::{self, Gate, Mode, Routes, Standing};
 use crate::binding::{self, Bound};
 use crate::connection::{self, Sessions, State};
 use crate::metrics;
@@ -79,7 +79,9 @@ fn pass(
         related,
     };
 
-    let table = route::route(&bindings, |binding, api| pass.standing(binding, api));
+    let table = route::route(&bindings, |binding, api| {
+        pass.standing(binding, binding::gate(&pass, binding, api))
+    });
     pass.drive_lanes(&table);
     let all: Vec<_> = bindings
         .iter()
@@ -112,10 +114,10 @@ impl Pass<'_> {
         self.connections.get(&binding.spec.connection_ref.name)
     }
 
-    pub fn standing(&self, binding: &Binding, api: &str) -> Standing {
+    pub fn standing(&self, binding: &Binding, gate: Gate) -> Standing {
         let connection = self.connection_of(binding);
         Standing {
-            gate: binding::gate(self, binding, api),
+            gate,
             place: connection.and_then(|state| state.place.clone()),
             taking_back: connection.is_some_and(|state| state.taking_back),
             uninstalling: self

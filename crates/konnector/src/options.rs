@@ -18,6 +18,10 @@ pub struct Options {
     /// How many objects are worked on at once for each Connection
     #[arg(long, default_value_t = 32, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
     pub max_in_flight: u16,
+    /// How many watches each Connection keeps on the Events of single provider namespaces. They go
+    /// where copies change, and the other namespaces are listed in turn
+    #[arg(long, default_value_t = 48, value_name = "N")]
+    pub max_event_watches: u16,
     /// Serve only the Connections with these labels, and their bindings. Each shard needs its own
     /// --leader-election-id
     #[arg(long, value_name = "SELECTOR")]

@@ -69,6 +69,8 @@ struct Entry {
     retries: u32,
     /// Repairs in a row, and when the last was made.
     repairs: Option<(u32, Instant)>,
+    /// Until when a create that got no answer may still land, and the UID of its binding.
+    unconfirmed: Option<(Instant, String)>,
 }
 
 struct Trouble {
@@ -252,7 +254,7 @@ impl Related {
             self.known
                 .borrow()
                 .get(slot)
-                .is_some_and(|entry| entry.sent_up)
+                .is_some_and(|entry| entry.sent_up || entry.unconfirmed.is_some())
         };
         self.wants
             .borrow()

@@ -11,5 +11,5 @@ pub use cache::{Cache, Change, EVERYWHERE, Lookup};
 pub use feed::Feed;
 pub use item::{Item, Parsed};
 pub use object::{Key, Object, Pairs};
-pub use resource::{Resource, WRITE_TIMEOUT};
+pub use resource::{IN_FLIGHT, Resource, may_land_until};
 pub use shared::Json;

@@ -10,7 +10,8 @@ use kbind_e2e::{
 
 use crate::{
     cases::{Case, case, until},
-    site::{Clusters, Consumer, Site, await_gone, await_object},
+    consumer::Consumer,
+    site::{Clusters, Site, await_gone, await_object},
     supervised::{await_count, count},
 };
 

@@ -4,7 +4,8 @@ use kbind_api::names::annotation::{OBJECT_UID, TAKE_OVER, TAKEN_FROM};
 use kbind_e2e::{Context, Result, Value, bail, condition, ensure, is_ready, json};
 
 use crate::{
-    site::{Clusters, Consumer, Site, secret_data},
+    consumer::{Consumer, secret_data},
+    site::{Clusters, Site},
     state::{State, Words},
     strike::Link,
     sweep::{Script, Story},

@@ -10,7 +10,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     cases::until,
-    site::{Clusters, Consumer, Site, await_object},
+    consumer::Consumer,
+    site::{Clusters, Site, await_object},
     supervised::Supervised,
 };
 

@@ -4,6 +4,7 @@
 //! they share.
 
 mod cases;
+mod consumer;
 mod field;
 mod issuer;
 mod konnector;

@@ -8,7 +8,7 @@ use std::{
 
 use kbind_api::names::annotation::DELETION_POLICY;
 use kbind_e2e::{
-    Object, Result, Value, ensure, json,
+    Object, Result, Value, condition, ensure, json,
     relay::{Action, Relay, Request},
 };
 use tokio::time::sleep;
@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     cases::{Case, case, until},
-    site::{Clusters, Consumer, await_gone},
+    consumer::Consumer,
+    site::{Clusters, Site, await_gone, await_object},
     supervised::{QUIET, await_count, count},
 };
 
@@ -36,6 +37,30 @@ pub fn cases(clusters: &Clusters) -> Vec<Case<'_>> {
         case(
             "race: a create lands after a restart",
             created_late(clusters),
+        ),
+        case(
+            "race: the Lease is taken unseen",
+            taken_over(clusters, Some("prod")),
+        ),
+        case(
+            "race: the default ID is taken unseen",
+            taken_over(clusters, None),
+        ),
+        case(
+            "race: a Lease lands after a brief Connection",
+            brief_connection(clusters),
+        ),
+        case(
+            "race: a Lease lands after an unbind",
+            straggler(clusters, "POST", "leases"),
+        ),
+        case(
+            "race: a claim lands after an unbind",
+            straggler(clusters, "POST", "namespaceclaims"),
+        ),
+        case(
+            "race: a related copy lands after an unbind",
+            straggler(clusters, "PATCH", "secrets"),
         ),
     ]
 }
@@ -189,21 +214,131 @@ async fn created(clusters: &Clusters) -> Result<()> {
     consumer.explain(case).await
 }
 
-async fn created_late(clusters: &Clusters) -> Result<()> {
-    let consumer = Consumer::bound(clusters).await?;
-    let case = async {
-        let [release, landed] = [(); 2].map(|()| CancellationToken::new());
-        let hold = Action::Hold {
-            abandoned: CancellationToken::new(),
-            release: release.clone(),
-            landed: landed.clone(),
-        };
-        let object = order_and_cancel(&consumer, hold).await?;
-        consumer.konnector.restart()?;
+/// The fate of a write that is held back, and a future that lets it land after [`LATENESS`].
+fn hold() -> (Action, impl Future<Output = ()>) {
+    let [release, landed] = [(); 2].map(|()| CancellationToken::new());
+    let hold = Action::Hold {
+        abandoned: CancellationToken::new(),
+        release: release.clone(),
+        landed: landed.clone(),
+    };
+    (hold, async move {
         sleep(LATENESS).await;
         release.cancel();
         landed.cancelled().await;
+    })
+}
+
+async fn created_late(clusters: &Clusters) -> Result<()> {
+    let consumer = Consumer::bound(clusters).await?;
+    let case = async {
+        let (hold, landing) = hold();
+        let object = order_and_cancel(&consumer, hold).await?;
+        consumer.konnector.restart()?;
+        landing.await;
         leaves_no_copy(&consumer, &object).await
+    };
+    consumer.explain(case).await
+}
+
+/// The old cluster is torn down just after a take-over, of which its watch says nothing.
+async fn taken_over(clusters: &Clusters, id: Option<&str>) -> Result<()> {
+    let default = clusters.consumers[0].uid().await?;
+    let consumer = Consumer::bound_as(clusters, id.unwrap_or(&default)).await?;
+    let consumer = consumer.put_to_use().await?;
+    let case = async {
+        let uid = consumer.copy("widgets", "w").uid().await?;
+        let sent = consumer.secret_there("input").get().await?;
+        consumer
+            .remote
+            .deafen(|request| request.resource == "leases");
+        let successor = json!({"spec": {"holderIdentity": "another-cluster"}});
+        consumer.lease().patch(successor).await?;
+        consumer.set_input(2).await?;
+        sleep(QUIET).await;
+        let object = consumer.object("widgets", "w");
+        object.delete().await?;
+        consumer.secret("input").delete().await?;
+        copy_outlasts(&consumer, &uid, &object).await?;
+        let kept = consumer.secret_there("input").get().await?;
+        ensure!(kept == sent, "the related copy was written: {kept}");
+        Ok(())
+    };
+    consumer.explain(case).await
+}
+
+/// The first create of a `resource` loses its connection, and lands while the user unbinds.
+async fn straggler(
+    clusters: &Clusters,
+    method: &'static str,
+    resource: &'static str,
+) -> Result<()> {
+    let site = Site::issued(&clusters.provider, &["widgets"], &[]).await?;
+    let consumer = Consumer::start(&site, &clusters.consumers[0], "prod", &[]).await?;
+    let case = async {
+        let ((hold, landing), first) = (hold(), AtomicBool::new(true));
+        let is_create = move |request: &Request| request.is(method, resource);
+        consumer.remote.rule(move |request| {
+            if is_create(request) && first.swap(false, Ordering::SeqCst) {
+                hold.clone()
+            } else {
+                Action::Pass
+            }
+        });
+        let user = async {
+            consumer.bind(&["widgets"]).await?;
+            consumer.set_input(1).await?;
+            consumer.set_spec("widgets", "w", 1).await?;
+            await_object(&consumer.secret_there("input"), |_| true).await?;
+            consumer.unbind().await?;
+            await_gone(&consumer.connection()).await
+        };
+        let network = async {
+            await_count(&consumer.remote, 1, is_create).await?;
+            consumer.remote.cut();
+            landing.await;
+            Ok(())
+        };
+        tokio::try_join!(user, network)?;
+        for (what, left) in consumer.lists_there().await? {
+            ensure!(left.is_empty(), "a {what} is left: {left:?}");
+        }
+        Ok(())
+    };
+    consumer.explain(case).await
+}
+
+/// No create of the Lease is ever answered, and the user gives up on the Connection.
+async fn brief_connection(clusters: &Clusters) -> Result<()> {
+    let site = Site::issued(&clusters.provider, &["widgets"], &[]).await?;
+    let consumer = Consumer::start(&site, &clusters.consumers[0], "prod", &[]).await?;
+    let case = async {
+        let ((hold, landing), first) = (hold(), AtomicBool::new(true));
+        let is_create = |request: &Request| request.is("POST", "leases");
+        consumer
+            .remote
+            .rule(move |request| match is_create(request) {
+                true if first.swap(false, Ordering::SeqCst) => hold.clone(),
+                true => Action::Answer(429, "not now".into()),
+                false => Action::Pass,
+            });
+        consumer.bind(&["widgets"]).await?;
+        await_count(&consumer.remote, 1, is_create).await?;
+        consumer.remote.cut();
+        let user = async {
+            await_object(&consumer.connection(), |connection| {
+                condition(connection, "Connected")["reason"] == "ProviderUnreachable"
+            })
+            .await?;
+            consumer
+                .binding()
+                .patch(json!({"spec": {"deletionPolicy": "Orphan"}}))
+                .await?;
+            consumer.unbind().await?;
+            await_gone(&consumer.connection()).await
+        };
+        tokio::join!(user, landing).0?;
+        await_gone(&consumer.lease()).await
     };
     consumer.explain(case).await
 }

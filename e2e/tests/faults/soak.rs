@@ -15,8 +15,9 @@ use nix::sys::signal::Signal;
 
 use crate::{
     cases::{self, until},
+    consumer::{Consumer, secret_data},
     leaders::Replicas,
-    site::{Clusters, Consumer, Site, await_object, secret_data},
+    site::{Clusters, Site, await_object},
     supervised::{QUIET, quiet_for},
 };
 

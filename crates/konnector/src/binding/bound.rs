@@ -7,7 +7,7 @@ use kbind_api::conditions::Reason;
 use kbind_api::core::Binding;
 
 use super::gate::connection_gate;
-use super::route::{self, Gate, Mode, Route, Routes, Standing};
+use super::route::{self, Gate, Mode, Route, Routes};
 use crate::connection::State;
 use crate::hub::Pass;
 use crate::objects::{Lane, Tally};
@@ -65,13 +65,7 @@ impl<'a> Bound<'a> {
         });
         let connection = pass.connection_of(binding);
         let gate = connection_gate(binding, connection);
-        let mode = route::mode(
-            binding,
-            &Standing {
-                gate: gate.clone(),
-                ..pass.standing(binding, "")
-            },
-        );
+        let mode = route::mode(binding, &pass.standing(binding, gate.clone()));
         Self {
             binding,
             connection,

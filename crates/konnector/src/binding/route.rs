@@ -108,6 +108,11 @@ pub fn is_held(object: &impl kube::Resource) -> bool {
         .any(|name| name == finalizer::CLEANUP)
 }
 
+/// Whether the binding at this key applies in a namespace.
+pub fn reaches(binding: &Key, namespace: &str) -> bool {
+    binding.namespace.is_empty() || *binding.namespace == *namespace
+}
+
 pub fn lists(binding: &Binding, api: &str) -> bool {
     binding.spec.apis.iter().any(|listed| listed.name == api)
 }
@@ -199,7 +204,7 @@ impl Route {
     }
 
     pub fn reaches(&self, namespace: &str) -> bool {
-        self.binding.namespace.is_empty() || *self.binding.namespace == *namespace
+        reaches(&self.binding, namespace)
     }
 }
 

@@ -64,9 +64,9 @@ pub fn blocker(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) -> Option<
     let is_last = peers
         .iter()
         .all(|peer| peer.mode == Mode::Drain && peer.is_drained());
-    let namespaces = link.claims.as_ref().filter(|_| is_last)?.namespaces();
+    let claims = link.claims.as_ref().filter(|_| is_last)?;
     // Should the provider die meanwhile, the binding stops draining and leaves its claims.
-    release_claims(pass, link, &peers, namespaces)
+    (claims.may_grow(&pass.context.wake) || release_claims(pass, link, &peers, claims.namespaces()))
         .then(|| waiting("releasing its NamespaceClaims".to_owned()))?
 }
 

@@ -11,10 +11,11 @@ use kbind_api::names::{self, annotation, label};
 use kbind_runtime::failure::Failure;
 use kube::Client;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::Mapped;
 use crate::problem::Problem;
-use crate::store::{Cache, EVERYWHERE, Item, Key, Resource};
+use crate::store::{Cache, EVERYWHERE, Item, Key, Resource, may_land_until};
 use crate::work::Wake;
 
 pub struct Claims {
@@ -27,6 +28,8 @@ pub struct Claims {
     remapped: RefCell<BTreeSet<Rc<str>>>,
     /// By consumer namespace. An entry dies with the call, even one that is cancelled.
     filing: RefCell<BTreeMap<String, Weak<()>>>,
+    /// Until when a create that got no answer may still land.
+    unconfirmed: Cell<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -57,6 +60,7 @@ impl Claims {
             table: RefCell::default(),
             remapped: RefCell::default(),
             filing: RefCell::default(),
+            unconfirmed: Cell::default(),
         }
     }
 
@@ -164,10 +168,28 @@ impl Claims {
         match self.resource.create(&self.place.namespace, claim).await {
             Ok(claim) => self.cache.observe(claim),
             Err(failure) if failure.is_conflict() => {}
-            Err(failure) => return Err(failure),
+            Err(failure) => {
+                self.unconfirmed
+                    .update(|until| until.max(may_land_until(&failure)));
+                return Err(failure);
+            }
         }
         self.outdated.set(true);
         Ok(())
+    }
+
+    /// Whether a claim that is not known yet may still be filed. `wake` hears when that has passed.
+    pub fn may_grow(&self, wake: &Wake) -> bool {
+        let until = self
+            .unconfirmed
+            .get()
+            .filter(|until| *until > Instant::now());
+        until.inspect(|until| wake.at(*until)).is_some()
+            || self
+                .filing
+                .borrow()
+                .values()
+                .any(|call| call.strong_count() > 0)
     }
 
     /// Deletes a claim. The provider keeps the namespace, and a new claim finds it again.

@@ -8,17 +8,17 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kbind_api::core::ExportedApi;
-use kbind_api::names::{self, annotation, label};
+use kbind_api::names::{annotation, label};
 use kbind_runtime::failure::Failure;
 use kbind_runtime::watch::Query;
 use kube::ResourceExt;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Link;
 use crate::hub::Context;
 use crate::problem::Problem;
-use crate::store::{Cache, EVERYWHERE, Item, Key, Object, Resource};
+use crate::store::{Cache, EVERYWHERE, Item, Object, Resource, may_land_until};
 
 const DURATION: Duration = Duration::from_mins(1);
 const RENEWAL: Duration = Duration::from_secs(30);
@@ -28,22 +28,19 @@ const FAREWELL: Duration = Duration::from_secs(15);
 
 pub struct Heartbeat {
     link: Rc<Link>,
-    /// This cluster's identity.
-    cluster: String,
-    /// Under an explicit consumer ID nothing syncs without the Lease.
-    is_fence: bool,
-    key: Key,
     resource: Resource,
     leases: Cache<Lease>,
     /// When it was last written, and with which schemas.
     renewed: RefCell<Option<(Instant, String)>>,
     /// Why the last renewal failed.
     refusal: RefCell<Option<Problem>>,
+    /// Until when a create that got no answer may still land.
+    unconfirmed: Cell<Option<Instant>>,
     parted: Cell<bool>,
     farewells: Cell<u32>,
 }
 
-fn holder(lease: &Lease) -> Option<&str> {
+pub(super) fn holder(lease: &Lease) -> Option<&str> {
     lease
         .spec
         .as_ref()?
@@ -53,17 +50,13 @@ fn holder(lease: &Lease) -> Option<&str> {
 }
 
 impl Heartbeat {
-    pub fn start(context: &Context, link: &Rc<Link>, is_fence: bool) -> Rc<Self> {
-        let key = Key::new(
-            &link.namespace,
-            &names::lease(&link.name, &link.consumer_id),
-        );
+    pub fn start(context: &Context, link: &Rc<Link>) -> Rc<Self> {
         let (resource, wake) = (Resource::of::<Lease>(&link.client), context.wake.clone());
         // Another Connection may use the same explicit ID, under a Lease of another name.
-        let fields = if is_fence {
+        let fields = if link.has_fence {
             String::new()
         } else {
-            format!("metadata.name={}", key.name)
+            format!("metadata.name={}", link.lease.name)
         };
         let query = Query {
             fields,
@@ -71,13 +64,11 @@ impl Heartbeat {
         };
         Rc::new(Self {
             link: link.clone(),
-            cluster: context.cluster.clone(),
-            is_fence,
-            key,
             resource,
             leases: Cache::of(&link.client, query, move |_| wake.now()),
             renewed: RefCell::default(),
             refusal: RefCell::default(),
+            unconfirmed: Cell::default(),
             parted: Cell::new(false),
             farewells: Cell::new(0),
         })
@@ -85,9 +76,9 @@ impl Heartbeat {
 
     /// The other cluster that holds this Lease under our consumer ID, if one does.
     fn rival<'a>(&self, lease: &'a Lease) -> Option<&'a str> {
-        let same_id = lease.key() == self.key
+        let same_id = lease.key() == self.link.lease
             || lease.annotations().get(annotation::CONSUMER) == Some(&self.link.consumer_id);
-        holder(lease).filter(|holder| same_id && *holder != self.cluster)
+        holder(lease).filter(|holder| same_id && *holder != self.link.cluster)
     }
 
     /// Another cluster that holds our consumer ID, however long ago it was last seen.
@@ -99,7 +90,7 @@ impl Heartbeat {
     }
 
     fn own(&self) -> Option<Rc<Lease>> {
-        self.leases.get(&self.key).present()
+        self.leases.get(&self.link.lease).present()
     }
 
     /// Why we cannot be sure that no other cluster has the consumer ID.
@@ -107,7 +98,8 @@ impl Heartbeat {
         if !self.leases.knows(EVERYWHERE) {
             return match self.leases.failure(EVERYWHERE) {
                 Some(failure) => self
-                    .is_fence
+                    .link
+                    .has_fence
                     .then(|| Problem::remote("watch Leases", &failure)),
                 None => Some(Problem::settling("listing Leases")),
             };
@@ -117,7 +109,7 @@ impl Heartbeat {
             .borrow()
             .as_ref()
             .is_some_and(|(time, _)| time.elapsed() < DURATION);
-        (self.is_fence && !self.parted.get() && !(fresh && self.own().is_some())).then(|| {
+        (self.link.has_fence && !self.parted.get() && !(fresh && self.own().is_some())).then(|| {
             self.refusal()
                 .unwrap_or_else(|| Problem::settling("taking the Lease"))
         })
@@ -138,7 +130,7 @@ impl Heartbeat {
     /// Whether the Lease says that its copies are still to be taken back.
     pub fn was_taken(&self) -> bool {
         self.own().is_some_and(|lease| {
-            holder(&lease) == Some(&self.cluster)
+            holder(&lease) == Some(&self.link.cluster)
                 && lease.annotations().contains_key(annotation::TAKEN_FROM)
         })
     }
@@ -175,7 +167,7 @@ impl Heartbeat {
         let outdated = (known && self.own().is_none()) || (taken_back && self.was_taken());
         match due.filter(|due| *due > Instant::now() && !outdated) {
             Some(due) => context.wake.at(due),
-            None if self.is_fence && !known => {}
+            None if self.link.has_fence && !known => {}
             None => {
                 let (heartbeat, stamp) = (self.clone(), format!("{schemas}{taken_back}"));
                 context.jobs.ask(self.job(), &stamp, async move {
@@ -191,12 +183,16 @@ impl Heartbeat {
 
     async fn renew(&self, schemas: String, taken_back: bool) -> Result<(), Failure> {
         let began = Instant::now();
-        let mut lease: Lease = self.resource.get(&self.key).await?.unwrap_or_default();
+        let mut lease: Lease = self
+            .resource
+            .get(&self.link.lease)
+            .await?
+            .unwrap_or_default();
         if self.rival(&lease).is_some() {
             self.leases.observe(lease);
             return Ok(());
         }
-        lease.metadata.name = Some(self.key.name.to_string());
+        lease.metadata.name = Some(self.link.lease.name.to_string());
         lease
             .labels_mut()
             .insert(label::MANAGED.to_owned(), "true".to_owned());
@@ -213,7 +209,7 @@ impl Heartbeat {
         }
         match self.write(lease.clone()).await {
             Err(failure) if failure.is_missing_namespace() => {
-                Resource::create_namespace(&self.link.client, &self.key.namespace).await?;
+                Resource::create_namespace(&self.link.client, &self.link.namespace).await?;
                 self.write(lease).await?;
             }
             other => other?,
@@ -226,22 +222,23 @@ impl Heartbeat {
     async fn write(&self, mut lease: Lease) -> Result<(), Failure> {
         let (now, was_ours) = (
             MicroTime(jiff::Timestamp::now()),
-            holder(&lease) == Some(&self.cluster),
+            holder(&lease) == Some(&self.link.cluster),
         );
         let spec = lease.spec.get_or_insert_default();
-        spec.holder_identity = Some(self.cluster.clone());
+        spec.holder_identity = Some(self.link.cluster.clone());
         spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
         if !was_ours {
             spec.acquire_time = Some(now.clone());
         }
         spec.renew_time = Some(now);
-        let written = match lease.metadata.resource_version {
-            Some(_) => self.resource.replace(&lease.key(), json!(lease)).await?,
-            None => {
-                self.resource
-                    .create(&self.key.namespace, json!(lease))
-                    .await?
-            }
+        let written = if lease.metadata.resource_version.is_some() {
+            self.resource.replace(&lease.key(), json!(lease)).await?
+        } else {
+            let created = self.resource.create(&self.link.namespace, json!(lease));
+            created.await.inspect_err(|failure| {
+                self.unconfirmed
+                    .update(|until| until.max(may_land_until(failure)));
+            })?
         };
         self.leases.observe(written);
         Ok(())
@@ -276,6 +273,13 @@ impl Heartbeat {
         });
     }
 
+    /// Whether a create that got no answer may still land.
+    pub fn may_appear(&self) -> bool {
+        self.unconfirmed
+            .get()
+            .is_some_and(|until| until > Instant::now())
+    }
+
     pub fn has_parted(&self) -> bool {
         self.parted.get()
     }
@@ -284,6 +288,9 @@ impl Heartbeat {
     pub fn part(self: &Rc<Self>, context: &Context, apis: Vec<ExportedApi>) {
         let heartbeat = self.clone();
         context.jobs.ask(self.job(), "part", async move {
+            if let Some(until) = heartbeat.unconfirmed.get() {
+                sleep_until(until).await;
+            }
             let outcome = timeout(FAREWELL, heartbeat.remove(&apis)).await;
             let outcome = outcome.unwrap_or_else(|_| Err(Failure::timed_out()));
             let attempts = heartbeat.farewells.get() + 1;
@@ -298,13 +305,13 @@ impl Heartbeat {
     }
 
     async fn remove(&self, apis: &[ExportedApi]) -> Result<(), Failure> {
-        for api in apis.iter().filter(|_| self.is_fence) {
+        for api in apis.iter().filter(|_| self.link.has_fence) {
             if self.has_copies(api).await? {
                 return Ok(());
             }
         }
-        let lease = self.resource.get::<Lease>(&self.key).await?;
-        if let Some(lease) = lease.filter(|lease| holder(lease) == Some(&self.cluster)) {
+        let lease = self.resource.get::<Lease>(&self.link.lease).await?;
+        if let Some(lease) = lease.filter(|lease| holder(lease) == Some(&self.link.cluster)) {
             self.resource.delete(&lease).await?;
         }
         Ok(())
@@ -320,7 +327,7 @@ impl Heartbeat {
         );
         let mut scopes = self.link.scopes([EVERYWHERE.into()]);
         if api.scope == "Namespaced" && self.link.claims.is_none() {
-            scopes.insert(self.key.namespace.clone());
+            scopes.insert(self.link.lease.namespace.clone());
         }
         for scope in scopes {
             let query = Query {

@@ -1,18 +1,22 @@
 //! A provider whose identity has been checked, and how namespaces map to it.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use kbind_api::core::{NamespaceMapping, Place};
+use kbind_api::names;
 use kbind_runtime::failure::Failure;
 use kube::Client;
 use tokio::sync::{Notify, Semaphore};
 
 use super::claims::Claims;
+use super::heartbeat::holder;
 use crate::hub::Context;
 use crate::problem::Problem;
-use crate::store::EVERYWHERE;
+use crate::store::{EVERYWHERE, Key, Resource};
 
 /// A large CRD takes megabytes here, and seconds of the API server's CPU.
 const PULLS: usize = 2;
@@ -31,6 +35,13 @@ pub struct Link {
     pub pulls: Semaphore,
     /// Under `Claimed` mapping.
     pub claims: Option<Claims>,
+    /// This cluster's identity.
+    pub(super) cluster: String,
+    pub(super) lease: Key,
+    /// Under an explicit consumer ID nothing syncs without the Lease.
+    pub(super) has_fence: bool,
+    /// The provider namespaces in which a copy has changed since the last pass.
+    pub(super) stirred: RefCell<BTreeSet<Rc<str>>>,
     poke: Rc<Notify>,
 }
 
@@ -49,6 +60,7 @@ impl Link {
         name: &str,
         client: &Client,
         place: &Place,
+        has_fence: bool,
         poke: Rc<Notify>,
     ) -> Self {
         let claimed = place.mapping == NamespaceMapping::Claimed;
@@ -61,8 +73,23 @@ impl Link {
             permits: Arc::new(Semaphore::new(context.max_in_flight)),
             pulls: Semaphore::new(PULLS),
             claims: claimed.then(|| Claims::watch(client, name, place, &context.wake)),
+            cluster: context.cluster.clone(),
+            lease: Key::new(&place.namespace, &names::lease(name, &place.consumer_id)),
+            has_fence,
+            stirred: RefCell::default(),
             poke,
         }
+    }
+
+    /// Whether a live read shows that the consumer ID is still this cluster's. The watch on the
+    /// Lease may not have shown a take-over yet.
+    pub async fn holds_consumer_id(&self) -> Result<bool, Failure> {
+        let lease = match Resource::of::<Lease>(&self.client).get(&self.lease).await {
+            Err(failure) if !self.has_fence && matches!(failure.code(), Some(403 | 404)) => None,
+            other => other?,
+        };
+        let holder = lease.as_ref().and_then(holder);
+        Ok(holder.map_or(!self.has_fence, |holder| holder == self.cluster))
     }
 
     pub fn map(&self, namespace: &str) -> Mapped {
@@ -104,6 +131,11 @@ impl Link {
             .as_ref()
             .map(Claims::take_remapped)
             .unwrap_or_default()
+    }
+
+    /// Something happens to a copy in this provider namespace, so Events are likely there.
+    pub fn stir(&self, namespace: &Rc<str>) {
+        self.stirred.borrow_mut().insert(namespace.clone());
     }
 
     pub fn probe_now(&self) {

@@ -11,8 +11,8 @@ use kbind_runtime::{client, kubeconfig};
 use kube::Client;
 use tokio::time::Instant;
 
-use super::events::Mirror;
 use super::heartbeat::Heartbeat;
+use super::mirror::Mirror;
 use super::probe::{Identity, Probe};
 use super::{Link, secret};
 use crate::hub::Context;
@@ -188,10 +188,11 @@ impl Session {
                 state.name(),
                 &self.client,
                 &place,
+                connection.spec.consumer_id.is_some(),
                 probe.poke(),
             ));
             Rc::new(Live {
-                heartbeat: Heartbeat::start(context, &link, connection.spec.consumer_id.is_some()),
+                heartbeat: Heartbeat::start(context, &link),
                 exports: Exports::new(&link.client, &context.wake, identity.is_kcp),
                 events: Mirror::start(context, &link),
                 taking_back: Cell::default(),
@@ -309,7 +310,11 @@ impl State {
         let out_of_reach = self
             .problem
             .as_ref()
-            .is_some_and(|problem| !problem.settling);
+            .is_some_and(|problem| !problem.settling)
+            && self
+                .live
+                .as_ref()
+                .is_none_or(|live| !live.heartbeat.may_appear());
         self.leaving && self.bindings.is_empty() && (parted || out_of_reach || !self.in_shard)
     }
 }

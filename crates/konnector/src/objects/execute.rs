@@ -19,10 +19,7 @@ use crate::binding::live;
 use crate::binding::route::{Route, lists};
 use crate::copy::{Content, Currency, Writer, refusal};
 use crate::problem::Problem;
-use crate::store::{Item, Key, Object, WRITE_TIMEOUT};
-
-/// How long after it was given up a create may still land.
-const IN_FLIGHT: Duration = WRITE_TIMEOUT.saturating_add(Duration::from_secs(2));
+use crate::store::{IN_FLIGHT, Item, Key, Object, may_land_until};
 
 /// Why a turn ends before the plan is to rest.
 pub enum Halt {
@@ -76,6 +73,9 @@ impl Step {
 impl Turn<'_> {
     pub async fn execute(&self, step: Step) -> Result<(), Halt> {
         self.memo.borrow_mut().wrote = true;
+        if let Ok((provider, key)) = self.target() {
+            provider.link.stir(&key.namespace);
+        }
         match step {
             Step::Rest(_) => Ok(()),
             Step::Claim => {
@@ -178,8 +178,10 @@ impl Turn<'_> {
             Ok(copy) => copy,
             Err(failure) => {
                 let Some(reason) = refusal(&failure) else {
-                    if *step == Step::Create && failure.outcome_unknown() {
-                        memo.trouble().unconfirmed = Some(Instant::now() + IN_FLIGHT);
+                    if *step == Step::Create
+                        && let Some(until) = may_land_until(&failure)
+                    {
+                        memo.trouble().unconfirmed = Some(until);
                     }
                     return Err(remote(what)(failure));
                 };
@@ -282,6 +284,8 @@ impl Turn<'_> {
     async fn delete_copy(&self) -> Result<(), Halt> {
         let ((provider, _), source) = (self.target()?, self.source());
         let copy = self.sight.copy().ok_or(Halt::Stale)?;
+        let holds = provider.link.holds_consumer_id().await;
+        require(holds.map_err(remote("read the Lease"))?)?;
         let live = self
             .lane
             .local

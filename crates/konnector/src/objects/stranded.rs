@@ -107,6 +107,10 @@ impl Stranded {
 
     async fn delete(&self, key: &Key, copy: &Object) -> Result<(), Problem> {
         let (client, api) = (&self.lane.context.client, &self.lane.shape.api);
+        let holds = self.provider.link.holds_consumer_id().await;
+        if !holds.map_err(|failure| Problem::remote("read the Lease", &failure))? {
+            return Err(Problem::settling("the consumer ID has been taken over"));
+        }
         let unread = |failure| Problem::local(format!("read {key}"), &failure);
         let source = self.lane.local.get_metadata(key).await.map_err(unread)?;
         let still_syncing = self.lane.routes.borrow().0.contains(&self.route);

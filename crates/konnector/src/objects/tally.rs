@@ -21,8 +21,10 @@ use crate::store::{EVERYWHERE, Key, Lookup, Object};
 const LISTED_PROBLEMS: usize = 10;
 /// Counting takes a pass over all objects, so it is not done for each of them.
 const FRESH: Duration = Duration::from_millis(400);
-/// With many objects a count lasts longer, and counting stays near 1% of a core.
+/// With many objects a count lasts longer, so that counting takes a fixed share of a core.
 const FRESH_PER_OBJECT: Duration = Duration::from_micros(100);
+/// While this many objects wait, a count is soon wrong anyway, and lasts so many times as long.
+const BACKLOG: (usize, u32) = (1000, 5);
 
 /// One API of one binding.
 #[derive(Debug, Default)]
@@ -56,7 +58,7 @@ type Counts = BTreeMap<String, Rc<Tally>>;
 
 #[derive(Default)]
 pub(super) struct Tallies {
-    /// With the time until which it stands although objects change.
+    /// With the time at which it was made.
     last: RefCell<Option<(Instant, Counts)>>,
     outdated: Cell<bool>,
     warm: RefCell<BTreeSet<String>>,
@@ -85,20 +87,24 @@ impl Lane {
     pub fn tally(&self, binding_uid: &str) -> Option<Rc<Tally>> {
         let mut last = self.tallies.last.borrow_mut();
         if self.tallies.outdated.get() {
-            last.take_if(|(until, _)| *until <= Instant::now());
+            last.take_if(|(made, _)| made.elapsed() >= self.count_lasts());
         }
-        let (until, tallies) = last.get_or_insert_with(|| {
+        let (made, tallies) = last.get_or_insert_with(|| {
             self.tallies.outdated.set(false);
-            let objects = u32::try_from(self.memos.borrow().len()).unwrap_or(u32::MAX);
-            (
-                Instant::now() + FRESH.max(FRESH_PER_OBJECT * objects),
-                self.count(),
-            )
+            (Instant::now(), self.count())
         });
         if self.tallies.outdated.get() {
-            self.context.wake.at(*until);
+            self.context.wake.at(*made + self.count_lasts());
         }
         tallies.get(binding_uid).cloned()
+    }
+
+    /// How long a count stands although objects change.
+    fn count_lasts(&self) -> Duration {
+        let waiting = self.queue.depth();
+        let objects = u32::try_from(self.memos.borrow().len().max(waiting)).unwrap_or(u32::MAX);
+        let factor = if waiting >= BACKLOG.0 { BACKLOG.1 } else { 1 };
+        FRESH.max(FRESH_PER_OBJECT * objects) * factor
     }
 
     fn count(&self) -> Counts {

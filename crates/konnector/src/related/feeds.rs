@@ -8,7 +8,6 @@ use kbind_api::core::{Direction, RelatedKind};
 use kbind_api::names::label;
 use kbind_runtime::watch::{Event, Query};
 
-use super::plan::Owner;
 use super::want::{self, Want};
 use super::{KINDS, Related, Side, Slot};
 use crate::connection::Link;
@@ -294,7 +293,7 @@ impl Reader {
             );
             let matters = || {
                 let lanes = &self.related.context.lanes;
-                slot.owner(object, |uid| wants.iter().any(|want| want.uid == uid)) == Owner::Us
+                slot.owns(object, &wants)
                     || wants.iter().any(|want| {
                         want.selects(&slot, direction, Some(object), lanes) == Some(true)
                     })

@@ -5,6 +5,7 @@ use kbind_api::core::Direction;
 use kbind_api::names::annotation::{RELATED_BINDING, RELATED_OWNER};
 
 use super::Slot;
+use super::want::Want;
 use crate::copy::{Content, Currency, Skip};
 use crate::problem::Problem;
 use crate::store::Object;
@@ -76,6 +77,11 @@ impl Slot {
     /// copy, marks and all, is theirs.
     pub fn mark(&self) -> String {
         format!("{}#{}", self.realm, self.key)
+    }
+
+    /// Whether the object is a copy that the bindings of this realm have made.
+    pub fn owns(&self, object: &Object, wants: &[Want]) -> bool {
+        self.owner(object, |uid| wants.iter().any(|want| want.uid == uid)) == Owner::Us
     }
 
     /// `is_ours` says whether a UID is that of a binding in the realm.

@@ -8,7 +8,7 @@ use kbind_api::names::label;
 use kbind_runtime::watch::Query;
 use serde_json::json;
 
-use super::plan::{Owner, is_token};
+use super::plan::is_token;
 use super::{KINDS, Related, Slot};
 use crate::copy::Content;
 use crate::problem::Problem;
@@ -61,9 +61,7 @@ impl Related {
                 .map_err(|failure| Problem::remote(format!("list {}", kind.plural()), &failure))?
             {
                 let slot = slot(&copy.key.name);
-                if slot.owner(&copy, |uid| wants.iter().any(|want| want.uid == uid)) != Owner::Us
-                    || is_token(&copy)
-                {
+                if !slot.owns(&copy, wants) || is_token(&copy) {
                     continue;
                 }
                 let mut source = Content::of(&copy, &self.context.skip).to_value();

@@ -8,7 +8,7 @@ use kbind_api::names::annotation;
 use kbind_runtime::failure::Failure;
 use tokio::time::Instant;
 
-use super::plan::{Owner, Seen, Step, Voice, Write, plan};
+use super::plan::{Seen, Step, Voice, Write, plan};
 use super::want::Want;
 use super::{Related, Side, Slot, Trouble};
 use crate::binding::{self, live};
@@ -16,7 +16,7 @@ use crate::connection::Mapped;
 use crate::copy::{Content, Writer, refusal};
 use crate::objects::Holdings;
 use crate::problem::Problem;
-use crate::store::{Item, Key, Object, Resource};
+use crate::store::{Item, Key, Object, Resource, may_land_until};
 
 /// This many repairs are made at once. The next waits until the copy has been left alone.
 const FREE_REPAIRS: u32 = 3;
@@ -66,12 +66,6 @@ pub(super) struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    pub fn is_ours(&self, object: &Object) -> bool {
-        self.slot
-            .owner(object, |uid| self.wants.iter().any(|want| want.uid == uid))
-            == Owner::Us
-    }
-
     fn object(&self, side: Side) -> Option<&Object> {
         self.objects[side as usize].as_ref()
     }
@@ -87,6 +81,21 @@ impl Turn<'_> {
                 .way(self.slot)
                 .map(|(link, key)| (Resource::related(&link.client, self.slot.kind), key))
                 .ok_or(Setback::WAIT),
+        }
+    }
+
+    /// A copy is the consumer ID's, so its marks do not tell a cluster that lost the ID to keep off.
+    async fn confirm_fence(&self, want: &Want, side: Side) -> Result<(), Setback> {
+        let Some(link) = want.link.as_ref().filter(|_| side == Side::There) else {
+            return Ok(());
+        };
+        match link.holds_consumer_id().await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Setback::of(
+                want,
+                Problem::settling("the Lease is not ours"),
+            )),
+            Err(failure) => Err(Setback::failed(want, side, "read the Lease", &failure)),
         }
     }
 
@@ -181,8 +190,12 @@ impl Turn<'_> {
                     problem,
                 });
             }
-            Step::Write(by, how) => self.write(&wants[by], how, from, to).await?,
+            Step::Write(by, how) => {
+                self.confirm_fence(&wants[by], to).await?;
+                self.write(&wants[by], how, from, to).await?;
+            }
             Step::Delete(by) => {
+                self.confirm_fence(&wants[by], to).await?;
                 self.confirm(&wants[by], to).await?;
                 self.delete(&wants[by], to).await?;
             }
@@ -237,6 +250,12 @@ impl Turn<'_> {
             }
             (_, None) => writer.create(&key).await,
         };
+        if self.object(to).is_none()
+            && let Some(until) = outcome.as_ref().err().and_then(may_land_until)
+        {
+            let mut known = self.related.known.borrow_mut();
+            known.entry(slot.clone()).or_default().unconfirmed = Some((until, want.uid.clone()));
+        }
         self.objects[to as usize] =
             Some(outcome.map_err(|failure| Setback::failed(want, to, "write its copy", &failure))?);
         Ok(())

@@ -10,7 +10,7 @@ use kbind_api::names::digest;
 use super::Slot;
 use super::rule::{Rule, any};
 use crate::binding::Bound;
-use crate::binding::route::Mode;
+use crate::binding::route::{self, Mode};
 use crate::connection::{Link, Mapped};
 use crate::objects::Lanes;
 use crate::store::{Item, Key, Object};
@@ -104,7 +104,7 @@ impl Want {
     }
 
     pub fn reaches(&self, namespace: &str) -> bool {
-        self.binding.namespace.is_empty() || *self.binding.namespace == *namespace
+        route::reaches(&self.binding, namespace)
     }
 
     pub fn has_rules(&self, kind: RelatedKind) -> bool {

@@ -5,9 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kbind_runtime::backoff::Backoff;
+use tokio::time::Instant;
 
 use super::sync::{Setback, Turn};
-use super::{Related, Side, Slot};
+use super::{Related, Side, Slot, Trouble};
+use crate::problem::Problem;
 
 /// For each realm.
 const IN_FLIGHT: usize = 8;
@@ -43,14 +45,16 @@ impl Related {
             selected: false,
             trouble: None,
         };
+        let began = Instant::now();
         let setback = turn.run(first).await.err();
 
         let mut known = self.known.borrow_mut();
         let entry = known.entry(slot.clone()).or_default();
-        let ours = turn
-            .objects
-            .each_ref()
-            .map(|object| object.as_ref().is_some_and(|object| turn.is_ours(object)));
+        let ours = turn.objects.each_ref().map(|object| {
+            object
+                .as_ref()
+                .is_some_and(|object| slot.owns(object, &wants))
+        });
         entry.versions = turn
             .objects
             .each_ref()
@@ -60,7 +64,7 @@ impl Related {
         } else {
             entry.sent_up
         };
-        let (trouble, again) = match setback {
+        let (mut trouble, mut again) = match setback {
             None => (turn.trouble, None),
             Some(Setback(mut trouble, wait)) => {
                 if let Some(trouble) = &mut trouble {
@@ -73,6 +77,14 @@ impl Related {
             }
         };
         entry.retries = again.map_or(0, |_| entry.retries.saturating_add(1));
+        entry.unconfirmed.take_if(|(until, _)| *until <= began);
+        if let Some((until, binding)) = &entry.unconfirmed {
+            trouble.get_or_insert_with(|| Trouble {
+                binding: binding.clone(),
+                problem: Problem::settling("a create may still land"),
+            });
+            again.get_or_insert(*until - Instant::now());
+        }
         if again.is_none() && turn.read && !turn.selected && ours == [false; 2] {
             known.remove(slot);
         }

@@ -13,11 +13,14 @@ use kube::Client;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Item, Key, Object, Parsed};
 
 /// How long the API server may work on a write. After that, one that got no answer cannot land.
-pub const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long after it was given up a create may still land.
+pub const IN_FLIGHT: Duration = WRITE_TIMEOUT.saturating_add(Duration::from_secs(2));
 
 /// A busy API server needs that long to compile the rules of a large CRD.
 const CRD_TIMEOUT: Duration = Duration::from_secs(28);
@@ -156,8 +159,9 @@ impl Resource {
             ""
         };
         let seconds = self.timeout.as_secs();
+        // By default the server parses each body again, for warnings that nobody here would read.
         let url = format!(
-            "{path}?timeout={seconds}s&fieldManager={}{force}",
+            "{path}?timeout={seconds}s&fieldValidation=Ignore&fieldManager={}{force}",
             self.manager
         );
         rest::send(&self.client, method, &url, content_type, body).await
@@ -262,6 +266,13 @@ impl Resource {
             _ => Ok(()),
         }
     }
+}
+
+/// Until when a create that has just failed in this way may still land.
+pub fn may_land_until(failure: &Failure) -> Option<Instant> {
+    failure
+        .outcome_unknown()
+        .then(|| Instant::now() + IN_FLIGHT)
 }
 
 /// The API server reads an apply as YAML, which refuses or folds some characters that JSON allows

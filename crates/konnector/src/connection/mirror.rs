@@ -1,0 +1,140 @@
+//! Shows the Events of one provider's copies on their consumer objects.
+
+mod rota;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Event;
+use kbind_runtime::events::{Note, build};
+use kbind_runtime::watch::Query;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use self::rota::{News, Rota};
+use super::{Link, events};
+use crate::hub::Context;
+use crate::store::{Key, Resource};
+use crate::work::Task;
+
+/// More than this many waiting Events are dropped.
+const BACKLOG: usize = 256;
+/// At most twenty a second for each Connection.
+const PACE: Duration = Duration::from_millis(50);
+const PER_OBJECT_AND_MINUTE: u32 = 25;
+/// An operator's first Event can arrive before the answer to our create.
+const DELAY: Duration = Duration::from_millis(200);
+
+pub struct Mirror {
+    link: Rc<Link>,
+    rota: Rc<Rota>,
+    _tasks: [Task; 2],
+}
+
+impl Mirror {
+    pub fn start(context: &Rc<Context>, link: &Rc<Link>) -> Self {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        let rota = Rc::new(Rota::new(&link.client, context.max_event_watches, sender));
+        Self {
+            link: link.clone(),
+            _tasks: [
+                Task::spawn(relay(context.clone(), link.name.clone(), receiver)),
+                Task::spawn(rota.clone().visit_unwatched()),
+            ],
+            rota,
+        }
+    }
+
+    /// Reads Events wherever the lanes watch copies.
+    pub fn follow(&self, context: &Context) {
+        let (resource, mut queries) = (Resource::of::<Event>(&self.link.client), BTreeMap::new());
+        for lane in context.lanes.all() {
+            // A claimed namespace holds little else, and one watch serves all of its APIs.
+            let fields = match self.link.claims {
+                Some(_) => "involvedObject.apiVersion!=v1".to_owned(),
+                None => format!("involvedObject.kind={}", lane.shape.kind),
+            };
+            for namespace in lane.watched(&self.link.name) {
+                let query = Query {
+                    fields: fields.clone(),
+                    ..resource.query(&namespace)
+                };
+                queries.insert(query, namespace);
+            }
+        }
+        self.rota
+            .assign(queries, &self.link.stirred.take(), &context.wake);
+    }
+}
+
+async fn relay(
+    context: Rc<Context>,
+    connection: Rc<str>,
+    mut news: mpsc::Receiver<News>,
+) -> Option<Infallible> {
+    let (mut minute, mut counts) = (Instant::now(), BTreeMap::<_, u32>::new());
+    loop {
+        let (arrived, event) = news.recv().await?;
+        sleep_until(arrived + DELAY).await;
+        if minute.elapsed() > Duration::from_mins(1) {
+            (minute, counts) = (Instant::now(), BTreeMap::new());
+        }
+        if let Some(mirrored) = translate(&context, &connection, &event) {
+            let count = counts
+                .entry(mirrored.involved_object.uid.clone())
+                .or_default();
+            *count += 1;
+            if *count <= PER_OBJECT_AND_MINUTE {
+                events::write(&context.client, &mirrored).await;
+                sleep(PACE).await;
+            }
+        }
+    }
+}
+
+/// The Event for the consumer object, if this one is about a copy of ours.
+fn translate(context: &Context, connection: &str, event: &Event) -> Option<Event> {
+    let text = |field: &Option<String>| field.clone().unwrap_or_default();
+    let object = &event.involved_object;
+    let (key, api_version) = (
+        Key::new(&text(&object.namespace), &text(&object.name)),
+        text(&object.api_version),
+    );
+    let lanes = context.lanes.all();
+    let lane = lanes.iter().find(|lane| {
+        object.kind.as_ref() == Some(&lane.shape.kind)
+            && api_version.split('/').next() == Some(&lane.shape.group)
+    })?;
+    let source = lane.original(connection, &key, &text(&object.uid))?;
+    let short = |text: String| text[..text.floor_char_boundary(128)].to_owned();
+    let (reason, message) = (short(text(&event.reason)), text(&event.message));
+    let note = Note {
+        warning: event.type_.as_deref() == Some("Warning"),
+        reason: &reason,
+        message: &message,
+    };
+    let component = event
+        .source
+        .as_ref()
+        .and_then(|source| source.component.clone());
+    let component = short(
+        component
+            .or_else(|| event.reporting_component.clone())
+            .unwrap_or_default(),
+    );
+    let mut mirrored = build(
+        &component,
+        lane.reference(&source),
+        &text(&event.metadata.name),
+        note,
+    );
+    mirrored.count = event
+        .series
+        .as_ref()
+        .and_then(|series| series.count)
+        .or(event.count)
+        .max(Some(1));
+    Some(mirrored)
+}
