@@ -19,6 +19,14 @@ struct Item {
     spec: Part,
     #[serde(default)]
     status: Part,
+    #[serde(default)]
+    data: Data,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Data {
+    mark: String,
 }
 
 #[derive(Deserialize)]
@@ -51,6 +59,8 @@ pub struct Seen {
     /// The highest marks so far.
     pub spec: u64,
     pub status: u64,
+    /// The last mark in a Secret, in base64.
+    pub data: String,
 }
 
 impl Seen {
@@ -59,6 +69,7 @@ impl Seen {
             Event::Applied(item) => {
                 self.spec = self.spec.max(item.spec.mark);
                 self.status = self.status.max(item.status.mark);
+                self.data = item.data.mark;
                 let mut conditions = item.status.conditions.iter();
                 if conditions.any(|found| found.kind == "Ready" && found.status == "True") {
                     self.ready.insert(item.metadata.uid.clone());

@@ -3,8 +3,10 @@
 
 use std::{cell::Cell, time::Duration};
 
+use http::Method;
 use kbind_api::names::{annotation, finalizer, label};
 use kbind_e2e::{Cluster, Result, Service, Value, json};
+use kbind_runtime::rest;
 use tokio::time::Instant;
 
 use crate::{
@@ -184,9 +186,7 @@ impl Direct {
         let mark = json!({"metadata": {
             "finalizers": [finalizer::SYNCER], "annotations": {annotation::ORIGIN: origin.to_string()},
         }});
-        self.consumer
-            .patch(&self.api.path(NAMESPACE, name), &mark)
-            .await?;
+        self.consumer.patch(&self.url(name, ""), &mark).await?;
         self.write_copy(name, spec).await
     }
 
@@ -196,9 +196,16 @@ impl Direct {
         copy["metadata"]["annotations"] = json!({
             annotation::CONSUMER: ID, annotation::OBJECT_UID: ID, annotation::CONTENT_HASH: ID,
         });
+        let url = self.url(name, "") + "&force=true";
         self.provider
-            .apply(&self.api.path(NAMESPACE, name), &copy)
+            .send(Method::PATCH, &url, rest::APPLY_PATCH, &copy)
             .await
+    }
+
+    /// With the options that the konnector sends, since they change what a write costs.
+    fn url(&self, name: &str, subresource: &str) -> String {
+        let path = self.api.path(NAMESPACE, name);
+        format!("{path}{subresource}?timeout=10s&fieldValidation=Ignore&fieldManager=bench")
     }
 }
 
@@ -246,7 +253,7 @@ impl Way {
             let Some(direct) = &self.direct else {
                 return Ok(());
             };
-            let path = format!("{}/status", self.user.1);
+            let path = direct.url(PROBE, "/status");
             self.there.until(|seen| seen.status == mark).await?;
             direct.consumer.patch(&path, &change).await
         };

@@ -7,6 +7,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kbind_api::names::{annotation, digest};
 use kbind_e2e::{Cluster, Context, Result, Value, ensure, eventually_within, http_client, json};
+use tokio::time::Instant;
 
 use crate::{
     Flags,
@@ -60,11 +61,13 @@ async fn peak(pair: &mut Pair, api: &Api) -> Result<f64> {
     pair.konnector.kill();
     let clusters = [pair.consumer.cluster.clone(), pair.provider.cluster.clone()];
     let start = [clusters[0].audit_mark()?, clusters[1].audit_mark()?];
+    let began = Instant::now();
     pair.konnector.restart().await?;
     let usage = pair.usage()?;
     for (cluster, mark) in clusters.iter().zip(start) {
         listed(cluster, mark, api).await?;
     }
+    note("both sides listed in", format!("{:.1?}", began.elapsed()));
     usage.idle().await?;
     for cluster in &clusters {
         // A new API server has no history, and answers 410 to a watch that is behind.

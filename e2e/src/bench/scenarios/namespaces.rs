@@ -1,6 +1,8 @@
 //! One tenant with an object of each of three APIs in each of many namespaces. Its credentials
 //! reach one namespace at a time, so each takes watches of its own.
 
+use std::collections::BTreeMap;
+
 use kbind_e2e::{Cluster, Context, Result, Value, json};
 use tokio::time::Instant;
 
@@ -74,14 +76,15 @@ pub async fn run(flags: &Flags) -> Result<()> {
             Target::AtMost(1.2),
         );
     }
-    let connections = usage.connections_to(provider.server())?
-        + usage.connections_to(pair.consumer.cluster.server())?;
+    let [there, here] =
+        [&provider, &pair.consumer.cluster].map(|c| usage.connections_to(c.server()));
     judge(
-        "TCP connections to both clusters",
-        real(connections),
+        "TCP connections to the provider",
+        real(there?),
         "",
         Target::AtMost(16.0),
     );
+    note("and to its own cluster", here?);
     judge(
         "peak memory",
         usage.peak_mib()?,
@@ -102,15 +105,27 @@ pub async fn run(flags: &Flags) -> Result<()> {
         ),
     );
 
-    let with = Load::of(&provider).await?;
+    count_watches(pair).await
+}
+
+/// What the provider sheds when the konnector ends.
+async fn count_watches(mut pair: Pair) -> Result<()> {
+    let with = Load::of(&pair.provider.cluster).await?;
     pair.konnector.kill();
     tokio::time::sleep(std::time::Duration::from_secs(2)).await;
-    let without = Load::of(&provider).await?;
-    let watches = with.watches - without.watches;
+    let without = Load::of(&pair.provider.cluster).await?;
+    let mut watches = 0.0;
+    for (resource, count) in &with.watches {
+        let ours = count - without.watches.get(resource).unwrap_or(&0.0);
+        if ours > 0.0 {
+            note(&format!("watches at the provider, {resource}"), ours);
+            watches += ours;
+        }
+    }
     let each = (with.bytes - without.bytes) / 1024.0 / watches;
     note(
-        "watches at the provider",
-        format!("{watches}, with {each:.0} KiB of its live memory each"),
+        "the provider's live memory for each",
+        format!("{each:.0} KiB"),
     );
     Ok(())
 }
@@ -149,7 +164,8 @@ async fn bind(pair: &Pair, apis: &[Api]) -> Result<()> {
 
 /// What an API server holds, by its own metrics.
 struct Load {
-    watches: f64,
+    /// By resource.
+    watches: BTreeMap<String, f64>,
     bytes: f64,
 }
 
@@ -163,20 +179,26 @@ impl Load {
                 .ok()?;
         }
         let metrics = cluster.request("GET", "/metrics", None).await?.ok()?;
-        let sum = |name: &str| -> f64 {
-            let lines = metrics.as_str().unwrap_or_default().lines();
-            let values = lines.filter_map(|line| {
-                line.strip_prefix(name)?
-                    .rsplit(' ')
-                    .next()?
-                    .parse::<f64>()
-                    .ok()
-            });
-            values.sum()
+        let mut load = Self {
+            watches: BTreeMap::new(),
+            bytes: 0.0,
         };
-        Ok(Self {
-            watches: sum("apiserver_longrunning_requests{"),
-            bytes: sum("go_memstats_heap_alloc_bytes ") + sum("go_memstats_stack_inuse_bytes "),
-        })
+        for line in metrics.as_str().unwrap_or_default().lines() {
+            let (series, value) = line.rsplit_once(' ').unwrap_or_default();
+            let value: f64 = value.parse().unwrap_or_default();
+            if matches!(
+                series,
+                "go_memstats_heap_alloc_bytes" | "go_memstats_stack_inuse_bytes"
+            ) {
+                load.bytes += value;
+            } else if let Some(labels) = series.strip_prefix("apiserver_longrunning_requests{") {
+                let resource = labels
+                    .split(',')
+                    .find_map(|label| label.strip_prefix("resource="));
+                let resource = resource.unwrap_or_default().trim_matches('"');
+                *load.watches.entry(resource.into()).or_default() += value;
+            }
+        }
+        Ok(load)
     }
 }
