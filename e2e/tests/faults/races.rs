@@ -273,7 +273,11 @@ async fn straggler(
     method: &'static str,
     resource: &'static str,
 ) -> Result<()> {
-    let site = Site::issued(&clusters.provider, &["widgets"], &[]).await?;
+    let site = match resource {
+        // Issued credentials lose the namespace with its claim, so their late copy is refused.
+        "secrets" => Site::hand_made(&clusters.provider).await?,
+        _ => Site::issued(&clusters.provider, &["widgets"], &[]).await?,
+    };
     let consumer = Consumer::start(&site, &clusters.consumers[0], "prod", &[]).await?;
     let case = async {
         let ((hold, landing), first) = (hold(), AtomicBool::new(true));
