@@ -6,6 +6,7 @@ mod item;
 mod object;
 mod resource;
 mod shared;
+mod unconfirmed;
 
 pub use cache::{Cache, Change, EVERYWHERE, Lookup};
 pub use feed::Feed;
@@ -13,3 +14,4 @@ pub use item::{Item, Parsed};
 pub use object::{Key, Object, Pairs};
 pub use resource::{IN_FLIGHT, Resource, may_land_until};
 pub use shared::Json;
+pub use unconfirmed::Unconfirmed;

@@ -11,11 +11,10 @@ use kbind_api::names::{self, annotation, label};
 use kbind_runtime::failure::Failure;
 use kube::Client;
 use serde_json::json;
-use tokio::time::Instant;
 
 use super::Mapped;
 use crate::problem::Problem;
-use crate::store::{Cache, EVERYWHERE, Item, Key, Resource, may_land_until};
+use crate::store::{Cache, EVERYWHERE, Item, Key, Resource, Unconfirmed};
 use crate::work::Wake;
 
 pub struct Claims {
@@ -28,8 +27,7 @@ pub struct Claims {
     remapped: RefCell<BTreeSet<Rc<str>>>,
     /// By consumer namespace. An entry dies with the call, even one that is cancelled.
     filing: RefCell<BTreeMap<String, Weak<()>>>,
-    /// Until when a create that got no answer may still land.
-    unconfirmed: Cell<Option<Instant>>,
+    unconfirmed: Unconfirmed,
 }
 
 #[derive(Default)]
@@ -60,7 +58,7 @@ impl Claims {
             table: RefCell::default(),
             remapped: RefCell::default(),
             filing: RefCell::default(),
-            unconfirmed: Cell::default(),
+            unconfirmed: Unconfirmed::default(),
         }
     }
 
@@ -169,8 +167,7 @@ impl Claims {
             Ok(claim) => self.cache.observe(claim),
             Err(failure) if failure.is_conflict() => {}
             Err(failure) => {
-                self.unconfirmed
-                    .update(|until| until.max(may_land_until(&failure)));
+                self.unconfirmed.note(&failure);
                 return Err(failure);
             }
         }
@@ -180,10 +177,7 @@ impl Claims {
 
     /// Whether a claim that is not known yet may still be filed. `wake` hears when that has passed.
     pub fn may_grow(&self, wake: &Wake) -> bool {
-        let until = self
-            .unconfirmed
-            .get()
-            .filter(|until| *until > Instant::now());
+        let until = self.unconfirmed.until();
         until.inspect(|until| wake.at(*until)).is_some()
             || self
                 .filing

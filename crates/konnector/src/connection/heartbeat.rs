@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::Link;
 use crate::hub::Context;
 use crate::problem::Problem;
-use crate::store::{Cache, EVERYWHERE, Item, Object, Resource, may_land_until};
+use crate::store::{Cache, EVERYWHERE, Item, Object, Resource, Unconfirmed};
 
 const DURATION: Duration = Duration::from_mins(1);
 const RENEWAL: Duration = Duration::from_secs(30);
@@ -34,8 +34,7 @@ pub struct Heartbeat {
     renewed: RefCell<Option<(Instant, String)>>,
     /// Why the last renewal failed.
     refusal: RefCell<Option<Problem>>,
-    /// Until when a create that got no answer may still land.
-    unconfirmed: Cell<Option<Instant>>,
+    unconfirmed: Unconfirmed,
     parted: Cell<bool>,
     farewells: Cell<u32>,
 }
@@ -68,7 +67,7 @@ impl Heartbeat {
             leases: Cache::of(&link.client, query, move |_| wake.now()),
             renewed: RefCell::default(),
             refusal: RefCell::default(),
-            unconfirmed: Cell::default(),
+            unconfirmed: Unconfirmed::default(),
             parted: Cell::new(false),
             farewells: Cell::new(0),
         })
@@ -235,10 +234,9 @@ impl Heartbeat {
             self.resource.replace(&lease.key(), json!(lease)).await?
         } else {
             let created = self.resource.create(&self.link.namespace, json!(lease));
-            created.await.inspect_err(|failure| {
-                self.unconfirmed
-                    .update(|until| until.max(may_land_until(failure)));
-            })?
+            created
+                .await
+                .inspect_err(|failure| self.unconfirmed.note(failure))?
         };
         self.leases.observe(written);
         Ok(())
@@ -275,9 +273,7 @@ impl Heartbeat {
 
     /// Whether a create that got no answer may still land.
     pub fn may_appear(&self) -> bool {
-        self.unconfirmed
-            .get()
-            .is_some_and(|until| until > Instant::now())
+        self.unconfirmed.until().is_some()
     }
 
     pub fn has_parted(&self) -> bool {
@@ -288,7 +284,7 @@ impl Heartbeat {
     pub fn part(self: &Rc<Self>, context: &Context, apis: Vec<ExportedApi>) {
         let heartbeat = self.clone();
         context.jobs.ask(self.job(), "part", async move {
-            if let Some(until) = heartbeat.unconfirmed.get() {
+            if let Some(until) = heartbeat.unconfirmed.until() {
                 sleep_until(until).await;
             }
             let outcome = timeout(FAREWELL, heartbeat.remove(&apis)).await;
