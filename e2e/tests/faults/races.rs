@@ -174,19 +174,29 @@ async fn replaced(clusters: &Clusters) -> Result<()> {
     consumer.explain(case).await
 }
 
+/// The first of these requests meets `fate`, and the later ones `then`.
+fn first_meets(
+    relay: &Relay,
+    is_one: impl Fn(&Request) -> bool + Send + Sync + 'static,
+    fate: Action,
+    then: Action,
+) {
+    let first = AtomicBool::new(true);
+    relay.rule(move |request| match is_one(request) {
+        true if first.swap(false, Ordering::SeqCst) => fate.clone(),
+        true => then.clone(),
+        false => Action::Pass,
+    });
+}
+
+fn not_now() -> Action {
+    Action::Answer(429, "not now".into())
+}
+
 /// Orders `w` and deletes it again. Its create meets `fate`, and the retries fail.
 async fn order_and_cancel(consumer: &Consumer, fate: Action) -> Result<Object> {
-    let (is_create, first) = (
-        |r: &Request| r.is("PATCH", "widgets"),
-        AtomicBool::new(true),
-    );
-    consumer
-        .remote
-        .rule(move |request| match is_create(request) {
-            true if first.swap(false, Ordering::SeqCst) => fate.clone(),
-            true => Action::Answer(429, "not now".into()),
-            false => Action::Pass,
-        });
+    let is_create = |request: &Request| request.is("PATCH", "widgets");
+    first_meets(&consumer.remote, is_create, fate, not_now());
     let object = consumer.set_spec("widgets", "w", 1).await?;
     await_count(&consumer.remote, 1, is_create).await?;
     object.delete().await?;
@@ -280,15 +290,9 @@ async fn straggler(
     };
     let consumer = Consumer::start(&site, &clusters.consumers[0], "prod", &[]).await?;
     let case = async {
-        let ((hold, landing), first) = (hold(), AtomicBool::new(true));
+        let (hold, landing) = hold();
         let is_create = move |request: &Request| request.is(method, resource);
-        consumer.remote.rule(move |request| {
-            if is_create(request) && first.swap(false, Ordering::SeqCst) {
-                hold.clone()
-            } else {
-                Action::Pass
-            }
-        });
+        first_meets(&consumer.remote, is_create, hold, Action::Pass);
         let user = async {
             consumer.bind(&["widgets"]).await?;
             consumer.set_input(1).await?;
@@ -317,15 +321,9 @@ async fn brief_connection(clusters: &Clusters) -> Result<()> {
     let site = Site::issued(&clusters.provider, &["widgets"], &[]).await?;
     let consumer = Consumer::start(&site, &clusters.consumers[0], "prod", &[]).await?;
     let case = async {
-        let ((hold, landing), first) = (hold(), AtomicBool::new(true));
+        let (hold, landing) = hold();
         let is_create = |request: &Request| request.is("POST", "leases");
-        consumer
-            .remote
-            .rule(move |request| match is_create(request) {
-                true if first.swap(false, Ordering::SeqCst) => hold.clone(),
-                true => Action::Answer(429, "not now".into()),
-                false => Action::Pass,
-            });
+        first_meets(&consumer.remote, is_create, hold, not_now());
         consumer.bind(&["widgets"]).await?;
         await_count(&consumer.remote, 1, is_create).await?;
         consumer.remote.cut();
