@@ -42,7 +42,10 @@ pub fn tend(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) {
     };
     let (status, settling) = report::status(pass, bound, note.as_ref());
     let shown = binding.status.clone().unwrap_or_default();
-    if !(settling && context.keeps_status(&**binding, &shown.conditions)) && status != shown {
+    let suspended = bound.mode == route::Mode::Suspended;
+    if !(settling && context.keeps_status(&**binding, &shown.conditions, suspended))
+        && status != shown
+    {
         context.write_status(cache, resource, binding, &status);
     }
 }

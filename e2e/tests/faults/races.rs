@@ -8,10 +8,10 @@ use std::{
 
 use kbind_api::names::annotation::DELETION_POLICY;
 use kbind_e2e::{
-    Object, Result, Value, condition, ensure, json,
+    Context, Object, Result, Value, condition, ensure, json,
     relay::{Action, Relay, Request},
 };
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -62,6 +62,7 @@ pub fn cases(clusters: &Clusters) -> Vec<Case<'_>> {
             "race: a related copy lands after an unbind",
             straggler(clusters, "PATCH", "secrets"),
         ),
+        case("race: a write hangs after a resume", resumed(clusters)),
     ]
 }
 
@@ -341,6 +342,40 @@ async fn brief_connection(clusters: &Clusters) -> Result<()> {
         };
         tokio::join!(user, landing).0?;
         await_gone(&consumer.lease()).await
+    };
+    consumer.explain(case).await
+}
+
+/// Users take `Suspended` to mean that nothing is written, so it cannot wait for the work to end.
+async fn resumed(clusters: &Clusters) -> Result<()> {
+    let consumer = Consumer::in_use(clusters).await?;
+    let case = async {
+        let (connection, binding) = (consumer.connection(), consumer.binding());
+        let says_suspended = async |wanted: bool| {
+            until(&format!("Suspended to be {wanted}"), async || {
+                let binding = binding.get().await?;
+                let ready = condition(&binding, "Ready");
+                ensure!((ready["reason"] == "Suspended") == wanted, "{ready}");
+                Ok(())
+            })
+            .await
+        };
+        connection.patch(json!({"spec": {"suspend": true}})).await?;
+        says_suspended(true).await?;
+        consumer.set_spec("widgets", "w", 7).await?;
+        consumer.await_quiet().await?;
+
+        let is_update = |request: &Request| request.is("PATCH", "widgets");
+        first_meets(&consumer.remote, is_update, Action::Ignore, Action::Pass);
+        connection
+            .patch(json!({"spec": {"suspend": false}}))
+            .await?;
+        await_count(&consumer.remote, 1, is_update).await?;
+        // Less than the 15 s for which a settling status is kept.
+        let told = timeout(Duration::from_secs(10), says_suspended(false)).await;
+        told.context("the binding says Suspended while its copy is being written")??;
+        consumer.remote.cut();
+        consumer.round_trip("widgets", "w", 8).await
     };
     consumer.explain(case).await
 }

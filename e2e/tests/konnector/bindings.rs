@@ -126,6 +126,8 @@ async fn suspend_stops_all_writes_until_it_is_lifted() -> Result<()> {
             .eventually("the edit", |c| c["spec"]["by"] == name)
             .await?;
         copy.gone().await?;
+        // Or the next round could take this round's Suspended for its own.
+        pair.binding().ready().await?;
     }
     Ok(())
 }

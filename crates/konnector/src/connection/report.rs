@@ -50,7 +50,8 @@ pub fn tend(pass: &Pass<'_>, state: &State, bindings: &[&Bound<'_>]) {
     let shown = connection.status.clone().unwrap_or_default();
     // The sync waits for the pins.
     let pins = status.remote_cluster_uid != shown.remote_cluster_uid && state.is_ready();
-    if !(settling && !pins && context.keeps_status(&**connection, &shown.conditions))
+    let suspended = connection.spec.suspend;
+    if !(settling && !pins && context.keeps_status(&**connection, &shown.conditions, suspended))
         && status != shown
     {
         context.write_status(cache, resource, connection, &status);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use kbind_api::conditions::{self, Condition, READY};
+use kbind_api::conditions::{self, Condition, READY, Reason};
 use kbind_api::names::finalizer;
 use kbind_runtime::failure::Failure;
 use kbind_runtime::kubeconfig::Allow;
@@ -102,8 +102,17 @@ impl Context {
     }
 
     /// Whether the status of an object that is still settling should stay as it is for now.
-    pub fn keeps_status<K: kube::Resource + Item>(&self, object: &K, shown: &[Condition]) -> bool {
+    pub fn keeps_status<K: kube::Resource + Item>(
+        &self,
+        object: &K,
+        shown: &[Condition],
+        suspended: bool,
+    ) -> bool {
         let ready = conditions::find(shown, READY);
+        // Users take Suspended to mean that nothing is written, so it goes as soon as that ends.
+        if !suspended && ready.is_some_and(|ready| ready.reason == Reason::Suspended.as_str()) {
+            return false;
+        }
         let is_current =
             ready.is_some_and(|ready| ready.observed_generation == object.meta().generation);
         let mut settling = self.settling.borrow_mut();
