@@ -33,7 +33,9 @@ pub struct Answer {
 impl Answer {
     /// The body of a success, else an error with the server's message.
     pub fn ok(self) -> Result<Value> {
-        let message = self.body.get("message").unwrap_or(&self.body);
+        // The API server's field, and the gateway's.
+        let message = self.body.get("message").or(self.body.get("error"));
+        let message = message.unwrap_or(&self.body);
         ensure!(
             self.code < 300,
             "{}: {}",

@@ -23,6 +23,8 @@ pub(super) type Upstream = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 #[derive(Clone)]
 pub enum Action {
     Pass,
+    /// It passes once the token is cancelled.
+    Pause(CancellationToken),
     /// The relay answers by itself, with this code and body.
     Answer(u16, String),
     /// The relay answers 429, with a `Retry-After` of this many seconds.
@@ -99,6 +101,10 @@ pub(super) async fn handle(
     // Each is sent from a task of its own, so that its outcome is recorded even if the client goes.
     match action {
         Action::Pass => feed::pass(shared, feeds, request, tokio::spawn(forward).await??).await,
+        Action::Pause(release) => {
+            release.cancelled().await;
+            feed::pass(shared, feeds, request, tokio::spawn(forward).await??).await
+        }
         Action::Answer(code, body) => Ok(Response::builder().status(code).body(body.into())?),
         Action::Throttle(seconds) => Ok(Response::builder()
             .status(429)

@@ -25,7 +25,7 @@ async fn await_probe(tenant: &Cluster, code: u16) -> Result<()> {
     .await
 }
 
-async fn add_api(provider: &Provider, widgets: &Widgets) -> Result<Widgets> {
+pub async fn add_api(provider: &Provider, widgets: &Widgets) -> Result<Widgets> {
     let more = provider.offer().await?;
     let apis = json!([{"name": widgets.api()}, {"name": more.api()}]);
     provider

@@ -3,6 +3,7 @@
 mod access;
 mod apply;
 mod bad_input;
+mod decisions;
 mod grants;
 mod inventory;
 mod login;

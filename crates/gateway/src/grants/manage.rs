@@ -13,9 +13,9 @@ use kube::{
 use tokio::time::timeout;
 
 use super::{
-    api,
+    ATTEMPTS, api,
     audit::{self, Action},
-    await_cache, await_issued, check_namespace, edit, pickup, read,
+    await_cache, await_issued, check_namespace, contended, edit, pickup, read, revoked, write,
 };
 use crate::{
     app::App,
@@ -93,15 +93,17 @@ pub async fn rotate(
 /// Returns the Grant, marked as deleted, and whether the issuer has confirmed that access has ended.
 pub async fn revoke(app: &App, caller: &Caller, name: &str) -> Result<(Grant, bool)> {
     let grant = find_live(app, caller, name).await?;
-    remove(app, caller, grant, Action::Revoked).await
+    let removed = remove(app, caller, grant, Action::Revoked).await?;
+    removed.ok_or_else(|| contended(name))
 }
 
+/// `None` if someone else wrote first.
 async fn remove(
     app: &App,
     caller: &Caller,
     mut grant: Grant,
     action: Action,
-) -> Result<(Grant, bool)> {
+) -> Result<Option<(Grant, bool)>> {
     let (name, uid) = (grant.name_any(), grant.uid());
     // Without this, a cache that has not yet seen the Grant would pass for one that saw it go.
     await_cache(app, &grant).await;
@@ -116,7 +118,7 @@ async fn remove(
     match api(app).delete(&name, &params).await {
         Ok(_) => audit::record(app, &grant, action, &caller.subject()),
         Err(error) if is_status(&error, 404) => return Err(unknown(&name)),
-        Err(error) if is_status(&error, 409) => return Err(super::contended(&name)),
+        Err(error) if is_status(&error, 409) => return Ok(None),
         Err(error) => return Err(Error::cluster("delete the Grant", &error)),
     }
     let gone = app.caches.grants.until(&name, |seen| {
@@ -124,53 +126,61 @@ async fn remove(
     });
     let ended = timeout(REVOCATION, gone).await.is_ok();
     grant.metadata.deletion_timestamp = Some(jiff::Timestamp::now().into());
-    Ok((grant, ended))
+    Ok(Some((grant, ended)))
 }
 
 /// Approving what is already approved changes nothing.
 pub async fn approve(app: &App, caller: &Caller, name: &str) -> Result<Grant> {
-    let grant = find_live(app, caller, name).await?;
-    caller.require_admin("approve a Grant")?;
-    if !grant.spec.awaits_approval() {
-        return Ok(grant);
-    }
-    decide(app, caller, grant, Action::Approved, |grant| {
+    for _ in 0..ATTEMPTS {
+        let mut grant = find_live(app, caller, name).await?;
+        caller.require_admin("approve a Grant")?;
+        if !grant.spec.awaits_approval() {
+            return Ok(grant);
+        }
         grant.spec.approve();
-    })
-    .await
+        if let Some(approved) = decide(app, caller, &grant, Action::Approved).await? {
+            return Ok(approved);
+        }
+    }
+    Err(contended(name))
 }
 
 /// Deletes a Grant that was never approved. Of any other, drops the request for wider rights.
 pub async fn deny(app: &App, caller: &Caller, name: &str) -> Result<Grant> {
-    let grant = find_live(app, caller, name).await?;
-    caller.require_admin("deny a request")?;
-    if !grant.spec.is_approved() {
-        return Ok(remove(app, caller, grant, Action::Denied).await?.0);
+    for _ in 0..ATTEMPTS {
+        let mut grant = find_live(app, caller, name).await?;
+        caller.require_admin("deny a request")?;
+        let denied = if !grant.spec.is_approved() {
+            let removed = remove(app, caller, grant, Action::Denied).await?;
+            removed.map(|(grant, _)| grant)
+        } else if grant.spec.requested.take().is_some() {
+            decide(app, caller, &grant, Action::Denied).await?
+        } else {
+            return Err(Error::conflict(format!(
+                "Grant {name} has no open request; to end its access, revoke it"
+            )));
+        };
+        if let Some(denied) = denied {
+            return Ok(denied);
+        }
     }
-    if grant.spec.requested.is_none() {
-        return Err(Error::conflict(format!(
-            "Grant {name} has no open request; to end its access, revoke it"
-        )));
-    }
-    decide(app, caller, grant, Action::Denied, |grant| {
-        grant.spec.requested = None;
-    })
-    .await
+    Err(contended(name))
 }
 
+/// `None` if someone else wrote first, who may have decided otherwise.
 async fn decide(
     app: &App,
     caller: &Caller,
-    grant: Grant,
+    decided: &Grant,
     action: Action,
-    change: fn(&mut Grant),
-) -> Result<Grant> {
-    let grant = edit(app, grant, |grant| {
-        change(grant);
-        Ok(())
-    })
-    .await?;
-    audit::record(app, &grant, action, &caller.subject());
-    await_cache(app, &grant).await;
-    Ok(grant)
+) -> Result<Option<Grant>> {
+    if decided.metadata.deletion_timestamp.is_some() {
+        return Err(revoked(&decided.name_any()));
+    }
+    let written = write(app, decided).await?;
+    if let Some(grant) = &written {
+        audit::record(app, grant, action, &caller.subject());
+        await_cache(app, grant).await;
+    }
+    Ok(written)
 }
