@@ -15,7 +15,7 @@ fn our_crds_accept_all_that_the_reference_crds_accept_with_the_same_defaults() -
     };
     let (mut compared, mut faults) = (0, Vec::new());
     for entry in std::fs::read_dir(fixtures.join("reference/kbind-crds"))? {
-        let document = kbind_runtime::yaml::documents(&std::fs::read(entry?.path())?)?.remove(0);
+        let document = kbind_text::yaml::documents(&std::fs::read(entry?.path())?)?.remove(0);
         let reference: CustomResourceDefinition = serde_json::from_value(document)?;
         let name = reference.metadata.name.clone().unwrap_or_default();
         let ours = ours()

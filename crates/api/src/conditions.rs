@@ -6,7 +6,7 @@ pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
-use crate::text::shorten;
+use kbind_text::shorten;
 
 pub const READY: &str = "Ready";
 pub const SECRET_VALID: &str = "SecretValid";

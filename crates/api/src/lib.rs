@@ -13,4 +13,3 @@ pub mod names;
 pub mod secretgen;
 pub mod templates;
 mod terms;
-pub mod text;

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use kbind_api::core::Connection;
 use kbind_api::gateway::{self as wire, GrantInfo, RotateRequest, paths};
 use kbind_api::names::manager;
-use kbind_runtime::flags::duration;
+use kbind_service::flags::duration;
 use serde_json::json;
 
 use crate::cluster::Cluster;

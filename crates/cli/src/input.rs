@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::failure::{Failure, Result};
 
-const MAX_MIB: u64 = kbind_runtime::yaml::MAX_BYTES as u64 >> 20;
+const MAX_MIB: u64 = kbind_text::yaml::MAX_BYTES as u64 >> 20;
 
 /// The bytes of a file, or of standard input for `-`.
 pub fn bytes(path: &Path) -> Result<Vec<u8>> {
@@ -32,7 +32,7 @@ pub fn bytes(path: &Path) -> Result<Vec<u8>> {
 
 /// The objects of a YAML or JSON file, read as kubectl does.
 pub fn objects(path: &Path) -> Result<Vec<Value>> {
-    let documents = kbind_runtime::yaml::documents(&bytes(path)?).map_err(|e| {
+    let documents = kbind_text::yaml::documents(&bytes(path)?).map_err(|e| {
         Failure::new(format!("cannot read {}: {e}", path.display()))
             .next("Correct the file and try again.")
     })?;
@@ -46,7 +46,7 @@ pub fn objects(path: &Path) -> Result<Vec<Value>> {
 /// A PEM file that has at least one certificate.
 pub fn certificates(path: &Path) -> Result<Vec<u8>> {
     let bytes = bytes(path)?;
-    let pem = kbind_runtime::yaml::text(&bytes)
+    let pem = kbind_text::yaml::text(&bytes)
         .unwrap_or_default()
         .replace("\r\n", "\n")
         .replace('\r', "\n")

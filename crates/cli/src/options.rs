@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kbind_api::{crds, names};
-use kbind_runtime::flags::duration;
+use kbind_service::flags::duration;
 
 use crate::failure::{Failure, Result};
 use crate::screen;

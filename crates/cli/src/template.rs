@@ -192,7 +192,7 @@ struct Given {
 }
 
 fn read_values(path: &Path) -> Result<Given> {
-    let documents = kbind_runtime::yaml::documents(&input::bytes(path)?);
+    let documents = kbind_text::yaml::documents(&input::bytes(path)?);
     let refuse = |why: String| {
         Failure::new(format!("cannot read {}: {why}", path.display()))
             .next("Give a file with one instance, or with the fields of its spec.")

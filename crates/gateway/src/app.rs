@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use kbind_runtime::{client, service::Service};
+use kbind_service::Service;
 use kube::Client;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
@@ -80,7 +80,7 @@ impl App {
             creations: grants::Creations::default(),
             trees: Arc::new(Semaphore::new(1)),
             caches: Caches::start(&service.client),
-            client: client::retrying(service.client.clone()),
+            client: kbind_client::retrying(service.client.clone()),
             origin: url.origin().ascii_serialization(),
             external_address,
             background: TaskTracker::new(),
@@ -95,7 +95,7 @@ pub fn read_text(flag: &str, path: &Path) -> Result<String, Misconfigured> {
         Misconfigured(format!("{flag}: cannot read {}: {error}", path.display()))
     };
     let bytes = std::fs::read(path).map_err(|error| unreadable(&error))?;
-    kbind_runtime::yaml::text(&bytes).map_err(|error| unreadable(&error))
+    kbind_text::yaml::text(&bytes).map_err(|error| unreadable(&error))
 }
 
 /// The same for a CA, which goes into bundles and so must not bring its key along.

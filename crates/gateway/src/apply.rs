@@ -8,12 +8,9 @@ use kbind_api::{
     gateway::{Applied, ApplyRequest, BindRequest},
     names::manager,
 };
-use kbind_runtime::{
-    client,
-    failure::Failure,
-    kubeconfig::{self, Allow},
-    rest,
-};
+use kbind_client::Failure;
+use kbind_client::kubeconfig::{self, Allow};
+use kbind_client::rest;
 use kube::{
     Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
@@ -99,7 +96,7 @@ fn connect(encoded: &str, allowed: &[String]) -> Result<Client> {
         .map_err(|_| Error::bad_request("the field kubeconfig is not base64"))?;
     let config = kubeconfig::parse(&bytes, Allow::default())
         .map_err(|error| Error::bad_request(error.to_string()))?;
-    if kbind_runtime::proxy::from_env(&config.cluster_url).as_ref() != Ok(&config.proxy_url) {
+    if kbind_client::proxy::from_env(&config.cluster_url).as_ref() != Ok(&config.proxy_url) {
         return Err(Error::bad_request(
             "the kubeconfig has a proxy-url, which would lead past the gateway's list of hosts; remove it",
         ));
@@ -114,8 +111,8 @@ fn connect(encoded: &str, allowed: &[String]) -> Result<Client> {
             quoted(&format!("{host}:{port}"))
         )));
     }
-    client::connect(&config, "consumer")
-        .map(client::retrying)
+    kbind_client::connect(&config, "consumer")
+        .map(kbind_client::retrying)
         .map_err(|error| Error::bad_request(error.to_string()))
 }
 

@@ -6,7 +6,7 @@ use axum::{
 };
 use http::{HeaderValue, StatusCode, header};
 use kbind_api::gateway::ErrorBody;
-use kbind_runtime::failure::causes;
+use kbind_client::failure::causes;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

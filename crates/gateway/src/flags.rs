@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser};
-use kbind_runtime::flags::{Address, ServiceFlags, duration};
+use kbind_service::flags::{Address, ServiceFlags, duration};
 use secrecy::SecretString;
 use url::Url;
 

@@ -21,15 +21,15 @@ mod view;
 use std::{error::Error, process::ExitCode, sync::Arc, time::Duration};
 
 use axum::middleware::from_fn_with_state;
-use kbind_runtime::service::{self, Service};
+use kbind_service::Service;
 
 use crate::{app::App, flags::Flags};
 
 fn main() -> ExitCode {
-    let mut flags: Flags = kbind_runtime::flags::parse();
+    let mut flags: Flags = kbind_service::flags::parse();
     // Every replica serves.
     flags.service.leader_elect = false;
-    service::run("kbind-gateway", &flags.service.clone(), async |service| {
+    kbind_service::run("kbind-gateway", &flags.service.clone(), async |service| {
         run(flags, service).await
     })
 }

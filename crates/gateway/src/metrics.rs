@@ -3,7 +3,7 @@
 use std::{sync::LazyLock, time::Duration};
 
 use http::{Method, StatusCode};
-use kbind_runtime::metrics::register;
+use kbind_service::metrics::register;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts};
 
 use crate::error::Error;

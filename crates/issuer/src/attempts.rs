@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use kbind_api::conditions::Reason;
 use kbind_api::names;
-use kbind_runtime::backoff::{Backoff, Repairs};
-use kbind_runtime::failure::Failure;
+use kbind_client::Failure;
+use kbind_client::backoff::Backoff;
+use kbind_controller::Repairs;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use tokio::time::Instant;

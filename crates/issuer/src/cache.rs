@@ -8,7 +8,7 @@ use futures::future::join_all;
 use kbind_api::catalog::{Export, SchemaRevision};
 use kbind_api::iam::{Grant, NamespaceClaim};
 use kbind_api::names::{self, label};
-use kbind_runtime::watch::Query;
+use kbind_client::watch::Query;
 use kube::Client;
 use serde_json::Value;
 use tokio::sync::Notify;

@@ -6,10 +6,10 @@ use futures::{StreamExt, stream};
 use http::Method;
 use kbind_api::conditions::Reason;
 use kbind_api::names::manager::ISSUER;
-use kbind_runtime::backoff::Backoff;
-use kbind_runtime::events::{self, Note};
-use kbind_runtime::failure::Failure;
-use kbind_runtime::rest;
+use kbind_client::Failure;
+use kbind_client::backoff::Backoff;
+use kbind_client::rest;
+use kbind_controller::events::{Note, Recorder};
 use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -144,7 +144,9 @@ pub async fn announce(context: &Context, event: &Event) {
         reason: event.reason.as_str(),
         message: &event.message,
     };
-    events::publish(&context.client, ISSUER, event.about.clone(), note).await;
+    Recorder::new(&context.client, ISSUER)
+        .publish(event.about.clone(), note)
+        .await;
 }
 
 async fn send(context: &Context, step: &Step) -> Outcome {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kbind_runtime::failure::Failure;
-use kbind_runtime::rest;
+use kbind_client::Failure;
+use kbind_client::rest;
 use kbind_schema::Definition;
 use kube::Client;
 use kube::api::ObjectMeta;
@@ -123,7 +123,7 @@ pub async fn count(
 
 /// How many objects a live list of `collection` shows.
 pub async fn count_at(client: &Client, collection: String) -> Result<usize, Failure> {
-    use kbind_runtime::watch::{Query, list};
+    use kbind_client::watch::{Query, list};
     let mut count = 0;
     list(
         client,

@@ -27,7 +27,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use kbind_api::names::manager::ISSUER;
-use kbind_runtime::service::{self, Service};
+use kbind_service::Service;
 
 use crate::cache::Cache;
 use crate::settings::{Flags, Settings};
@@ -40,7 +40,7 @@ struct Context {
 }
 
 fn main() -> ExitCode {
-    let flags: Flags = kbind_runtime::flags::parse();
+    let flags: Flags = kbind_service::flags::parse();
     // Before the election, so that a bad rollout fails while the old leader still runs.
     let settings = match Settings::new(&flags) {
         Ok(settings) => settings,
@@ -49,7 +49,7 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    service::run(ISSUER, &flags.service, async |service| {
+    kbind_service::run(ISSUER, &flags.service, async |service| {
         let work = Box::pin(run(&service, settings));
         service
             .shutdown

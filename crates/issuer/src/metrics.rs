@@ -6,7 +6,7 @@ use std::time::Duration;
 use kbind_api::conditions::{self, ACCESS_WITHDRAWN, OUT_OF_DATE, READY, STALE};
 use kbind_api::iam::Grant;
 use kbind_api::names::label;
-use kbind_runtime::metrics::register;
+use kbind_service::metrics::register;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
 use crate::cache::Cache;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use kbind_api::names::{self, annotation};
-use kbind_runtime::rest::escape;
+use kbind_client::rest::escape;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser};
 use kbind_api::catalog::Isolation;
 use kbind_api::iam::Scope;
-use kbind_runtime::flags::{ServiceFlags, duration};
+use kbind_service::flags::{ServiceFlags, duration};
 use serde::de::DeserializeOwned;
 
 use crate::template::{self, Template};
@@ -165,6 +165,6 @@ impl Settings {
     #[cfg(test)]
     pub fn of(words: &[&str]) -> Self {
         let words = ["kbind-issuer"].iter().chain(words).map(Into::into);
-        Self::new(&kbind_runtime::flags::try_parse(words).unwrap()).unwrap()
+        Self::new(&kbind_service::flags::try_parse(words).unwrap()).unwrap()
     }
 }

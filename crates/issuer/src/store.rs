@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use kbind_runtime::watch::{self, Event, Query};
+use kbind_client::watch::{self, Event, Query};
 use kube::Client;
 use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
@@ -230,12 +230,15 @@ impl<T: Stored> Store<T> {
             }
             Event::Deleted(object) => self.remove(&key(&object), &changed),
             Event::Unreadable(object) => {
-                let key = (object.namespace, object.name);
+                let key = (object.namespace.to_string(), object.name.to_string());
                 unseen.remove(&key);
                 self.lock().unreadable.insert(key);
             }
             Event::UnreadableDeleted(object) => {
-                self.remove(&(object.namespace, object.name), &changed);
+                self.remove(
+                    &(object.namespace.to_string(), object.name.to_string()),
+                    &changed,
+                );
             }
             Event::Listed(_) => {
                 for key in std::mem::take(&mut unseen) {

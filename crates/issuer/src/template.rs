@@ -6,8 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use http::Method;
-use kbind_runtime::failure::Failure;
-use kbind_runtime::{rest, yaml};
+use kbind_client::Failure;
+use kbind_client::rest;
+use kbind_text::yaml;
 use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};

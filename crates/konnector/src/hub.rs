@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub use context::Context;
 use kbind_api::core::Binding;
-use kbind_runtime::service::Service;
+use kbind_service::Service;
 use tokio::time::sleep;
 
 use crate::binding::route::{self, Gate, Mode, Routes, Standing};

@@ -24,18 +24,12 @@ mod work;
 use std::convert::Infallible;
 use std::process::ExitCode;
 
-use kbind_runtime::{flags, service};
+use kbind_service::flags;
 use tokio::task::LocalSet;
 
 fn main() -> ExitCode {
     let options: options::Options = flags::parse();
-    // With one task dead the rest would look healthy and sync nothing. A restart loses nothing.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::exit(101);
-    }));
-    service::run_on_one_thread("kbind-konnector", &options.service, async |service| {
+    kbind_service::run_on_one_thread("kbind-konnector", &options.service, async |service| {
         let tasks = LocalSet::new();
         let hub = tasks.run_until(hub::run(&service, &options));
         service.shutdown.run_until_cancelled(hub).await;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use kbind_runtime::metrics::register;
+use kbind_service::metrics::register;
 use prometheus::core::Collector;
 use prometheus::proto::{LabelPair, MetricFamily};
 use prometheus::{GaugeVec, HistogramVec, IntCounterVec, IntGauge, histogram_opts, opts};

@@ -1,8 +1,8 @@
 //! The command line.
 
 use clap::Parser;
-use kbind_runtime::flags::ServiceFlags;
-use kbind_runtime::kubeconfig::Allow;
+use kbind_client::kubeconfig::Allow;
+use kbind_service::flags::ServiceFlags;
 
 /// Syncs bound APIs between this cluster and its providers.
 #[derive(Debug, Parser)]

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use kbind_api::conditions::{Reason, Setter};
-use kbind_runtime::failure::Failure;
+use kbind_client::Failure;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {

@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use kbind_api::core::RelatedKind;
-use kbind_runtime::backoff::Repairs;
+use kbind_controller::Repairs;
 use tokio::time::Instant;
 use want::Want;
 

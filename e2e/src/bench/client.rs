@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
+use kbind_client::rest;
 use kbind_e2e::{Cluster, Context, Result, Value};
-use kbind_runtime::rest;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::IgnoredAny;
 
@@ -30,7 +30,7 @@ impl Client {
         let mut config =
             kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
-        Ok(Self(kbind_runtime::client::connect(&config, "bench")?))
+        Ok(Self(kbind_client::connect(&config, "bench")?))
     }
 
     /// Waits a little for rights that have only just been given.

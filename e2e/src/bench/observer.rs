@@ -2,8 +2,8 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use kbind_client::watch::{self, Event, Query};
 use kbind_e2e::{Context, Result};
-use kbind_runtime::watch::{self, Event, Query};
 use serde::Deserialize;
 use tokio::{sync::watch as channel, task::JoinSet, time::Instant};
 

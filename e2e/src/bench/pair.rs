@@ -5,8 +5,8 @@ use std::{cell::Cell, time::Duration};
 
 use http::Method;
 use kbind_api::names::{annotation, finalizer, label};
+use kbind_client::rest;
 use kbind_e2e::{Cluster, Result, Service, Value, json};
-use kbind_runtime::rest;
 use tokio::time::Instant;
 
 use crate::{

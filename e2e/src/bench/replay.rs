@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
+use kbind_client::watch::{self, Query};
 use kbind_e2e::{AuditEntry, Cluster, Context, Result, Service, Value, bail, ensure, json};
-use kbind_runtime::watch::{self, Query};
 use tokio::time::Instant;
 
 use crate::{

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
+use kbind_client::watch::{self, Event, Query};
 use kbind_e2e::{Result, Value, ensure, eventually, json};
-use kbind_runtime::watch::{self, Event, Query};
 use serde::Deserialize;
 use tokio_util::task::AbortOnDropHandle;
 

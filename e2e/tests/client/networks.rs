@@ -8,13 +8,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use kbind_client::kubeconfig;
+use kbind_client::rest;
 use kbind_e2e::{
     Cluster, Object, Options, Process, Result, Value, ensure, eventually_within, free_port, json,
     kbind,
     relay::{Action, Relay},
     scratch_dir, unique,
 };
-use kbind_runtime::{client, kubeconfig, rest};
 use tokio::{
     io::{self, AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -174,7 +175,9 @@ async fn a_kubeconfig_that_cannot_be_read_is_refused_cheaply_and_with_its_cause(
 
 fn retrying(file: &str) -> Result<kube::Client> {
     let config = kubeconfig::parse(file.as_bytes(), kubeconfig::Allow::default())?;
-    Ok(client::retrying(client::connect(&config, "local")?))
+    Ok(kbind_client::retrying(kbind_client::connect(
+        &config, "local",
+    )?))
 }
 
 /// Creates a ConfigMap, which fails if an earlier attempt took effect.

@@ -80,7 +80,7 @@ async fn the_generated_files_of_the_charts_are_current() -> Result<()> {
             &format!("localhost/kbind-konnector:{VERSION}"),
             "KONNECTOR_IMAGE",
         );
-    generated("crates/bundle/konnector.yaml", &manifest)
+    generated("crates/libs/bundle/konnector.yaml", &manifest)
 }
 
 #[tokio::test]

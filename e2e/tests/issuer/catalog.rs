@@ -167,7 +167,7 @@ async fn a_real_crd_has_the_same_hash_as_a_file_and_in_the_cluster() -> Result<(
         let Ok(file) = std::fs::read(entry?.path().join("crd.yaml")) else {
             continue;
         };
-        let mut manifest = kbind_runtime::yaml::documents(&file)?.remove(0);
+        let mut manifest = kbind_text::yaml::documents(&file)?.remove(0);
         manifest["metadata"]["labels"] = json!({"core.kbind.io/exported": "true"});
         let crd = provider.apply(&manifest).await?;
         let revision = provider

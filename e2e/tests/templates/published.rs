@@ -141,7 +141,7 @@ fn our_crds_accept_every_spec_that_those_of_faros_accept() -> Result<()> {
             "reference/faros/infrastructure.faros.sh_{}.yaml",
             ours.spec.names.plural
         );
-        let mut theirs = kbind_runtime::yaml::documents(&fs::read(fixtures.join(file))?)?.remove(0);
+        let mut theirs = kbind_text::yaml::documents(&fs::read(fixtures.join(file))?)?.remove(0);
         let spec = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
         let ours = json!(ours);
         let fields = ours

@@ -72,7 +72,7 @@ impl Config {
             .next("It was left as it is. Correct it, or move it away and run `kbind login URL`.")
         };
         let bytes = input::bytes(path)?;
-        let text = kbind_runtime::yaml::text(&bytes).map_err(|e| damaged(e.to_string()))?;
+        let text = kbind_text::yaml::text(&bytes).map_err(|e| damaged(e.to_string()))?;
         if text.trim().is_empty() {
             return Ok(Self::default());
         }

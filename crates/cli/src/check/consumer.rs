@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kbind_api::core::Connection;
-use kbind_runtime::kubeconfig::{self, Allow};
+use kbind_client::kubeconfig::{self, Allow};
 use kube::ResourceExt;
 
 use super::{Grade, Report};

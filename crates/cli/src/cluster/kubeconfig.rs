@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use kbind_runtime::kubeconfig::read_trusted;
+use kbind_client::kubeconfig::read_trusted;
 use kube::Config;
 use kube::config::Kubeconfig;
 
@@ -47,7 +47,7 @@ pub fn load(global: &Global) -> Result<(String, Config)> {
                 .next(choose),
         );
     }
-    match kbind_runtime::kubeconfig::config(&merged, &context) {
+    match kbind_client::kubeconfig::config(&merged, &context) {
         Ok(config) => Ok((context, config)),
         Err(e) => Err(
             Failure::new(format!("cannot use the context {context}: {e}"))

@@ -15,7 +15,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kbind_api::names::manager;
-use kbind_runtime::rest::{JSON, JSON_PATCH, MERGE_PATCH};
+use kbind_client::rest::{JSON, JSON_PATCH, MERGE_PATCH};
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -268,7 +268,7 @@ impl Cluster {
         let request = match body {
             Some((form, body)) => request
                 .header(CONTENT_TYPE, form)
-                .body(kbind_runtime::rest::encode(form, body.to_string().into())),
+                .body(kbind_client::rest::encode(form, body.to_string().into())),
             None => request.body(Vec::new()),
         };
         let request = request.map_err(|e| Failure::new(format!("cannot {doing}: {e}")))?;

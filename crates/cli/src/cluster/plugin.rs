@@ -51,7 +51,7 @@ impl Credential {
 
     /// No error quotes the output, which may hold a token.
     fn parse(output: &[u8]) -> Option<Self> {
-        let status = kbind_runtime::yaml::documents(output).ok()?.pop()?;
+        let status = kbind_text::yaml::documents(output).ok()?.pop()?;
         let status = status.get("status")?;
         let text = |key: &str| status[key].as_str().filter(|text| !text.is_empty());
         let identity = text("clientCertificateData").zip(text("clientKeyData"));

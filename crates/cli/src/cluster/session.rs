@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use kbind_runtime::client;
 use kube::{Client, Config};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -68,8 +67,8 @@ impl Session {
         if let Some(credential) = &credential {
             credential.put_into(&mut config);
         }
-        let client = client::connect(&config, "local").map_err(|e| e.to_string())?;
-        let client = client::retrying(client);
+        let client = kbind_client::connect(&config, "local").map_err(|e| e.to_string())?;
+        let client = kbind_client::retrying(client);
         Ok(current.insert(Login { client, credential }).clone())
     }
 }

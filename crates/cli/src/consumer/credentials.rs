@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use kbind_api::core::SecretKeyRef;
 use kbind_bundle::Bundle;
-use kbind_runtime::kubeconfig::{self, Allow};
+use kbind_client::kubeconfig::{self, Allow};
 use secrecy::ExposeSecret;
 use serde_json::json;
 

@@ -48,7 +48,7 @@ fn proxy(address: &Address) -> Result<Option<Proxy>> {
             .next("Correct the variable, or unset it.")
     };
     let url = address.to_string().parse().map_err(|e| unusable(&e))?;
-    let proxy = kbind_runtime::proxy::from_env(&url).map_err(|e| unusable(&e))?;
+    let proxy = kbind_client::proxy::from_env(&url).map_err(|e| unusable(&e))?;
     let proxy = proxy.map(|proxy| Proxy::all(proxy.to_string()));
     proxy.transpose().map_err(|e| unusable(&e.without_url()))
 }

@@ -19,7 +19,7 @@ use kbind_api::{
     iam::{Grant, NamespaceClaim, retained::TenantNamespace},
     names::label,
 };
-use kbind_runtime::watch::Query;
+use kbind_client::watch::Query;
 use kube::{
     Client, Resource,
     api::{ApiResource, DynamicObject},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
-use kbind_runtime::watch::{Event, Query, run};
+use kbind_client::watch::{Event, Query, run};
 use kube::{Client, Resource, api::ObjectMeta};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -137,14 +137,17 @@ fn sink<K: Watched, T>(
             Event::Deleted(object) => (key(&object), None),
             // It stays as it was last seen.
             Event::Unreadable(object) => {
-                let key = (object.namespace, object.name);
+                let key = (object.namespace.to_string(), object.name.to_string());
                 let last = sender
                     .borrow()
                     .as_ref()
                     .and_then(|items| items.get(&key).cloned());
                 (key, last)
             }
-            Event::UnreadableDeleted(object) => ((object.namespace, object.name), None),
+            Event::UnreadableDeleted(object) => (
+                (object.namespace.to_string(), object.name.to_string()),
+                None,
+            ),
             Event::Listing => return listing = Some(Items::new()),
             Event::Listed(_) => return drop(sender.send_replace(listing.take())),
             Event::Watching => return failures = 0,

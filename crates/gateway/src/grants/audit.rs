@@ -1,7 +1,7 @@
 //! Who did what to a Grant: a log line, and an Event on the Grant.
 
 use kbind_api::{iam::Grant, names::manager};
-use kbind_runtime::events::{self, Note};
+use kbind_controller::events::{Note, Recorder};
 use kube::{Resource, ResourceExt};
 
 use crate::{app::App, metrics};
@@ -39,6 +39,8 @@ pub fn record(app: &App, grant: &Grant, action: Action, actor: &str) {
             reason: &reason,
             message: &message,
         };
-        events::publish(&client, manager::GATEWAY, grant, note).await;
+        Recorder::new(&client, manager::GATEWAY)
+            .publish(grant, note)
+            .await;
     });
 }

@@ -11,10 +11,8 @@ use std::{
 };
 
 use kbind_api::iam::Grant;
-use kbind_runtime::{
-    failure::Failure,
-    rest::{self, escape},
-};
+use kbind_client::Failure;
+use kbind_client::rest::{self, escape};
 use kube::{
     Resource, ResourceExt,
     api::{DeleteParams, Preconditions},

@@ -11,7 +11,7 @@ use kbind_api::{
     gateway::Instance,
     names::annotation,
 };
-use kbind_runtime::watch::{self, Query};
+use kbind_client::watch::{self, Query};
 use kube::{
     Client,
     core::{Selector, SelectorExt},

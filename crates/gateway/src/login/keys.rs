@@ -14,7 +14,8 @@ use base64::{
 };
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kbind_runtime::{failure::causes, service::Service};
+use kbind_client::failure::causes;
+use kbind_service::Service;
 use kube::{Api, api::PostParams};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Serialize, de::DeserializeOwned};

@@ -23,7 +23,8 @@ pub use caller::Caller;
 use http::{HeaderMap, header, request::Parts};
 use jiff::Timestamp;
 use kbind_api::gateway::{AUTH_KUBERNETES, AUTH_OIDC, paths};
-use kbind_runtime::{client, failure::causes, service::Service};
+use kbind_client::failure::causes;
+use kbind_service::Service;
 use openidconnect::{ClientId, IssuerUrl, RedirectUrl};
 pub use redirect::Target;
 use secrecy::ExposeSecret;
@@ -111,7 +112,7 @@ impl Login {
             browser,
             reviewer: login.kubernetes_auth.then(|| {
                 token_review::Reviewer::new(
-                    client::retrying(service.client.clone()),
+                    kbind_client::retrying(service.client.clone()),
                     list(&login.kubernetes_auth_audiences),
                 )
             }),
@@ -264,7 +265,7 @@ fn provider(
         );
     }
     if let Ok(url) = issuer.parse() {
-        kbind_runtime::proxy::from_env(&url).map_err(|error| Misconfigured(error.to_string()))?;
+        kbind_client::proxy::from_env(&url).map_err(|error| Misconfigured(error.to_string()))?;
     }
     let client_secret = match &flags.oidc_client_secret_file {
         Some(path) => Some(read_text("--oidc-client-secret-file", path)?),

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kbind_api::gateway::DeviceLogin;
-use kbind_runtime::{failure::causes, proxy};
+use kbind_client::failure::causes;
+use kbind_client::proxy;
 use openidconnect::{
     AdditionalProviderMetadata, ClientId, ClientSecret, CsrfToken, HttpRequest, HttpResponse,
     IssuerUrl, Nonce, PkceCodeChallenge, ProviderMetadata, RedirectUrl, Scope,

@@ -4,10 +4,8 @@ use askama::Template;
 use axum::extract::{Path, Query};
 use jiff::Timestamp;
 use kbind_bundle::yaml;
-use kbind_runtime::{
-    rest::{self, escape},
-    untrusted::Untrusted,
-};
+use kbind_client::rest::{self, escape};
+use kbind_client::untrusted::Untrusted;
 use kube::{Resource, api::DynamicObject};
 use serde::Deserialize;
 use serde_json::Value;
@@ -130,7 +128,7 @@ pub async fn show(
     // Every other tenant's page waits for this turn to end.
     let observed = tokio::time::timeout(std::time::Duration::from_secs(5), read)
         .await
-        .unwrap_or_else(|_| Err(kbind_runtime::failure::Failure::timed_out()))
+        .unwrap_or_else(|_| Err(kbind_client::Failure::timed_out()))
         .map_err(|failure| match failure.code() {
             Some(404) => unknown(),
             _ => Error::unavailable(format!(

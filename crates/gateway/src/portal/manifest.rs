@@ -99,7 +99,7 @@ impl Problems {
 
 fn leaf(schema: &Value, control: Control, text: &str) -> Result<Value, String> {
     if control == Control::Yaml {
-        let documents = kbind_runtime::yaml::documents(text.as_bytes())
+        let documents = kbind_text::yaml::documents(text.as_bytes())
             .map_err(|error| format!("cannot be read: {error}"))?;
         return match <[Value; 1]>::try_from(documents) {
             Ok([value]) if value.is_object() || schema["type"] != "object" => Ok(value),

@@ -12,7 +12,7 @@ use kbind_api::{
     conditions::READY,
     gateway::{GrantInfo, GrantState},
 };
-use kbind_runtime::rest::escape;
+use kbind_client::rest::escape;
 use serde::Deserialize;
 
 use super::{

@@ -9,7 +9,7 @@ use axum::{
     response::{Html, IntoResponse, Redirect, Response},
 };
 use http::{HeaderValue, Method, StatusCode, header, request::Parts};
-use kbind_runtime::rest::escape;
+use kbind_client::rest::escape;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::assets;

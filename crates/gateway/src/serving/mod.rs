@@ -241,7 +241,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         let bytes = Bytes::from_request(request, state)
             .await
             .map_err(|error| invalid(&error))?;
-        let text = kbind_runtime::yaml::text(&bytes).map_err(|error| invalid(&error))?;
+        let text = kbind_text::yaml::text(&bytes).map_err(|error| invalid(&error))?;
         let text = if text.trim().is_empty() { "{}" } else { &text };
         // serde would take a list as the fields in their order.
         if !text.trim_start().starts_with('{') {

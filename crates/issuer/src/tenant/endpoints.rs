@@ -10,8 +10,8 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use kbind_api::catalog::Endpoint;
 use kbind_api::names::{self, annotation, label};
+use kbind_client::watch::Query;
 use kbind_jsonpath::Template;
-use kbind_runtime::watch::Query;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 

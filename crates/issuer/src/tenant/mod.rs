@@ -21,7 +21,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kbind_api::names::{self, label};
-use kbind_runtime::watch::Query;
+use kbind_client::watch::Query;
 use kube::ResourceExt;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;

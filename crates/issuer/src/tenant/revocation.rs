@@ -5,10 +5,10 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use http::Method;
 use kbind_api::names::{self, finalizer, label};
-use kbind_runtime::failure::Failure;
-use kbind_runtime::rest;
-use kbind_runtime::untrusted::Untrusted;
-use kbind_runtime::watch::{Query, list};
+use kbind_client::Failure;
+use kbind_client::rest;
+use kbind_client::untrusted::Untrusted;
+use kbind_client::watch::{Query, list};
 use kube::Client;
 use serde_json::json;
 

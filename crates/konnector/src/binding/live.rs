@@ -1,9 +1,9 @@
 //! The live reads that come before anything is deleted. A cache may be stale or incomplete.
 
 use kbind_api::core::Binding;
-use kbind_runtime::failure::Failure;
-use kbind_runtime::untrusted::Untrusted;
-use kbind_runtime::watch;
+use kbind_client::Failure;
+use kbind_client::untrusted::Untrusted;
+use kbind_client::watch;
 use kube::Client;
 
 use super::route::drains;
@@ -39,7 +39,7 @@ pub async fn staying(client: &Client, namespace: &str) -> Result<Vec<Binding>, F
         let resource = super::resource(client, &Key::new(scope, ""));
         let each = |item: Untrusted<Binding>| match item.object {
             Some(binding) => found.push(binding),
-            None => unreadable.push(Key::new(&item.namespace, &item.name)),
+            None => unreadable.push(Key::new(&item.key.namespace, &item.key.name)),
         };
         watch::list(client, &resource.query(scope), each).await?;
     }

@@ -8,7 +8,7 @@ use kbind_api::conditions::{self, READY, Reason};
 use kbind_api::core::Place;
 use kbind_api::iam::NamespaceClaim;
 use kbind_api::names::{self, annotation, label};
-use kbind_runtime::failure::Failure;
+use kbind_client::Failure;
 use kube::Client;
 use serde_json::json;
 

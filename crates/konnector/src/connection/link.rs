@@ -8,7 +8,7 @@ use std::sync::Arc;
 use k8s_openapi::api::coordination::v1::Lease;
 use kbind_api::core::{NamespaceMapping, Place};
 use kbind_api::names;
-use kbind_runtime::failure::Failure;
+use kbind_client::Failure;
 use kube::Client;
 use tokio::sync::{Notify, Semaphore};
 

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Event;
-use kbind_runtime::events::{Note, build};
-use kbind_runtime::watch::Query;
+use kbind_client::watch::Query;
+use kbind_controller::events::Note;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -87,7 +87,7 @@ async fn relay(
                 .or_default();
             *count += 1;
             if *count <= PER_OBJECT_AND_MINUTE {
-                events::write(&context.client, &mirrored).await;
+                events::recorder(&context.client).write(&mirrored).await;
                 sleep(PACE).await;
             }
         }
@@ -124,12 +124,13 @@ fn translate(context: &Context, connection: &str, event: &Event) -> Option<Event
             .or_else(|| event.reporting_component.clone())
             .unwrap_or_default(),
     );
-    let mut mirrored = build(
-        &component,
+    let mut mirrored = events::recorder(&context.client).build(
         lane.reference(&source),
         &text(&event.metadata.name),
         note,
     );
+    mirrored.source.get_or_insert_default().component = Some(component.clone());
+    mirrored.reporting_component = Some(component);
     mirrored.count = event
         .series
         .as_ref()

@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use kbind_runtime::backoff::Backoff;
-use kbind_runtime::failure::Failure;
-use kbind_runtime::readiness::Obstacle;
-use kbind_runtime::rest;
+use kbind_client::Failure;
+use kbind_client::backoff::Backoff;
+use kbind_client::rest;
+use kbind_service::readiness::Obstacle;
 use kube::Client;
 use serde_json::Value;
 use tokio::sync::Notify;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Binding, Connection, ConnectionStatus, ExportedApi, Place};
 use kbind_api::names::{annotation, digest};
-use kbind_runtime::{client, kubeconfig};
+use kbind_client::kubeconfig;
 use kube::Client;
 use tokio::time::Instant;
 
@@ -150,7 +150,7 @@ impl Session {
             )
         };
         let config = kubeconfig::parse(bytes, context.allow).map_err(|error| invalid(&error))?;
-        let client = client::connect(&config, "provider").map_err(|error| invalid(&error))?;
+        let client = kbind_client::connect(&config, "provider").map_err(|error| invalid(&error))?;
         let probe = in_shard.then(|| Probe::start(&client, &context.wake));
         Ok(Self {
             client,

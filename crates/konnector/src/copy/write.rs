@@ -2,7 +2,7 @@
 
 use kbind_api::conditions::Reason;
 use kbind_api::names::{annotation, label};
-use kbind_runtime::failure::Failure;
+use kbind_client::Failure;
 use serde_json::{Value, json};
 
 use super::fields::{emptied, transfer};

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use kbind_api::conditions::{self, Condition, READY, Reason};
 use kbind_api::names::finalizer;
-use kbind_runtime::failure::Failure;
-use kbind_runtime::kubeconfig::Allow;
-use kbind_runtime::leader::Predecessor;
-use kbind_runtime::service::Service;
+use kbind_client::Failure;
+use kbind_client::kubeconfig::Allow;
+use kbind_service::Service;
+use kbind_service::leader::Predecessor;
 use kube::Client;
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::Secret;
 use kbind_api::core::{Binding, ClusterBinding, Connection};
-use kbind_runtime::watch::Query;
+use kbind_client::watch::Query;
 use kube::Client;
 
 use super::Context;

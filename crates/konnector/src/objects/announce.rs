@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kbind_api::conditions::Reason;
 use kbind_api::names::annotation;
-use kbind_runtime::events::Note;
+use kbind_controller::events::Note;
 
 use super::lane::Lane;
 use super::memo::Memo;
@@ -49,8 +49,8 @@ impl Lane {
             reason: problem.reason.as_str(),
             message: &problem.message,
         };
-        let event = events::about(self.reference(source), key, note);
-        events::write(&self.context.client, &event).await;
+        let event = events::recorder(&self.context.client).build(self.reference(source), key, note);
+        events::recorder(&self.context.client).write(&event).await;
     }
 
     fn shows(&self, source: &Object, problem: &Problem) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kbind_api::conditions::Reason;
 use kbind_api::core::{NamespaceMapping, Origin};
 use kbind_api::names::{annotation, finalizer, label, manager};
-use kbind_runtime::failure::Failure;
+use kbind_client::Failure;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use kbind_api::conditions::Reason;
 use kbind_api::names::annotation;
-use kbind_runtime::backoff::{Backoff, Repairs};
+use kbind_client::backoff::Backoff;
+use kbind_controller::Repairs;
 use serde_json::Value;
 use tokio::time::Instant;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kbind_api::core::Recovery;
 use kbind_api::names::annotation;
-use kbind_runtime::failure::Failure;
+use kbind_client::Failure;
 use tokio::time::Instant;
 
 use super::lane::{Lane, Provider};

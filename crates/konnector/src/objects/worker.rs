@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kbind_api::conditions::Reason;
-use kbind_runtime::failure::Failure;
+use kbind_client::Failure;
 use tokio::time::Instant;
 
 use super::execute::{Halt, Turn};

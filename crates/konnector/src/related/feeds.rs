@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use kbind_api::core::{Direction, RelatedKind};
 use kbind_api::names::label;
-use kbind_runtime::watch::{Event, Query};
+use kbind_client::watch::{Event, Query};
 
 use super::want::{self, Want};
 use super::{KINDS, Related, Side, Slot};

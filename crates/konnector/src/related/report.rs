@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::Direction;
-use kbind_runtime::events::Note;
+use kbind_controller::events::Note;
 
 use super::need::NamedBy;
 use super::want::Want;
@@ -95,8 +95,12 @@ impl Related {
                     reason: problem.reason.as_str(),
                     message: &problem.message,
                 };
-                let event = events::about(lane.reference(&object), &problem.message, note);
-                events::write(&self.context.client, &event).await;
+                let event = events::recorder(&self.context.client).build(
+                    lane.reference(&object),
+                    &problem.message,
+                    note,
+                );
+                events::recorder(&self.context.client).write(&event).await;
             }
         }
     }

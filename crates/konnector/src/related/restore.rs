@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use kbind_api::core::Direction;
 use kbind_api::names::label;
-use kbind_runtime::watch::Query;
+use kbind_client::watch::Query;
 use serde_json::json;
 
 use super::plan::is_token;

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use kbind_api::core::RelatedKind;
 use kbind_api::names::label;
-use kbind_runtime::watch::Query;
+use kbind_client::watch::Query;
 
 use super::want::{self, Want};
 use super::{KINDS, Related, Slot};

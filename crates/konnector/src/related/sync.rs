@@ -5,8 +5,8 @@ use std::time::Duration;
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Binding, DeletionPolicy, Direction, NamespaceMapping};
 use kbind_api::names::annotation;
-use kbind_runtime::failure::Failure;
-use kbind_runtime::watch;
+use kbind_client::Failure;
+use kbind_client::watch;
 use serde_json::json;
 
 use super::need::{NamedBy, Need, revision};

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kbind_api::conditions::Reason;
-use kbind_runtime::backoff::Backoff;
+use kbind_client::backoff::Backoff;
 use tokio::time::Instant;
 
 use super::sync::{Setback, Turn};

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use kbind_api::core::{Connection, ExportedApi, SchemaSource};
 use kbind_api::names::label;
-use kbind_runtime::watch::Query;
+use kbind_client::watch::Query;
 use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;

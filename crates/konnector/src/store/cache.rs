@@ -7,8 +7,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
-use kbind_runtime::failure::Failure;
-use kbind_runtime::watch::{self, Event, Query};
+use kbind_client::Failure;
+use kbind_client::watch::{self, Event, Query};
 use kube::Client;
 
 use super::{Item, Key};

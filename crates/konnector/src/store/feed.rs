@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use kbind_runtime::failure::Failure;
-use kbind_runtime::watch::{self, Event, Query};
+use kbind_client::Failure;
+use kbind_client::watch::{self, Event, Query};
 use kube::Client;
 use serde::de::DeserializeOwned;
 

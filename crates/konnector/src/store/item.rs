@@ -1,6 +1,6 @@
 //! What a cache can hold, and parsing it whatever its writer put in it.
 
-use kbind_runtime::untrusted::Untrusted;
+use kbind_client::untrusted::Untrusted;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use kbind_runtime::failure::Failure;
+use kbind_client::Failure;
 use tokio::time::Instant;
 
 use super::may_land_until;

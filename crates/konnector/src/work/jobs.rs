@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use kbind_runtime::backoff::Backoff;
+use kbind_client::backoff::Backoff;
 use tokio::time::Instant;
 
 use super::Wake;

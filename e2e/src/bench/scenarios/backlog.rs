@@ -3,8 +3,8 @@
 
 use std::{convert::Infallible, time::Duration};
 
+use kbind_client::watch::{self, Query};
 use kbind_e2e::{Result, Value, json};
-use kbind_runtime::watch::{self, Query};
 use serde::Deserialize;
 use tokio::time::Instant;
 

@@ -75,7 +75,7 @@ pub async fn run(flags: &Flags) -> Result<()> {
         .count();
     let client = Client::service(&cluster, "kbind-gateway").await?;
     let list = async || {
-        Ok(kbind_runtime::rest::get::<IgnoredAny>(&client.0, EXPORTS)
+        Ok(kbind_client::rest::get::<IgnoredAny>(&client.0, EXPORTS)
             .await
             .map(drop)?)
     };

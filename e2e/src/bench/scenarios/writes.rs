@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use http::Method;
+use kbind_client::rest;
 use kbind_e2e::{AuditEntry, Result, json};
-use kbind_runtime::rest;
 
 use crate::{
     Flags, api,

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kbind_api::gateway::{GrantInfo, Me, Owner, Owners, paths};
 use kbind_api::names;
 use kbind_bundle::review::Terms;
-use kbind_runtime::rest::escape;
+use kbind_client::rest::escape;
 use kube::ResourceExt;
 
 use super::Export;

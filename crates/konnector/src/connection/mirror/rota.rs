@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
-use kbind_runtime::watch::{self, Query};
+use kbind_client::watch::{self, Query};
 use kube::Client;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};

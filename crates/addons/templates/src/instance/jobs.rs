@@ -1,0 +1,125 @@
+//! A Job runs once for each manifest, however soon it is removed after it has ended.
+//!
+//! Its finalizer holds it until the instance's [`History`] says how it ended.
+
+use kbind_api::templates::{JOB_FINALIZER, Kind};
+use kbind_client::Failure;
+use kbind_text::shorten;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::history::History;
+use crate::context::Context;
+use crate::lane::Child;
+use crate::report::{Verdict, condition};
+
+#[derive(Deserialize, Serialize)]
+pub struct Ended {
+    /// As in the Job's [`crate::origin::Origin`].
+    pub manifest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    completed: Option<String>,
+    /// The reason and the message, if it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failed: Option<(String, String)>,
+}
+
+pub fn is_job(kind: &Kind) -> bool {
+    kind.kind == "Job" && kind.group() == "batch"
+}
+
+fn is(job: &Value, state: &str) -> bool {
+    condition(job, state)["status"] == "True"
+}
+
+pub fn has_ended(job: &Value) -> bool {
+    is(job, "Complete") || is(job, "Failed")
+}
+
+fn failure(job: &Value) -> Option<(String, String)> {
+    // The first is there while the last pods still stop.
+    let state = ["Failed", "FailureTarget"]
+        .into_iter()
+        .find(|state| is(job, state))?;
+    let text = |field: &str| condition(job, state)[field].as_str().unwrap_or_default();
+    Some((
+        shorten(text("reason"), 64).into(),
+        shorten(text("message"), 256).into(),
+    ))
+}
+
+/// What a Job that has failed for good makes of its instance.
+pub fn verdict(job: &Value) -> Option<Verdict> {
+    let (reason, message) = failure(job)?;
+    let name = job["metadata"]["name"].as_str().unwrap_or_default();
+    let text = format!("Job {name} has failed: {reason}: {message}");
+    Some(Verdict::broken(text.trim_end_matches([':', ' '])))
+}
+
+/// Notes how the Jobs among `children` have ended. Gives those to [`release`] once that is written.
+pub async fn record<'a, 'b>(
+    context: &Context,
+    children: &'a [Child<'b>],
+    history: &mut History,
+) -> Result<Vec<&'a Child<'b>>, Failure> {
+    let mut free = Vec::new();
+    for child in children {
+        if !is_job(child.kind) {
+            continue;
+        }
+        let Some(object) = context.writer(child.store).whole(&child.object).await? else {
+            continue;
+        };
+        let job = object.json();
+        if has_ended(&job) || object.is_deleting() {
+            free.push(child);
+        }
+        history.jobs.remove(&object.name);
+        // To delete a failed Job is to try again, unless Kubernetes does it.
+        let expires = job["spec"]["ttlSecondsAfterFinished"].is_number();
+        if let Some(origin) = &object.origin
+            && (is(&job, "Complete") || (is(&job, "Failed") && expires))
+        {
+            let ended = Ended {
+                manifest: origin.manifest.clone(),
+                completed: job["status"]["completionTime"].as_str().map(str::to_owned),
+                failed: failure(&job),
+            };
+            history.jobs.insert(object.name.clone(), ended);
+        }
+    }
+    Ok(free)
+}
+
+pub async fn release(context: &Context, jobs: &[&Child<'_>]) -> Result<(), Failure> {
+    for Child { store, object, .. } in jobs {
+        let writer = context.writer(store);
+        writer.set_finalizer(object, JOB_FINALIZER, false).await?;
+    }
+    Ok(())
+}
+
+pub fn add_finalizer(manifest: &mut Value) {
+    let finalizers = &mut manifest["metadata"]["finalizers"];
+    let mut all = finalizers.as_array().cloned().unwrap_or_default();
+    all.push(JOB_FINALIZER.into());
+    *finalizers = all.into();
+}
+
+impl Ended {
+    /// The Job that has been removed, as expressions see it.
+    pub fn recall(&self, mut manifest: Value) -> Value {
+        manifest["status"] = if let Some((reason, message)) = &self.failed {
+            let failed =
+                json!({"type": "Failed", "status": "True", "reason": reason, "message": message});
+            json!({"failed": 1, "conditions": [failed]})
+        } else {
+            let succeeded = manifest["spec"]["completions"].as_i64().unwrap_or(1);
+            json!({"succeeded": succeeded, "conditions": [{"type": "Complete", "status": "True"}]})
+        };
+        if let Some(time) = &self.completed {
+            manifest["status"]["completionTime"] = time.as_str().into();
+        }
+        manifest
+    }
+}

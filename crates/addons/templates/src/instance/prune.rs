@@ -1,0 +1,264 @@
+//! What becomes of the children that have left the graph. One that may hold data is kept, unless the
+//! tenant switched it off. The others go as they would with the instance: dependents first.
+
+use std::collections::BTreeSet;
+
+use kbind_api::conditions::Reason;
+use kbind_api::templates::annotation;
+use kbind_client::Failure;
+use kbind_graph::Resource;
+
+use super::history::{self, History};
+use super::{Instance, data, jobs};
+use crate::lane::{Child, Lane, is_same};
+use crate::report::{Phase, Pruning, Verdict};
+
+/// How far a walk has come.
+#[derive(Default)]
+pub struct Progress<'a> {
+    /// The [`history::entry`] of every object that the graph wants.
+    pub wanted: BTreeSet<String>,
+    /// The resources that are not up to date.
+    pub held: Vec<Held<'a>>,
+    /// Whether an expression failed, or a value of the order is missing.
+    pub is_in_doubt: bool,
+}
+
+pub struct Held<'a> {
+    pub resource: &'a Resource,
+    /// The names of its objects, if they can be told.
+    pub names: Option<BTreeSet<String>>,
+    /// Whether those names can no longer change with another resource.
+    pub is_certain: bool,
+}
+
+#[derive(Default)]
+pub struct Pruned {
+    /// What keeps the instance from being Ready.
+    pub hindrance: Option<Verdict>,
+    pub needs_retry: bool,
+    kept: Vec<String>,
+    waiting: Vec<String>,
+}
+
+/// The ids that the resources of `children` refer to.
+pub fn needed_by<'a>(lane: &'a Lane, children: &[&Child<'_>]) -> BTreeSet<&'a str> {
+    let resources = lane.blueprint.resources().iter();
+    let present = resources.filter(|resource| children.iter().any(|child| child.is_of(resource)));
+    present.flat_map(|r| &r.needs).map(String::as_str).collect()
+}
+
+pub async fn prune(
+    instance: &Instance<'_>,
+    progress: &Progress<'_>,
+    history: &mut History,
+) -> Result<Pruned, Failure> {
+    let (context, lane) = (instance.context, instance.lane);
+    let children = lane.kinds.children_of(&instance.parent);
+    let mut pruned = Pruned::default();
+    let mut doomed = Vec::new();
+    for child in &children {
+        let resource = lane.blueprint.resources().iter().find(|r| child.is_of(r));
+        if !progress.has_dropped(child, resource) {
+            stay(instance, progress, child, resource, &mut pruned).await?;
+        } else if child.object.is_deleting() || !must_keep(instance, child, resource) {
+            doomed.push((child, resource));
+        } else {
+            keep(instance, child).await?;
+            pruned.kept.push(child.to_string());
+        }
+    }
+    let needed = needed_by(
+        lane,
+        &doomed.iter().map(|(child, _)| *child).collect::<Vec<_>>(),
+    );
+    for (child, resource) in doomed {
+        let object = &child.object;
+        if object.is_deleting() {
+            pruned.waiting.push(format!("{child} is being deleted"));
+        } else if let Some(why) = progress.obstacle(resource, &children) {
+            pruned
+                .waiting
+                .push(format!("{child} is deleted once {why}"));
+        } else if resource.is_some_and(|resource| needed.contains(resource.id.as_str())) {
+            let message = format!("{child} is deleted once all that refers to it has gone");
+            pruned.hindrance = Some(Verdict::new(
+                Phase::Pending,
+                Reason::DrainingObjects,
+                &message,
+            ));
+            pruned.waiting.push(message);
+        } else if data::may_hold(child.kind) && !has_current_schema(instance).await? {
+            let message = format!("{child} is deleted once the Template's edit is complete");
+            pruned.waiting.push(message);
+        } else if let Err(failure) = context.writer(child.store).delete(object).await {
+            let what = format!("cannot delete {child}");
+            pruned.hindrance = Some(Verdict::refused(&what, failure.into())?);
+            pruned.needs_retry = true;
+        } else {
+            history
+                .data
+                .remove(&history::entry(child.kind, &object.name));
+            if jobs::is_job(child.kind) {
+                history.jobs.remove(&object.name);
+            }
+        }
+    }
+    Ok(pruned)
+}
+
+impl Progress<'_> {
+    fn held(&self, resource: &Resource) -> Option<&Held<'_>> {
+        self.held
+            .iter()
+            .find(|held| held.resource.id == resource.id)
+    }
+
+    /// Whether it is certain that the graph no longer wants `child`, which was made for `resource`.
+    fn has_dropped(&self, child: &Child<'_>, resource: Option<&Resource>) -> bool {
+        let name = &child.object.name;
+        let own = resource.and_then(|resource| self.held(resource));
+        let is_item = resource.is_some_and(|resource| resource.is_list);
+        // A resource that waits its turn may be about to take it over.
+        let may_want = |held: &Held<'_>| {
+            is_same(&held.resource.kind, child.kind)
+                && held
+                    .names
+                    .as_ref()
+                    .map_or(!is_item, |names| names.contains(name))
+        };
+        !self.wanted.contains(&history::entry(child.kind, name))
+            && own.is_none_or(|own| own.is_certain && own.names.is_some())
+            && !self.held.iter().any(may_want)
+    }
+
+    /// What must happen before a dropped object of `resource` is deleted.
+    fn obstacle(&self, resource: Option<&Resource>, children: &[Child<'_>]) -> Option<String> {
+        if self.is_in_doubt {
+            return Some("all expressions have a value".to_owned());
+        }
+        let stands_in_the_way = |held: &&Held<'_>| {
+            let running = children.iter().filter(|child| child.is_of(held.resource));
+            let running: BTreeSet<_> = running.map(|child| &child.object.name).collect();
+            match resource {
+                // What takes its place comes first.
+                Some(own) if own.id == held.resource.id => held
+                    .names
+                    .iter()
+                    .flatten()
+                    .any(|name| !running.contains(name)),
+                // What runs with an earlier manifest may still use it.
+                Some(own) => held.resource.needs.contains(&own.id) && !running.is_empty(),
+                None => !running.is_empty(),
+            }
+        };
+        let held = self.held.iter().find(stands_in_the_way)?;
+        Some(format!("{} is up to date", held.resource.id))
+    }
+}
+
+fn must_keep(instance: &Instance<'_>, child: &Child<'_>, resource: Option<&Resource>) -> bool {
+    let origin = child.object.origin.clone().unwrap_or_default();
+    // Another Template writes a nested instance, so whose edit it was cannot be told.
+    let owner = instance.parent.object.owner.as_ref();
+    let is_nested = owner.is_some_and(|owner| owner.kind != "Instance");
+    let may_go = resource.map_or(origin.disposable, |resource| {
+        resource.is_disposable
+            || (!is_nested && data::is_tenants_doing(&origin, &instance.json, resource))
+    });
+    data::may_hold(child.kind) && !may_go
+}
+
+/// Marks `child`, so that no later edit of the tenant's is taken for the cause.
+async fn keep(instance: &Instance<'_>, child: &Child<'_>) -> Result<(), Failure> {
+    let (parent, object) = (&instance.parent, &child.object);
+    let mut origin = parent.origin(&child.kind.kind, &object.name, object.origin.as_ref());
+    if !std::mem::replace(&mut origin.kept, true) {
+        let writer = instance.context.writer(child.store);
+        writer.annotate(object, origin.patch()).await?;
+        let message = kept_message(&[child.to_string()]);
+        instance
+            .context
+            .warn(parent, Reason::ResourceKept, &message)
+            .await;
+    }
+    Ok(())
+}
+
+/// Forgets the rule that made `child`, if the Template no longer has it. The schema may now drop
+/// the instance's values, and after a rollback that would look like the tenant's own edit.
+pub async fn outdate(instance: &Instance<'_>, child: &Child<'_>) -> Result<bool, Failure> {
+    let Some(mut origin) = child.object.origin.clone() else {
+        return Ok(false);
+    };
+    let mut resources = instance.lane.blueprint.resources().iter();
+    if origin.rule.is_empty() || resources.any(|r| child.is_of(r) && r.presence.rule == origin.rule)
+    {
+        return Ok(false);
+    }
+    origin.rule.clear();
+    let writer = instance.context.writer(child.store);
+    writer.annotate(&child.object, origin.patch()).await?;
+    Ok(true)
+}
+
+/// For a child that is wanted, or may be.
+async fn stay(
+    instance: &Instance<'_>,
+    progress: &Progress<'_>,
+    child: &Child<'_>,
+    resource: Option<&Resource>,
+    pruned: &mut Pruned,
+) -> Result<(), Failure> {
+    let Some(mut origin) = child.object.origin.clone() else {
+        return Ok(());
+    };
+    if origin.kept {
+        pruned.kept.push(child.to_string());
+    } else if let Some(resource) = resource
+        && !(progress.held(resource).is_some() && outdate(instance, child).await?)
+        && resource.presence.reads_others
+        && progress.held(resource).is_some()
+        && data::is_tenants_doing(&origin, &instance.json, resource)
+    {
+        // If it is dropped later, that may be another object's doing and not this edit's.
+        origin.edit = data::edit(&instance.json, resource);
+        let writer = instance.context.writer(child.store);
+        writer.annotate(&child.object, origin.patch()).await?;
+    }
+    Ok(())
+}
+
+/// Whether the CRD still has the lane's schema. A new one changes what an instance seems to say,
+/// by its defaults, a moment before the lane follows.
+async fn has_current_schema(instance: &Instance<'_>) -> Result<bool, Failure> {
+    let (context, blueprint) = (instance.context, &instance.lane.blueprint);
+    let crd = context
+        .writer(&context.crds)
+        .read("", &blueprint.api.name())
+        .await?;
+    let crd = crd.map(|crd| crd.json()).unwrap_or_default();
+    let hash = crd["metadata"]["annotations"][annotation::SCHEMA_HASH].as_str();
+    Ok(hash.is_none_or(|hash| hash == blueprint.schema_hash()))
+}
+
+fn kept_message(kept: &[String]) -> String {
+    format!(
+        "kept until the instance is deleted, since it may hold data: {}. The Template no longer makes it, and what takes its place starts empty. Undo the edit to use it again, or delete it once its data is safe",
+        kept.join(", ")
+    )
+}
+
+impl Pruned {
+    pub fn summary(mut self) -> Pruning {
+        let reason = if !self.kept.is_empty() {
+            self.waiting.insert(0, kept_message(&self.kept));
+            Reason::ResourceKept
+        } else if !self.waiting.is_empty() {
+            Reason::DrainingObjects
+        } else {
+            return Pruning::Done;
+        };
+        Pruning::Left(reason, self.waiting.join("; "))
+    }
+}

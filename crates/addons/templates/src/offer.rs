@@ -1,0 +1,257 @@
+//! One pass over a Template: [`accept`] its spec and publish it, or [`retire`] it; then report.
+//!
+//! Instances only ever follow a definition that passed every check. The latest such is kept in the
+//! Template's status, so a bad edit disturbs none of them, even across a restart.
+
+mod accept;
+mod retire;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kbind_api::conditions::{READY, Reason, Setter};
+use kbind_api::templates::condition::{BACKEND_READY, FULLY_SUPPORTED, SCHEMA_VALID, STALLED};
+use kbind_api::templates::{BackendStatus, Template, TemplateStatus};
+use kbind_client::Failure;
+use kbind_graph::{Mistake, publish};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::context::{Context, lock};
+use crate::lane::Lane;
+use crate::object::{Object, unread};
+use crate::queue::{Key, Pass, Retry};
+use crate::report::drop_unless;
+use crate::write::Refusal;
+
+/// Why a Template is not Ready.
+struct Problem {
+    /// The condition that it fails. Those before it hold.
+    condition: &'static str,
+    reason: Reason,
+    message: String,
+    /// Whether it may end with no change to anything that we watch.
+    needs_retry: bool,
+    /// Whether it is only a call that was not served.
+    is_passing: bool,
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        Self {
+            condition: READY,
+            reason: Reason::ProvisioningFailed,
+            message: failure.to_string(),
+            needs_retry: true,
+            is_passing: matches!(failure.code(), None | Some(409 | 429 | 503)),
+        }
+    }
+}
+
+pub async fn pass(context: &Context, name: &str) -> Pass {
+    if context.templates.is_unreadable("", name) {
+        return Ok(());
+    }
+    let Some(object) = context.templates.get("", name) else {
+        install(context, name, None);
+        lock(&context.lanes).remove(name);
+        return Ok(());
+    };
+    let json = object.json();
+    let old = TemplateStatus::deserialize(&json["status"]).unwrap_or_default();
+    let generation = json["metadata"]["generation"].as_i64();
+    let writer = context.writer(&context.templates);
+    let mut lane = context.lane(name);
+    let outcome = match settle(context, &object, &json, &old, &mut lane).await {
+        Ok(()) if object.is_deleting() => return Ok(writer.hold(&object, false).await?),
+        outcome => outcome,
+    };
+    // A busy or silent API server says nothing about a Template that has been judged already.
+    if let Err(problem) = &outcome
+        && problem.is_passing
+        && old.observed_generation == generation
+    {
+        return Err(Retry(problem.message.clone()));
+    }
+    let status = status(&json, old, lane.as_deref(), outcome.as_ref().err());
+    // Recorded before any instance acts on it, or a child of a new kind could be forgotten.
+    writer
+        .status(&object, &json["status"], &json!(status))
+        .await?;
+    let lacks_kinds = lane
+        .as_deref()
+        .is_some_and(|lane| !unusable(lane).is_empty());
+    install(context, name, lane);
+    match outcome {
+        Err(problem) if problem.needs_retry => Err(Retry(problem.message)),
+        _ if lacks_kinds => Err(Retry("a kind of its graph cannot be used".to_owned())),
+        _ => Ok(()),
+    }
+}
+
+/// Publishes or retires the Template, and leaves in `lane` what its instances are to follow.
+async fn settle(
+    context: &Context,
+    object: &Object,
+    json: &Value,
+    status: &TemplateStatus,
+    lane: &mut Option<Arc<Lane>>,
+) -> Result<(), Problem> {
+    if lane.is_none() {
+        // First, so that instances are served whatever has become of the spec.
+        *lane = accept::restore(context, &object.name, status).await?;
+        if lane.is_some() {
+            install(context, &object.name, lane.clone());
+        }
+    }
+    if object.is_deleting() {
+        return retire::retire(context, object, lane.as_deref()).await;
+    }
+    context
+        .writer(&context.templates)
+        .hold(object, true)
+        .await?;
+    let template = Template::deserialize(json).map_err(|error| {
+        let why =
+            unread(&json["spec"]).map_or_else(|| format!("cannot be read: {error}"), str::to_owned);
+        Mistake::new("spec", why)
+    })?;
+    accept::accept(context, &template, lane).await
+}
+
+/// Puts `lane` to work, and wakes all that it bears on.
+fn install(context: &Context, name: &str, lane: Option<Arc<Lane>>) {
+    let old = lock(&context.lanes).insert(name.to_owned(), lane.clone());
+    if let (Some(Some(old)), Some(new)) = (&old, &lane)
+        && Arc::ptr_eq(old, new)
+    {
+        return;
+    }
+    if let Some(lane) = lane {
+        let blueprint = &lane.blueprint;
+        tracing::info!(template = name, version = blueprint.version, "serving");
+        context.wake(&lane, |_| true);
+    }
+    for instance in context.instances.all() {
+        if instance.json()["spec"]["template"]
+            .as_str()
+            .is_none_or(|its| its == name)
+        {
+            context.queue.push(Key::Instance(instance.name.clone()));
+        }
+    }
+}
+
+/// A sentence for each resource whose kind cannot be used.
+fn unusable(lane: &Lane) -> Vec<String> {
+    let resources = lane.blueprint.resources().iter();
+    let sentence = |resource: &kbind_graph::Resource| {
+        let why = lane.kinds.store(resource).err()?;
+        Some(format!(
+            "An instance that includes {} fails: {why}.",
+            resource.id
+        ))
+    };
+    resources.filter_map(sentence).collect()
+}
+
+fn status(
+    template: &Value,
+    mut status: TemplateStatus,
+    lane: Option<&Lane>,
+    problem: Option<&Problem>,
+) -> TemplateStatus {
+    let generation = template["metadata"]["generation"].as_i64();
+    let stalled = problem.filter(|problem| {
+        !problem.needs_retry
+            && matches!(
+                problem.reason,
+                Reason::InvalidSpec | Reason::BackendNotFound
+            )
+    });
+    drop_unless(&mut status.conditions, STALLED, stalled.is_some());
+    let mut setter = Setter::new(&mut status.conditions, generation, Timestamp::now());
+    if let Some(problem) = stalled {
+        setter.set(STALLED, true, problem.reason, &problem.message);
+    }
+    let mut failed = None;
+    let mut backend = BackendStatus {
+        name: template["spec"]["backend"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned(),
+        ready: true,
+        message: String::new(),
+    };
+    for condition in [SCHEMA_VALID, BACKEND_READY, READY] {
+        failed = failed.or(problem.filter(|problem| problem.condition == condition));
+        match failed {
+            Some(Problem {
+                reason, message, ..
+            }) => setter.set(condition, false, *reason, message),
+            None => setter.set(condition, true, Reason::AsExpected, ""),
+        }
+        if let Some(problem) = failed.filter(|_| condition == BACKEND_READY) {
+            backend.ready = false;
+            backend.message = kbind_text::shorten(&problem.message, 2048).into_owned();
+        }
+    }
+    if let Some(lane) = lane {
+        let caveats = [lane.blueprint.caveats.clone(), unusable(lane)].concat();
+        let reason = if caveats.is_empty() {
+            Reason::AsExpected
+        } else {
+            Reason::NotSupported
+        };
+        setter.set(
+            FULLY_SUPPORTED,
+            caveats.is_empty(),
+            reason,
+            &caveats.join(" "),
+        );
+        status.accepted = Some(lane.definition.clone());
+        status.child_kinds = lane.kinds.created();
+    }
+    status.observed_generation = generation;
+    status.backend = Some(backend);
+    status
+}
+
+/// Keeps one Collection for each category.
+pub async fn collect(context: &Context) -> Pass {
+    if context.exports.unreadable_in("").is_some() {
+        return Ok(());
+    }
+    let exports = context.exports.all();
+    let exports: Vec<_> = exports.iter().map(|export| export.json()).collect();
+    let wanted = publish::collections(&exports);
+    let writer = context.writer(&context.collections);
+    for collection in context.collections.all() {
+        if !wanted
+            .iter()
+            .any(|w| w["metadata"]["name"] == collection.name)
+        {
+            writer.delete(&collection).await?;
+        }
+    }
+    let mut outcome = Ok(());
+    for collection in wanted {
+        let name = collection["metadata"]["name"].clone();
+        match writer
+            .put(collection, |live| live.template.is_some(), true)
+            .await
+        {
+            Ok(_) | Err(Refusal::Going | Refusal::Unreadable) => {}
+            Err(Refusal::Contested(_)) => {
+                outcome = Err(Retry(format!(
+                    "something keeps changing the Collection {name}"
+                )));
+            }
+            Err(Refusal::Taken(_)) => {
+                outcome = Err(Retry(format!("the Collection {name} is not ours")));
+            }
+            Err(Refusal::Failed(failure)) => outcome = Err(failure.into()),
+        }
+    }
+    outcome
+}

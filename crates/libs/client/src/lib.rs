@@ -1,0 +1,28 @@
+//! Talking to Kubernetes API servers.
+//!
+//! A [`kubeconfig`] becomes a client through [`connect`]. An [`Api`] makes the calls on one
+//! resource, and [`watch`] turns a collection into a series of events. Both read into any type,
+//! such as the compact [`Object`]. Every call that fails gives a [`Failure`], whose [`Class`] says
+//! what to do next.
+
+mod api;
+pub mod backoff;
+mod connect;
+pub mod discovery;
+pub mod failure;
+mod item;
+mod key;
+pub mod kubeconfig;
+pub mod metrics;
+pub mod object;
+pub mod proxy;
+pub mod rest;
+pub mod untrusted;
+pub mod watch;
+
+pub use api::{Api, Precondition, Write};
+pub use connect::{ConnectError, connect, retrying, was_not_taken};
+pub use failure::{Class, Failure};
+pub use item::{Item, Target};
+pub use key::Key;
+pub use object::Object;
