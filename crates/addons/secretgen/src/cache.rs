@@ -294,7 +294,7 @@ impl Cache {
         let sink = |event: Event<Watched>| match event {
             Event::Applied(namespace) => self.changed(&Topic::Namespace(namespace.metadata.name)),
             Event::Unreadable(namespace) => {
-                self.changed(&Topic::Namespace(namespace.name.to_string()))
+                self.changed(&Topic::Namespace(namespace.name.to_string()));
             }
             _ => {}
         };

@@ -241,7 +241,7 @@ impl<K, T> Cache<K, T> {
     /// The objects of a namespace, or of [`ALL_NAMESPACES`], sorted by key.
     pub fn list(&self, namespace: &str) -> Vec<Arc<T>> {
         self.collect(namespace, |scope, all| {
-            all.extend(scope.list(namespace).map(|(_, item)| item.clone()))
+            all.extend(scope.list(namespace).map(|(_, item)| item.clone()));
         })
     }
 
@@ -252,21 +252,21 @@ impl<K, T> Cache<K, T> {
     /// The keys of [`Self::list`].
     pub fn keys(&self, namespace: &str) -> Vec<Key> {
         self.collect(namespace, |scope, all| {
-            all.extend(scope.list(namespace).map(|(key, _)| key.clone()))
+            all.extend(scope.list(namespace).map(|(key, _)| key.clone()));
         })
     }
 
     /// The objects that have `value` in the [index](Builder::index) of that name, sorted by key.
     pub fn by_index(&self, index: &'static str, value: &str) -> Vec<Arc<T>> {
         self.collect(ALL_NAMESPACES, |scope, all| {
-            all.extend(scope.by_index(index, value))
+            all.extend(scope.by_index(index, value));
         })
     }
 
     /// The objects that exist and cannot be read. The lists have at most their earlier states.
     pub fn unreadable(&self) -> Vec<Key> {
         self.collect(ALL_NAMESPACES, |scope, all| {
-            all.extend(scope.unreadable().cloned())
+            all.extend(scope.unreadable().cloned());
         })
     }
 

@@ -45,6 +45,10 @@ impl<K: 'static> Cache<K> {
     }
 }
 
+#[expect(
+    clippy::mismatching_type_param_order,
+    reason = "without a projection, what is read is kept"
+)]
 impl<K> Builder<K, K> {
     /// Keeps what `project` makes of each object. Call it before the other methods.
     pub fn project<T>(self, project: impl Fn(K) -> T + Send + Sync + 'static) -> Builder<K, T> {
