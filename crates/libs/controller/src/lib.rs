@@ -10,6 +10,7 @@
 pub mod cache;
 mod controller;
 mod dependents;
+pub mod drift;
 pub mod events;
 mod outcome;
 mod problem;
