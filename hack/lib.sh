@@ -67,6 +67,9 @@ build_release() {
   echo "$(target_dir)/$target/release"
 }
 
+# The same for the programs that ship: all but the test harness, the benchmark and the demo.
+build_programs() { build_release --workspace --exclude kbind-e2e --exclude kbind-bench --exclude kbind-demo; }
+
 # write_image FOLDER ENTRYPOINT NAME FILE: a one-layer, non-root image as `docker save` writes it.
 # The same files give the same bytes.
 write_image() {

@@ -5,7 +5,6 @@
 //! Nothing is built here: the binaries come from `target/debug`, or from `KBIND_BIN_DIR`.
 //! Every process and file goes when the test binary ends, however it ends; `KBIND_KEEP=1` keeps the logs.
 
-pub mod browser;
 pub mod chart;
 mod cluster;
 mod command;

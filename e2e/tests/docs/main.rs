@@ -82,7 +82,7 @@ async fn cluster() -> Result<Cluster> {
             cluster.install_konnector(json!({"secretgen": {"enabled": true}}))
         )?;
         cluster
-            .apply_yaml(include_str!("../../src/demo/catalog.yaml"))
+            .apply_yaml(include_str!("../../demo/src/catalog.yaml"))
             .await?;
         cluster.issuer().start().await?.keep();
         Ok(())

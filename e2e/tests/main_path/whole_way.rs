@@ -30,7 +30,7 @@ async fn cert_managers_certificate_goes_the_whole_way() -> Result<()> {
 #[tokio::test]
 async fn the_demos_certificate_goes_the_whole_way() -> Result<()> {
     let catalog = documents(&fs::read_to_string(
-        repository().join("e2e/src/demo/catalog.yaml"),
+        repository().join("e2e/demo/src/catalog.yaml"),
     )?)?;
     let (mut crd, example) = (catalog[0].clone(), &catalog[1]["spec"]["example"]);
     crd["metadata"]["labels"] = json!({});

@@ -1,8 +1,8 @@
 //! A request, and the admin who decides on it.
 
-use kbind_e2e::{Result, browser::Browser};
+use kbind_e2e::Result;
 
-use crate::Portal;
+use crate::{Portal, browser::Browser};
 
 #[tokio::test]
 async fn an_admin_denies_then_approves_a_request_while_its_page_waits() -> Result<()> {

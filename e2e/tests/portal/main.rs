@@ -3,6 +3,7 @@
 //! With `KBIND_SCREENSHOTS=DIR`, each page is saved there in light, in dark and at a phone's width.
 
 mod approval;
+mod browser;
 mod corpus;
 mod hostile;
 mod journey;
@@ -10,9 +11,10 @@ mod many_groups;
 mod owners;
 
 use kbind_e2e::{
-    Cluster, Result, Service, Value, browser::Browser, ensure, eventually, http_client, json,
-    oidc::IdentityProvider,
+    Cluster, Result, Service, Value, ensure, eventually, http_client, json, oidc::IdentityProvider,
 };
+
+use crate::browser::Browser;
 
 const EXPORTS: &str = "exports.catalog.kbind.io";
 

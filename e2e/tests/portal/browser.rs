@@ -8,9 +8,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use fantoccini::{Client, ClientBuilder, Locator, elements::Element};
 use hyper_util::client::legacy::connect::HttpConnector;
+use kbind_e2e::{Process, eventually, free_port, http_client, scratch_dir, skip};
 use serde_json::{Value, json};
-
-use crate::{Process, eventually, free_port, http_client, scratch_dir, skip};
 
 /// One browser with a profile of its own. Elements are named by CSS selector, and waited for.
 pub struct Browser {
