@@ -11,7 +11,7 @@ pub(crate) fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        if CONTAINED.try_with(|()| ()).is_err() {
+        if !is_contained() {
             std::process::exit(101);
         }
     }));
@@ -20,4 +20,9 @@ pub(crate) fn exit_on_panic() {
 /// Runs `work` so that a panic in it ends only the task that awaits it.
 pub async fn contain<T>(work: impl Future<Output = T>) -> T {
     CONTAINED.scope((), work).await
+}
+
+/// Whether a panic here would leave the process running.
+pub fn is_contained() -> bool {
+    CONTAINED.try_with(|()| ()).is_ok()
 }
