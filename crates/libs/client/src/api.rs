@@ -140,6 +140,24 @@ impl Api {
         Ok(items)
     }
 
+    /// One page of a live list, for a caller that may stop early. It also gives the token to pass
+    /// as `from` for the next page, which is empty before the first page and after the last.
+    pub async fn list_page<T: DeserializeOwned>(
+        &self,
+        query: &Query,
+        limit: usize,
+        from: &str,
+    ) -> Result<(Vec<T>, String), Failure> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: kube::api::ListMeta,
+            items: Vec<T>,
+        }
+        let url = query.url(&format!("limit={limit}&continue={}", escape(from)));
+        let Page { metadata, items } = rest::get(&self.client, &url).await?;
+        Ok((items, metadata.continue_.unwrap_or_default()))
+    }
+
     /// Whether a live list shows any object in a namespace, or in the whole cluster for `""`.
     pub async fn has_objects(&self, namespace: &str) -> Result<bool, Failure> {
         #[derive(Deserialize)]

@@ -147,6 +147,21 @@ impl Failure {
         self.class() == Class::Conflict
     }
 
+    /// Whether the API server has judged the object and turned it down.
+    pub fn is_rejection(&self) -> bool {
+        // An apply with an unknown or mistyped field is answered with 500.
+        matches!(self.code, Some(400 | 403 | 413 | 422))
+            || self
+                .message
+                .starts_with("failed to create typed patch object")
+    }
+
+    /// Whether it says nothing about the request: no answer came, the API server was busy, or
+    /// another writer came first.
+    pub fn is_inconclusive(&self) -> bool {
+        matches!(self.code, None | Some(409 | 429))
+    }
+
     /// Whether the authorizer refused the call.
     pub fn is_denied(&self) -> bool {
         self.class() == Class::Denied

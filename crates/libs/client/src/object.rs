@@ -39,6 +39,7 @@ pub struct Object {
     pub created: Option<Timestamp>,
     /// When its deletion was asked for.
     pub deleted: Option<Timestamp>,
+    pub deletion_grace_seconds: Option<i64>,
     pub labels: Pairs,
     pub annotations: Pairs,
     pub finalizers: Box<[Text]>,
@@ -71,6 +72,7 @@ impl TryFrom<Fields> for Object {
             deleted: metadata
                 .deletion_timestamp
                 .map(|time| time.0.unwrap_or_default()),
+            deletion_grace_seconds: metadata.deletion_grace_period_seconds,
             labels: metadata.labels,
             annotations: metadata.annotations,
             finalizers: metadata.finalizers.unwrap_or_default(),
@@ -141,6 +143,9 @@ impl Object {
         if let Some(fields) = metadata.as_object_mut() {
             fields.retain(|_, value| !unset.contains(value));
         }
+        if let Some(seconds) = self.deletion_grace_seconds {
+            metadata["deletionGracePeriodSeconds"] = seconds.into();
+        }
         metadata
     }
 
@@ -203,7 +208,7 @@ mod tests {
                 "name": "a-1", "generateName": "a-", "namespace": "b", "uid": "c",
                 "resourceVersion": "4", "generation": 5, "finalizers": ["a.io/d"],
                 "creationTimestamp": "2020-01-01T00:00:00Z",
-                "deletionTimestamp": "2021-01-01T00:00:00Z",
+                "deletionTimestamp": "2021-01-01T00:00:00Z", "deletionGracePeriodSeconds": 0,
                 "labels": {"e": ""}, "annotations": {"f": "g"},
                 "ownerReferences": [{"apiVersion": "v1", "kind": "H", "name": "i", "uid": "j"}],
             },

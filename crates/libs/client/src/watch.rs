@@ -100,7 +100,7 @@ impl Query {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    fn url(&self, first: &str) -> String {
+    pub(crate) fn url(&self, first: &str) -> String {
         let mut url = format!("{}?{first}", self.path);
         for (name, value) in [
             ("labelSelector", &self.labels),

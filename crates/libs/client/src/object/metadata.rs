@@ -24,6 +24,7 @@ pub(super) struct Metadata {
     pub generation: i64,
     pub creation_timestamp: Option<Time>,
     pub deletion_timestamp: Option<Time>,
+    pub deletion_grace_period_seconds: Option<i64>,
     #[serde(default)]
     pub labels: Pairs,
     #[serde(default)]
