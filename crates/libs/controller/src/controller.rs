@@ -45,6 +45,8 @@ pub struct Controller {
 struct Shared {
     enqueued: Mutex<BTreeSet<Key>>,
     woken: Notify,
+    /// The keys that are enqueued and whose reconcile has not begun, if a gauge counts them.
+    waiting: Mutex<Option<(BTreeSet<Key>, IntGauge)>>,
     retries: Mutex<Retries<Key>>,
     rate: Mutex<Option<RateLimit>>,
 }
@@ -89,6 +91,13 @@ impl Controller {
         self
     }
 
+    /// Adds the number of objects that wait for a reconcile to `gauge`.
+    #[must_use]
+    pub fn with_depth_gauge(self, gauge: &IntGauge) -> Self {
+        *lock(&self.shared.waiting) = Some((BTreeSet::new(), gauge.clone()));
+        self
+    }
+
     /// Gives each object at most so many reconciles in each `window`, for objects that can keep
     /// waking each other.
     #[must_use]
@@ -113,6 +122,7 @@ impl Controller {
 
     /// Asks for a reconcile of an object, because something that it depends on has changed.
     pub fn enqueue(&self, key: Key) {
+        self.set_waiting(&key, true);
         lock(&self.shared.enqueued).insert(key);
         self.shared.woken.notify_one();
     }
@@ -147,6 +157,7 @@ impl Controller {
             .run(hand_over, |_, _, _| Action::await_change(), Arc::new(()))
             .for_each(|_| std::future::ready(()));
         let workers = requests.for_each_concurrent(None, |(key, answer)| async move {
+            self.set_waiting(&key, false);
             let delay = match (self.rate_limited(&key), cache.get(&key)) {
                 (Some(delay), _) => Some(delay),
                 (None, Lookup::Present(object)) => {
@@ -227,8 +238,19 @@ impl Controller {
         if let Lookup::Present(_) = found {
             return watcher::Event::Apply(name);
         }
+        self.set_waiting(key, false);
         self.forget(key);
         watcher::Event::Delete(name)
+    }
+
+    fn set_waiting(&self, key: &Key, is_waiting: bool) {
+        if let Some((keys, gauge)) = &mut *lock(&self.shared.waiting) {
+            if is_waiting {
+                gauge.add(keys.insert(key.clone()).into());
+            } else {
+                gauge.sub(keys.remove(key).into());
+            }
+        }
     }
 
     fn forget(&self, key: &Key) -> Option<Duration> {

@@ -59,6 +59,8 @@ struct Entry {
     intent: String,
     repairs: Repairs,
     noted: Instant,
+    /// Whether a repair has had to wait in the present fight.
+    was_delayed: bool,
 }
 
 impl<K> Default for RepairLog<K> {
@@ -73,18 +75,25 @@ impl<K> Default for RepairLog<K> {
 impl<K: Clone + Ord> RepairLog<K> {
     /// If a write with this intent is a repair that has to wait, this says until when.
     pub fn delay(&self, key: &K, intent: &str) -> Option<Instant> {
-        let log = lock(&self.0);
+        let mut log = lock(&self.0);
         let entry = log
             .entries
-            .get(key)
-            .filter(|entry| entry.intent == intent)?;
-        entry.repairs.next().filter(|_| entry.repairs.must_wait())
+            .get_mut(key)
+            .filter(|entry| entry.intent == intent && entry.repairs.must_wait())?;
+        entry.was_delayed = true;
+        entry.repairs.next()
     }
 
     /// Until when the object counts as contested: that is, until its next repair may be made.
     pub fn contested_until(&self, key: &K) -> Option<Instant> {
         let repairs = lock(&self.0).entries.get(key)?.repairs;
         repairs.next().filter(|_| repairs.must_wait())
+    }
+
+    /// [`Self::contested_until`], but only once a repair has been [delayed](Self::delay).
+    pub fn delayed_until(&self, key: &K) -> Option<Instant> {
+        let was_delayed = lock(&self.0).entries.get(key)?.was_delayed;
+        self.contested_until(key).filter(|_| was_delayed)
     }
 
     /// The objects that are contested now.
@@ -100,7 +109,11 @@ impl<K: Clone + Ord> RepairLog<K> {
     /// Notes a write, and says whether it was a repair after which the next one has to wait.
     pub fn wrote(&self, key: &K, intent: &str) -> bool {
         let mut log = lock(&self.0);
-        log.note(key, intent).is_some_and(Repairs::made)
+        let must_wait = log.note(key, intent).is_some_and(Repairs::made);
+        if let Some(entry) = log.entries.get_mut(key) {
+            entry.was_delayed &= must_wait;
+        }
+        must_wait
     }
 
     /// Notes that the object is as intended without a write.
@@ -137,6 +150,7 @@ impl<K: Clone + Ord> Log<K> {
                 intent: String::new(),
                 repairs: Repairs::default(),
                 noted: now,
+                was_delayed: false,
             }
         });
         entry.noted = now;

@@ -27,6 +27,11 @@ pub struct WatchStatus {
     pub last_error: Option<Failure>,
     /// Why it keeps failing, if it does.
     pub error: Option<Failure>,
+    /// It has been open at least once, which takes the right to watch as well as to list.
+    pub has_opened: bool,
+    /// The lack of a right, or of the resource, that it kept failing for. Unlike `error`, this
+    /// lasts through an outage, until the watch is open again.
+    pub refusal: Option<Failure>,
     /// When it last failed, even if it works again.
     pub failed_at: Option<Instant>,
 }
@@ -75,6 +80,7 @@ impl Health {
             }
             Event::Watching => {
                 (self.failures, self.obstacle, status.last_error) = (0, None, None);
+                (status.has_opened, status.refusal) = (true, None);
                 return status.error.take().is_some();
             }
             Event::Failed(failure) => return self.failed(failure),
@@ -96,6 +102,9 @@ impl Health {
         // A time-out has taken long enough by itself.
         if self.failures < PATIENCE && *failure != Failure::timed_out() {
             return false;
+        }
+        if matches!(failure.class(), Class::Denied | Class::NotFound) {
+            status.refusal = Some(failure.clone());
         }
         let before = status.error.replace(failure.clone());
         let is_news = before.is_none_or(|before| before.code() != failure.code());
