@@ -7,6 +7,7 @@
 //! once. It ends with a [`Requeue`] or a [`Retry`], and tells people through status or a
 //! [`Recorder`].
 
+pub mod apply;
 pub mod cache;
 mod controller;
 mod dependents;
