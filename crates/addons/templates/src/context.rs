@@ -1,4 +1,4 @@
-//! What every pass works with: the stores, the lanes, and who is woken by which change.
+//! What every reconcile works with: the stores, the compiled Templates, and who is woken by which change.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -11,11 +11,11 @@ use kbind_controller::events::{Note, Recorder};
 use kbind_graph::Settings;
 use kube::Client;
 
+use crate::compiled::CompiledTemplate;
 use crate::instance::Readers;
-use crate::lane::Lane;
-use crate::object::Object;
 use crate::origin::{Parent, claimant};
 use crate::queue::{Key, ObjectKey, Queue};
+use crate::row::Row;
 use crate::store::{Address, Change, Reach, Role, Store};
 use crate::write::Writer;
 
@@ -34,16 +34,16 @@ pub struct Context {
     pub crds: Store,
     pub exports: Store,
     pub collections: Store,
-    /// By Template, from the end of its first pass. `None` if it has never been valid.
-    pub lanes: Mutex<BTreeMap<String, Option<Arc<Lane>>>>,
-    /// The stores that lanes share. Each ends with the last lane that uses it.
+    /// By Template, from the end of its first reconcile. `None` if it has never been valid.
+    pub compiled_templates: Mutex<BTreeMap<String, Option<Arc<CompiledTemplate>>>>,
+    /// The stores that compiled Templates share. Each ends with the last compiled Template that uses it.
     shared: Mutex<HashMap<(Address, Reach), Weak<Store>>>,
 }
 
 impl Context {
     pub fn start(client: Client, settings: Settings, instance_namespace: String) -> Self {
         let queue = Arc::<Queue>::default();
-        let store = |api_version: &str, plural, reach, wake: fn(&Object) -> Vec<Key>| {
+        let store = |api_version: &str, plural, reach, wake: fn(&Row) -> Vec<Key>| {
             let (queue, address) = (queue.clone(), Address::new(api_version, plural));
             let role = if plural == "instances" {
                 Role::Orders
@@ -80,7 +80,7 @@ impl Context {
             instance_namespace,
             queue,
             readers: Arc::default(),
-            lanes: Mutex::default(),
+            compiled_templates: Mutex::default(),
             shared: Mutex::default(),
         }
     }
@@ -107,19 +107,23 @@ impl Context {
         }
     }
 
-    /// Wakes the objects of `lane` that pass `test`.
-    pub fn wake(&self, lane: &Lane, test: impl Fn(&Object) -> bool) {
-        for object in lane.objects.all().iter().filter(|object| test(object)) {
-            let kind = &lane.blueprint.api.kind;
+    /// Wakes the objects of `compiled` that pass `test`.
+    pub fn wake(&self, compiled: &CompiledTemplate, test: impl Fn(&Row) -> bool) {
+        for object in compiled.objects.all().iter().filter(|object| test(object)) {
+            let kind = &compiled.blueprint.api.kind;
             self.queue
                 .push(object_key(kind, &object.namespace, &object.name));
         }
     }
 
     pub fn wake_all(&self) {
-        let lanes: Vec<_> = lock(&self.lanes).values().flatten().cloned().collect();
-        for lane in lanes {
-            self.wake(&lane, |_| true);
+        let compiled_templates: Vec<_> = lock(&self.compiled_templates)
+            .values()
+            .flatten()
+            .cloned()
+            .collect();
+        for compiled in compiled_templates {
+            self.wake(&compiled, |_| true);
         }
         for template in self.templates.all() {
             self.queue.push(Key::Template(template.name.clone()));
@@ -151,14 +155,16 @@ impl Context {
             .await;
     }
 
-    pub fn lane(&self, template: &str) -> Option<Arc<Lane>> {
-        lock(&self.lanes).get(template)?.clone()
+    pub fn compiled(&self, template: &str) -> Option<Arc<CompiledTemplate>> {
+        lock(&self.compiled_templates).get(template)?.clone()
     }
 
-    pub fn lane_of(&self, kind: &str) -> Option<Arc<Lane>> {
-        let lanes = lock(&self.lanes);
-        let mut lanes = lanes.values().flatten();
-        lanes.find(|lane| lane.blueprint.api.kind == kind).cloned()
+    pub fn compiled_for_kind(&self, kind: &str) -> Option<Arc<CompiledTemplate>> {
+        let compiled_templates = lock(&self.compiled_templates);
+        let mut compiled_templates = compiled_templates.values().flatten();
+        compiled_templates
+            .find(|compiled| compiled.blueprint.api.kind == kind)
+            .cloned()
     }
 
     /// The store of a published API (`All`), of a kind of children (`Ours`), or of a kind that is
@@ -193,7 +199,7 @@ impl Context {
             &self.client,
             address,
             reach,
-            Role::Lane,
+            Role::Graph,
             changed,
         ));
         *slot = Arc::downgrade(&store);
@@ -202,7 +208,7 @@ impl Context {
 }
 
 /// Who must hear of a change to `child`.
-fn parent_key(child: &Object) -> Option<Key> {
+fn parent_key(child: &Row) -> Option<Key> {
     Some(match claimant(child)?.split_once('/') {
         Some(("Instance", name)) => Key::Instance(name.to_owned()),
         Some((kind, name)) => object_key(kind, &child.namespace, name),

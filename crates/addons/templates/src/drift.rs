@@ -2,16 +2,11 @@
 
 use serde_json::Value;
 
-use crate::object::Object;
+use crate::row::Row;
 
 /// `settled_fields` is from when it last was. That survives whatever defaults and webhooks made of
 /// the manifest; without it, after a start, the contents are compared.
-pub fn is_current(
-    manifest: &Value,
-    hash: &str,
-    live: &Object,
-    settled_fields: Option<u64>,
-) -> bool {
+pub fn is_current(manifest: &Value, hash: &str, live: &Row, settled_fields: Option<u64>) -> bool {
     if live.applied_hash.as_deref() != Some(hash) || !live.co_owners.is_empty() {
         return false;
     }
@@ -22,7 +17,7 @@ pub fn is_current(
 }
 
 /// Whether `live` has all that `manifest` gives it.
-pub fn has_content(live: &Object, manifest: &Value) -> bool {
+pub fn has_content(live: &Row, manifest: &Value) -> bool {
     let live = live.json();
     let mut fields = manifest.as_object().into_iter().flatten();
     fields.all(|(name, wanted)| {

@@ -1,4 +1,4 @@
-//! One pass over an object of a published API: [`adopt`] what a restore took from it, bring up its
+//! One reconcile of an object of a published API: [`adopt`] what a restore took from it, bring up its
 //! [`resources`] and [`prune`] the rest, or take them all down; and then write its status once.
 
 mod adopt;
@@ -20,99 +20,99 @@ use tokio::task::block_in_place;
 pub use self::external::Readers;
 use self::history::History;
 use self::resources::Outcome;
+use crate::compiled::{Child, CompiledTemplate};
 use crate::context::Context;
-use crate::lane::{Child, Lane};
 use crate::origin::{self, Parent};
 use crate::queue::{Key, ObjectKey, Pass, Turn};
 use crate::report::{self, Phase, Verdict};
-use crate::{object, weight};
+use crate::{row, weight};
 
-/// An object of a published API, during its pass.
+/// An object of a published API, during its reconcile.
 struct Instance<'a> {
     context: &'a Context,
-    lane: &'a Lane,
+    compiled: &'a CompiledTemplate,
     key: &'a ObjectKey,
     parent: Parent<'a>,
     json: Value,
-    turn: Turn,
+    attempt: Turn,
 }
 
-/// Why a pass ends without a verdict.
-enum Stop {
+/// Why a reconcile ends without a verdict.
+enum Interrupt {
     Failed(Failure),
     /// It needs a heavy turn.
     Heavy,
 }
 
-impl From<Failure> for Stop {
+impl From<Failure> for Interrupt {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
 }
 
-pub async fn pass(context: &Context, key: &ObjectKey, turn: Turn) -> Pass {
-    let Some(lane) = context.lane_of(&key.kind) else {
+pub async fn reconcile(context: &Context, key: &ObjectKey, attempt: Turn) -> Pass {
+    let Some(compiled) = context.compiled_for_kind(&key.kind) else {
         return Ok(());
     };
-    match try_pass(context, &lane, key, turn).await {
-        Ok(pass) => pass,
-        Err(Stop::Failed(failure)) => Err(failure.into()),
-        Err(Stop::Heavy) => {
+    match try_reconcile(context, &compiled, key, attempt).await {
+        Ok(outcome) => outcome,
+        Err(Interrupt::Failed(failure)) => Err(failure.into()),
+        Err(Interrupt::Heavy) => {
             context.queue.defer(Key::Object(key.clone()));
             Ok(())
         }
     }
 }
 
-async fn try_pass(
+async fn try_reconcile(
     context: &Context,
-    lane: &Lane,
+    compiled: &CompiledTemplate,
     key: &ObjectKey,
-    turn: Turn,
-) -> Result<Pass, Stop> {
-    if lane.objects.is_unreadable(&key.namespace, &key.name) {
+    attempt: Turn,
+) -> Result<Pass, Interrupt> {
+    if compiled.objects.is_unreadable(&key.namespace, &key.name) {
         return Ok(Ok(()));
     }
-    let Some(object) = lane.objects.get(&key.namespace, &key.name) else {
-        return Ok(forget(context, lane, key).await);
+    let Some(object) = compiled.objects.get(&key.namespace, &key.name) else {
+        return Ok(forget(context, compiled, key).await);
     };
-    if object.weight > weight::LIGHT && !turn.is_heavy {
-        return Err(Stop::Heavy);
+    if object.weight > weight::LIGHT && !attempt.is_heavy {
+        return Err(Interrupt::Heavy);
     }
-    let Some(object) = context.writer(&lane.objects).whole(&object).await? else {
+    let Some(object) = context.writer(&compiled.objects).whole(&object).await? else {
         return Ok(Ok(()));
     };
-    let api_version = lane.blueprint.api.api_version();
+    let api_version = compiled.blueprint.api.api_version();
     let instance = Instance {
         context,
-        lane,
+        compiled,
         key,
         parent: Parent {
             object: &object,
             api_version: &api_version,
             kind: &key.kind,
-            template: &lane.blueprint.name,
+            template: &compiled.blueprint.name,
         },
         json: object.json(),
-        turn,
+        attempt,
     };
-    if let Some(why) = lane.objects.refusal() {
+    if let Some(why) = compiled.objects.refusal() {
         let verdict = Verdict::new(Phase::Failed, Reason::Forbidden, why);
         instance.report(&verdict).await?;
         return Ok(Ok(()));
     }
     adopt::adopt(&instance).await?;
     if object.is_deleting() {
-        instance.take_down().await?;
+        instance.finalize().await?;
         return Ok(Ok(()));
     }
-    instance.bring_up().await
+    instance.apply_graph().await
 }
 
 /// After the object has gone.
-async fn forget(context: &Context, lane: &Lane, key: &ObjectKey) -> Pass {
+async fn forget(context: &Context, compiled: &CompiledTemplate, key: &ObjectKey) -> Pass {
     context.readers.forget(key);
-    let template = &lane.blueprint.name;
+    let template = &compiled.blueprint.name;
     if context
         .templates
         .get("", template)
@@ -122,18 +122,18 @@ async fn forget(context: &Context, lane: &Lane, key: &ObjectKey) -> Pass {
     }
     // Someone may have taken our finalizer off, and left its Jobs to the garbage collector.
     let parent = origin::reference(&key.kind, &key.name);
-    let mut children = lane.kinds.claimed_by(&parent, &key.namespace);
+    let mut children = compiled.kinds.claimed_by(&parent, &key.namespace);
     children.retain(|child| child.object.is_deleting());
-    Ok(jobs::release(context, &Vec::from_iter(&children)).await?)
+    Ok(jobs::remove_finalizers(context, &Vec::from_iter(&children)).await?)
 }
 
 impl Instance<'_> {
-    async fn bring_up(&self) -> Result<Pass, Stop> {
+    async fn apply_graph(&self) -> Result<Pass, Interrupt> {
         let (context, object) = (self.context, self.parent.object);
-        let blueprint = self.lane.blueprint.as_ref();
-        let writer = context.writer(&self.lane.objects);
+        let blueprint = self.compiled.blueprint.as_ref();
+        let writer = context.writer(&self.compiled.objects);
         let template = context.templates.get("", &blueprint.name);
-        let children = self.lane.kinds.children_of(&self.parent);
+        let children = self.compiled.kinds.children_of(&self.parent);
         if children.is_empty() && template.is_some_and(|template| object.is_late_for(&template)) {
             self.report(&Verdict::too_late(&blueprint.name)).await?;
             return Ok(Ok(()));
@@ -153,14 +153,14 @@ impl Instance<'_> {
             if !blueprint.resources().is_empty() || !children.is_empty() {
                 writer.hold(object, true).await?;
             }
-            resources::bring_up(self, &mut history).await?
+            resources::apply_graph(self, &mut history).await?
         };
         history.write(&mut outcome.fields);
         let status = outcome
             .verdict
             .status(&self.json, Some(blueprint), outcome.fields);
         writer.status(object, &self.json["status"], &status).await?;
-        jobs::release(context, &ended).await?;
+        jobs::remove_finalizers(context, &ended).await?;
         Ok(if outcome.needs_retry {
             Err(outcome.verdict.retry())
         } else {
@@ -170,8 +170,8 @@ impl Instance<'_> {
 
     /// The API server may have admitted it under an earlier schema.
     fn check(&self) -> Result<(), Mistake> {
-        let (schema, spec) = (&self.lane.blueprint.schema, &self.json["spec"]);
-        if let Some(why) = object::unread(spec) {
+        let (schema, spec) = (&self.compiled.blueprint.schema, &self.json["spec"]);
+        if let Some(why) = row::unread(spec) {
             return Err(Mistake::new("spec", why));
         }
         block_in_place(|| {
@@ -185,8 +185,8 @@ impl Instance<'_> {
     }
 
     /// Deletes each child once nothing that refers to it is left, and then lets the object go.
-    async fn take_down(&self) -> Result<(), Failure> {
-        let (context, object, kinds) = (self.context, self.parent.object, &self.lane.kinds);
+    async fn finalize(&self) -> Result<(), Failure> {
+        let (context, object, kinds) = (self.context, self.parent.object, &self.compiled.kinds);
         let mut marked = kinds.claimed_by(&self.parent.reference(), &object.namespace);
         marked.retain(|child| self.parent.has_marked(&child.object));
         let (children, orphans): (Vec<_>, Vec<_>) = marked
@@ -197,17 +197,17 @@ impl Instance<'_> {
             .filter(|c| c.object.has_finalizer(JOB_FINALIZER))
             .collect();
         if !held.is_empty() {
-            // That changes them, so another pass follows.
-            return jobs::release(context, &held).await;
+            // That changes them, so another reconcile follows.
+            return jobs::remove_finalizers(context, &held).await;
         }
         for orphan in orphans {
             origin::disown(context.writer(orphan.store), &orphan.object).await?;
         }
-        let (going, staying): (Vec<_>, Vec<_>) =
+        let (terminating, staying): (Vec<_>, Vec<_>) =
             children.iter().partition(|c| c.object.is_deleting());
-        jobs::release(context, &going).await?;
+        jobs::remove_finalizers(context, &terminating).await?;
         let all: Vec<_> = children.iter().collect();
-        let needed = prune::needed_by(self.lane, &all);
+        let needed = prune::needed_by(self.compiled, &all);
         for Child { store, object, .. } in staying {
             if object
                 .resource
@@ -219,7 +219,7 @@ impl Instance<'_> {
         }
         let unreadable = kinds.unreadable_in(&object.namespace);
         let message = match (
-            going
+            terminating
                 .iter()
                 .find(|c| !c.object.has_finalizer(JOB_FINALIZER)),
             unreadable,
@@ -229,7 +229,12 @@ impl Instance<'_> {
             (None, Some(what)) if !object.leaves_children() => {
                 format!("{what} cannot be read, and may be one of its resources")
             }
-            _ => return context.writer(&self.lane.objects).hold(object, false).await,
+            _ => {
+                return context
+                    .writer(&self.compiled.objects)
+                    .hold(object, false)
+                    .await;
+            }
         };
         self.report(&Verdict::new(
             Phase::Pending,
@@ -242,8 +247,8 @@ impl Instance<'_> {
     /// Writes `verdict`, and leaves the Template's fields as they are.
     async fn report(&self, verdict: &Verdict) -> Result<(), Failure> {
         let fields = report::kept_fields(&self.json);
-        let status = verdict.status(&self.json, Some(&self.lane.blueprint), fields);
-        let writer = self.context.writer(&self.lane.objects);
+        let status = verdict.status(&self.json, Some(&self.compiled.blueprint), fields);
+        let writer = self.context.writer(&self.compiled.objects);
         writer
             .status(self.parent.object, &self.json["status"], &status)
             .await

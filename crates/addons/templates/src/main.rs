@@ -1,22 +1,22 @@
 //! `kbind-templates`: turns Templates into APIs, and the objects of those APIs into resources.
 //!
-//! Watches fill [`store`]s and put keys in one [`queue`]. A pass over a Template ([`offer`])
-//! publishes its CRD and Export and opens a [`lane`]; a pass over an object of that CRD
-//! ([`instance`]) walks the lane's graph; a pass over a cluster-scoped Instance ([`order`]) keeps
+//! Watches fill [`store`]s and put keys in one [`queue`]. A reconcile of a Template ([`offer`])
+//! publishes its CRD and Export and opens a [`compiled`]; a reconcile of an object of that CRD
+//! ([`instance`]) walks the compiled Template's graph; a reconcile of a cluster-scoped Instance ([`order`]) keeps
 //! such an object for it. Every change to the cluster goes through [`write`].
 
+mod cluster_instance;
+mod compiled;
 mod context;
 mod drift;
 mod instance;
-mod lane;
 mod metrics;
-mod object;
-mod offer;
-mod order;
 mod origin;
 mod queue;
 mod report;
+mod row;
 mod store;
+mod template;
 mod weight;
 mod write;
 
@@ -69,22 +69,22 @@ async fn run(service: &Service, flags: &Flags) -> Infallible {
     service.set_ready(true);
     tracing::info!("watching");
     context.queue.push(Key::Collections);
-    let work = |key, turn| pass(context.clone(), key, turn);
+    let work = |key, attempt| reconcile(context.clone(), key, attempt);
     context.queue.run(flags.concurrency.into(), work).await
 }
 
-async fn pass(context: Arc<Context>, key: Key, turn: Turn) -> Pass {
-    let _timer = metrics::PASSES
+async fn reconcile(context: Arc<Context>, key: Key, attempt: Turn) -> Pass {
+    let _timer = metrics::RECONCILE_SECONDS
         .with_label_values(&[key.controller()])
         .start_timer();
     match &key {
-        Key::Template(name) => offer::pass(&context, name).await,
-        Key::Collections => offer::collect(&context).await,
-        Key::Instance(name) => order::pass(&context, name, turn).await,
-        Key::Object(object) => instance::pass(&context, object, turn).await,
+        Key::Template(name) => template::reconcile(&context, name).await,
+        Key::Collections => template::collect(&context).await,
+        Key::Instance(name) => cluster_instance::reconcile(&context, name, attempt).await,
+        Key::Object(object) => instance::reconcile(&context, object, attempt).await,
         Key::Namespace { template, name } => {
-            if let Some(lane) = context.lane(template) {
-                context.wake(&lane, |object| object.namespace == *name);
+            if let Some(compiled) = context.compiled(template) {
+                context.wake(&compiled, |object| object.namespace == *name);
             }
             Ok(())
         }

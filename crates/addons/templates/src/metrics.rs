@@ -9,7 +9,7 @@ pub static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let opts = Opts::new("kbind_templates_writes_total", "Writes to the API server.");
     register(IntCounterVec::new(opts, &["method", "result"]))
 });
-pub static PASSES: LazyLock<HistogramVec> = LazyLock::new(|| {
+pub static RECONCILE_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
     let opts = HistogramOpts::new(
         "kbind_templates_pass_seconds",
         "How long one pass over one object took.",

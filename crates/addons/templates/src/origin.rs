@@ -9,7 +9,7 @@ use kbind_client::Failure;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::object::Object;
+use crate::row::Row;
 use crate::write::Writer;
 
 /// How long a restored instance waits for what may hold its data, before it makes that anew.
@@ -53,7 +53,7 @@ pub fn reference(kind: &str, name: &str) -> String {
 
 /// The [`reference`] of the parent that `child` names. It is empty for a child that has lost its
 /// owner reference and was made before there were origins.
-pub fn claimant(child: &Object) -> Option<String> {
+pub fn claimant(child: &Row) -> Option<String> {
     match (&child.owner, &child.origin) {
         (Some(owner), _) => Some(reference(&owner.kind, &owner.name)),
         _ if child.has_controller || child.template.is_none() => None,
@@ -64,7 +64,7 @@ pub fn claimant(child: &Object) -> Option<String> {
 
 /// An Instance, or an object of a published API.
 pub struct Parent<'a> {
-    pub object: &'a Object,
+    pub object: &'a Row,
     pub api_version: &'a str,
     pub kind: &'a str,
     pub template: &'a str,
@@ -101,7 +101,7 @@ impl Parent<'_> {
     }
 
     /// Whether `child` says that it is this one's, and has no owner reference to it.
-    pub fn has_lost(&self, kind: &str, child: &Object) -> bool {
+    pub fn has_lost(&self, kind: &str, child: &Row) -> bool {
         let is_no_copy = |origin: &Origin| origin.object == reference(kind, &child.name);
         !child.belongs_to(self.object)
             && child.template.as_deref() == Some(self.template)
@@ -110,14 +110,14 @@ impl Parent<'_> {
     }
 
     /// Whether `child` is one of this Template's that does not say whose it is.
-    pub fn may_have_lost(&self, child: &Object) -> bool {
+    pub fn may_have_lost(&self, child: &Row) -> bool {
         child.template.as_deref() == Some(self.template)
             && claimant(child).is_some_and(|parent| parent.is_empty())
     }
 
     /// Whether `child` has no owner reference because an orphaning deletion of this one removed it.
     /// `live` is this one as the API server has it now, since the store may not show that deletion.
-    pub fn has_orphaned(&self, live: Option<&Object>, child: &Object) -> bool {
+    pub fn has_orphaned(&self, live: Option<&Row>, child: &Row) -> bool {
         let Some(live) = live.filter(|live| live.uid == self.object.uid) else {
             return true;
         };
@@ -132,7 +132,7 @@ impl Parent<'_> {
     pub async fn adopt(
         &self,
         writer: Writer<'_>,
-        child: &Object,
+        child: &Row,
         origin: &Origin,
     ) -> Result<(), Failure> {
         let Some(child) = writer.whole(child).await? else {
@@ -147,7 +147,7 @@ impl Parent<'_> {
     }
 
     /// Whether this one made or adopted `child`, whatever has become of the owner reference.
-    pub fn has_marked(&self, child: &Object) -> bool {
+    pub fn has_marked(&self, child: &Row) -> bool {
         let origin = child.origin.as_ref();
         child.belongs_to(self.object) || origin.is_some_and(|origin| origin.uid == self.object.uid)
     }
@@ -169,7 +169,7 @@ impl Parent<'_> {
 }
 
 /// Takes our marks off `child`, so that no later namesake of its parent takes it for its own.
-pub async fn disown(writer: Writer<'_>, child: &Object) -> Result<(), Failure> {
+pub async fn disown(writer: Writer<'_>, child: &Row) -> Result<(), Failure> {
     let patch =
         json!({"labels": {TEMPLATE_LABEL: null}, "annotations": {annotation::ORIGIN: null}});
     writer.annotate(child, patch).await

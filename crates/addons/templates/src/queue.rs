@@ -1,7 +1,7 @@
-//! The work queue: each key waits once and has one pass at a time.
+//! The work queue: each key waits once and has one reconcile at a time.
 //!
-//! Namespaces take turns, so one tenant's thousand objects hold up nobody else's one. A pass that
-//! turns out to be heavy goes into a second set of lines, of which one pass runs at a time.
+//! Namespaces take turns, so one tenant's thousand objects hold up nobody else's one. A reconcile that
+//! turns out to be heavy goes into a second set of lines, of which one reconcile runs at a time.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::convert::Infallible;
@@ -64,15 +64,15 @@ impl Key {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Turn {
-    /// Whether the key's last pass failed.
+    /// Whether the key's last reconcile failed.
     pub is_retry: bool,
     pub is_heavy: bool,
 }
 
-/// How a pass ended.
+/// How a reconcile ended.
 pub type Pass = Result<(), Retry>;
 
-/// Why a key needs another pass that no watch may ask for.
+/// Why a key needs another reconcile that no watch may ask for.
 #[derive(Debug)]
 pub struct Retry(pub String);
 
@@ -101,7 +101,7 @@ struct State {
     /// When each key has asked to be woken.
     alarms: HashMap<Key, Instant>,
     timers: BTreeSet<(Instant, Key)>,
-    /// For each key whose last pass failed: how many in a row have, and when the next is due.
+    /// For each key whose last reconcile failed: how many in a row have, and when the next is due.
     retries: HashMap<Key, (u32, Instant)>,
 }
 
@@ -112,7 +112,7 @@ struct Lines {
 }
 
 impl Queue {
-    /// From a pass over `key`: asks for another at that time.
+    /// From a reconcile of `key`: asks for another at that time.
     pub fn push_at(&self, key: Key, due: Instant) {
         let mut state = lock(&self.state);
         if let Some(earlier) = state.alarms.insert(key.clone(), due) {
@@ -121,7 +121,7 @@ impl Queue {
         state.timers.insert((due, key));
     }
 
-    /// From a pass over `key` that then ends: asks for a heavy turn in its place.
+    /// From a reconcile of `key` that then ends: asks for a heavy turn in its place.
     pub fn defer(&self, key: Key) {
         lock(&self.state).deferred.insert(key);
     }
@@ -144,12 +144,12 @@ impl Queue {
                 while passes.len() < limit
                     && let Some(key) = state.next()
                 {
-                    let turn = Turn {
+                    let attempt = Turn {
                         is_retry: state.retries.contains_key(&key),
                         is_heavy: state.heavy_turn.as_ref() == Some(&key),
                     };
-                    let pass = work(key.clone(), turn);
-                    passes.spawn(async move { (key, pass.await) });
+                    let outcome = work(key.clone(), attempt);
+                    passes.spawn(async move { (key, outcome.await) });
                 }
                 let count = |n: usize| n.try_into().unwrap_or(i64::MAX);
                 metrics::QUEUE.set(count(state.waiting.len()));
@@ -209,7 +209,7 @@ impl State {
     }
 
     fn next(&mut self) -> Option<Key> {
-        // With one pass at a time, the light ones must not wait for all the heavy ones.
+        // With one reconcile at a time, the light ones must not wait for all the heavy ones.
         let has_room = !self.running.is_empty() || self.light.lines.is_empty();
         let key = if has_room && self.heavy_turn.is_none() && !self.heavy.lines.is_empty() {
             self.heavy_turn = self.heavy.pop();

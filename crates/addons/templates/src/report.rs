@@ -1,4 +1,4 @@
-//! The status of an instance, from how its pass ended.
+//! The status of an instance, from how its reconcile ended.
 
 use jiff::Timestamp;
 use kbind_api::conditions::{Condition, READY, Reason, Setter};
@@ -32,7 +32,7 @@ pub struct Verdict {
 /// What has left the graph and still exists.
 #[derive(Clone, Debug)]
 pub enum Pruning {
-    /// This pass has not looked.
+    /// This reconcile has not looked.
     Unknown,
     Done,
     Left(Reason, String),

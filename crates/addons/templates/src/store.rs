@@ -1,6 +1,6 @@
 //! The objects of one resource, kept current by a watch and by the answers to our own writes.
 //!
-//! Because of the latter, a pass never sees less than the pass before it wrote.
+//! Because of the latter, a reconcile never sees less than the reconcile before it wrote.
 
 mod state;
 
@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::state::Entry;
 use self::state::{Key, State, key};
 use crate::context::lock;
-use crate::object::Object;
+use crate::row::Row;
 
 /// A watch that is turned down this many times in a row is refused.
 const PATIENCE: u32 = 3;
@@ -79,14 +79,14 @@ pub enum Role {
     /// The cluster-scoped Instances.
     Orders,
     /// A kind that only some Templates need.
-    Lane,
+    Graph,
 }
 
 /// What a store tells those who depend on it.
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
     /// An object, before or after it changed.
-    Of(&'a Object),
+    Of(&'a Row),
     /// A list has ended, so any object may have.
     Listed,
     /// The watch is refused or works again, or an object that could not be read has gone.
@@ -111,7 +111,7 @@ impl Store {
         changed: impl Fn(Change<'_>) + Send + 'static,
     ) -> Self {
         let mut query = Query {
-            essential: role != Role::Lane,
+            essential: role != Role::Graph,
             ..Query::new(address.collection(""))
         };
         match reach {
@@ -125,7 +125,7 @@ impl Store {
         // During a list: the keys that it has not shown yet.
         let mut unseen: Option<BTreeSet<Key>> = None;
         let (mut failures, mut has_worked) = (0_u32, false);
-        let sink = move |event: Event<Object>| {
+        let sink = move |event: Event<Row>| {
             let mut state = lock(&shared);
             let unreadable = state.unreadable.len();
             let mut news = None;
@@ -213,11 +213,11 @@ impl Store {
     }
 
     /// The object as it was last read.
-    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Row>> {
         self.entry(namespace, name).map(|entry| entry.object)
     }
 
-    pub fn all(&self) -> Vec<Arc<Object>> {
+    pub fn all(&self) -> Vec<Arc<Row>> {
         lock(&self.state).objects().cloned().collect()
     }
 
@@ -234,12 +234,12 @@ impl Store {
     }
 
     /// The objects in `namespace` with that [`crate::origin::claimant`].
-    pub fn claimed_by(&self, claimant: &str, namespace: &str) -> Vec<Arc<Object>> {
+    pub fn claimed_by(&self, claimant: &str, namespace: &str) -> Vec<Arc<Row>> {
         lock(&self.state).claimed_by(claimant, namespace)
     }
 
     /// Takes the answer to a write, unless the watch has already come that far.
-    pub fn wrote(&self, object: Object) -> Arc<Object> {
+    pub fn wrote(&self, object: Row) -> Arc<Row> {
         let mut state = lock(&self.state);
         if object.version > state.position && !state.has_reached(&object) {
             state.replace(&object);
@@ -249,7 +249,7 @@ impl Store {
 
     /// Notes that `object` is as the manifest with that hash wants it. With `was_written`, we have
     /// just made it so.
-    pub fn settle(&self, object: &Object, hash: &str, was_written: bool) {
+    pub fn settle(&self, object: &Row, hash: &str, was_written: bool) {
         lock(&self.state).settle(object, hash, was_written);
     }
 
@@ -264,7 +264,7 @@ impl Store {
         lock(&self.state).contested(&at(namespace, name))
     }
 
-    pub fn doom(&self, object: &Object) {
+    pub fn doom(&self, object: &Row) {
         lock(&self.state).doom(object);
     }
 }

@@ -1,8 +1,8 @@
 //! The bounds on memory. A weight is about the bytes that JSON takes once expressions can read it.
 
-/// What a pass may read and write while others run beside it.
+/// What a reconcile may read and write while others run beside it.
 pub const LIGHT: usize = 2 << 20;
-/// The same for a heavy pass, of which one runs at a time.
+/// The same for a heavy reconcile, of which one runs at a time.
 pub const HEAVY: usize = 96 << 20;
 /// How many values, at any depth, an instance's spec may have.
 pub const MAX_VALUES: usize = 20_000;

@@ -13,7 +13,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::object::Object;
+use crate::row::Row;
 use crate::store::Store;
 use crate::{drift, metrics};
 
@@ -25,7 +25,7 @@ const ONLY_IF_ABSENT: &str = "1";
 #[derive(Debug)]
 pub enum Refusal {
     /// The name belongs to an object that is not ours.
-    Taken(Arc<Object>),
+    Taken(Arc<Row>),
     /// Ours is being deleted, and can be made again once it is gone.
     Going,
     /// Something keeps undoing it, so the next repair waits until then.
@@ -62,9 +62,9 @@ impl Writer<'_> {
     pub async fn put(
         self,
         mut manifest: Value,
-        is_ours: impl Fn(&Object) -> bool,
+        is_ours: impl Fn(&Row) -> bool,
         look_first: bool,
-    ) -> Result<Arc<Object>, Refusal> {
+    ) -> Result<Arc<Row>, Refusal> {
         let hash = names::digest(manifest.to_string(), 16);
         manifest["metadata"]["annotations"][annotation::APPLIED_HASH] = hash.as_str().into();
         let [namespace, name] = ["namespace", "name"]
@@ -124,7 +124,7 @@ impl Writer<'_> {
 
     /// Ends the share that a backup tool has in the fields of an object that it created. An apply
     /// would otherwise never remove one of them.
-    async fn own_alone(self, object: Arc<Object>) -> Result<Arc<Object>, Failure> {
+    async fn own_alone(self, object: Arc<Row>) -> Result<Arc<Row>, Failure> {
         if object.co_owners.is_empty() {
             return Ok(object);
         }
@@ -135,7 +135,7 @@ impl Writer<'_> {
     }
 
     /// Moves all of an object's `managedFields` to the store's API version.
-    async fn migrate(self, object: &Object) -> Result<(), Failure> {
+    async fn migrate(self, object: &Row) -> Result<(), Failure> {
         #[derive(serde::Deserialize)]
         struct Outline {
             metadata: Managed,
@@ -154,11 +154,7 @@ impl Writer<'_> {
     }
 
     /// Sends a JSON patch for `object` as it was seen.
-    pub async fn edit(
-        self,
-        object: &Object,
-        mut steps: Vec<Value>,
-    ) -> Result<Arc<Object>, Failure> {
+    pub async fn edit(self, object: &Row, mut steps: Vec<Value>) -> Result<Arc<Row>, Failure> {
         let version = object.version.to_string();
         steps.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
         let path = format!("{}?fieldManager={MANAGER}", self.path(object));
@@ -169,12 +165,12 @@ impl Writer<'_> {
     }
 
     /// Merges `metadata` into that of `object` as it was seen.
-    pub async fn annotate(self, object: &Object, mut metadata: Value) -> Result<(), Failure> {
+    pub async fn annotate(self, object: &Row, mut metadata: Value) -> Result<(), Failure> {
         metadata["resourceVersion"] = object.version.to_string().into();
         let path = format!("{}?fieldManager={MANAGER}", self.path(object));
         let change = json!({"metadata": metadata});
         match self
-            .send::<Object>(Method::PATCH, &path, MERGE_PATCH, &change)
+            .send::<Row>(Method::PATCH, &path, MERGE_PATCH, &change)
             .await
         {
             // The answer may show an object that has just gone, or has left the store's reach.
@@ -186,7 +182,7 @@ impl Writer<'_> {
     }
 
     /// `object` with all of its content, or `None` if it has gone.
-    pub async fn whole(self, object: &Object) -> Result<Option<Arc<Object>>, Failure> {
+    pub async fn whole(self, object: &Row) -> Result<Option<Arc<Row>>, Failure> {
         if object.is_whole() {
             return Ok(Some(Arc::new(object.clone())));
         }
@@ -195,7 +191,7 @@ impl Writer<'_> {
     }
 
     /// The object as the API server has it now.
-    pub async fn read(self, namespace: &str, name: &str) -> Result<Option<Arc<Object>>, Failure> {
+    pub async fn read(self, namespace: &str, name: &str) -> Result<Option<Arc<Row>>, Failure> {
         let address = &self.store.address;
         match rest::get(self.client, &address.path(namespace, name)).await {
             Ok(object) => Ok(Some(Arc::new(object))),
@@ -205,7 +201,7 @@ impl Writer<'_> {
     }
 
     /// Asks for deletion, once. The watch tells when it is done.
-    pub async fn delete(self, object: &Object) -> Result<(), Failure> {
+    pub async fn delete(self, object: &Row) -> Result<(), Failure> {
         let entry = self.store.entry(&object.namespace, &object.name);
         if object.is_deleting() || entry.is_some_and(|entry| entry.is_doomed) {
             return Ok(());
@@ -227,16 +223,11 @@ impl Writer<'_> {
     }
 
     /// Puts our finalizer on `object`, or takes it off.
-    pub async fn hold(self, object: &Object, held: bool) -> Result<(), Failure> {
+    pub async fn hold(self, object: &Row, held: bool) -> Result<(), Failure> {
         self.set_finalizer(object, FINALIZER, held).await
     }
 
-    pub async fn set_finalizer(
-        self,
-        object: &Object,
-        ours: &str,
-        held: bool,
-    ) -> Result<(), Failure> {
+    pub async fn set_finalizer(self, object: &Row, ours: &str, held: bool) -> Result<(), Failure> {
         if object.has_finalizer(ours) == held {
             return Ok(());
         }
@@ -261,7 +252,7 @@ impl Writer<'_> {
     }
 
     /// Replaces the status `old` of `object` with `new`, if they differ.
-    pub async fn status(self, object: &Object, old: &Value, new: &Value) -> Result<(), Failure> {
+    pub async fn status(self, object: &Row, old: &Value, new: &Value) -> Result<(), Failure> {
         if old == new {
             return Ok(());
         }
@@ -280,11 +271,11 @@ impl Writer<'_> {
         }
     }
 
-    fn is_gone(self, object: &Object, failure: &Failure) -> bool {
+    fn is_gone(self, object: &Row, failure: &Failure) -> bool {
         failure.is_absent(&self.store.address.plural, &object.name)
     }
 
-    fn path(self, object: &Object) -> String {
+    fn path(self, object: &Row) -> String {
         self.store.address.path(&object.namespace, &object.name)
     }
 

@@ -4,19 +4,21 @@ use kbind_graph::{Resource, Run, Source, Step, as_stored};
 use serde_json::Value;
 use tokio::task::block_in_place;
 
-use super::{Instance, Stop, data};
+use super::{Instance, Interrupt, data};
+use crate::compiled::Child;
 use crate::drift;
-use crate::lane::Child;
 
-pub async fn adopt(instance: &Instance<'_>) -> Result<(), Stop> {
+pub async fn adopt(instance: &Instance<'_>) -> Result<(), Interrupt> {
     let Instance {
         context,
-        lane,
+        compiled,
         key,
         parent,
         ..
     } = instance;
-    let mut lost = lane.kinds.claimed_by(&parent.reference(), &key.namespace);
+    let mut lost = compiled
+        .kinds
+        .claimed_by(&parent.reference(), &key.namespace);
     lost.retain(|child| parent.has_lost(&child.kind.kind, &child.object));
     // Taking the owner reference off a kept resource is how an admin saves it from the instance's end.
     lost.retain(|child| {
@@ -28,7 +30,7 @@ pub async fn adopt(instance: &Instance<'_>) -> Result<(), Stop> {
     if lost.is_empty() {
         return Ok(());
     }
-    let writer = context.writer(&lane.objects);
+    let writer = context.writer(&compiled.objects);
     let live = writer.read(&key.namespace, &key.name).await?;
     for child in lost {
         let object = &child.object;
@@ -37,7 +39,7 @@ pub async fn adopt(instance: &Instance<'_>) -> Result<(), Stop> {
         }
         let mut origin = parent.origin(&child.kind.kind, &object.name, object.origin.as_ref());
         // Generations begin anew, and no edit of the tenant's has switched it off yet.
-        let mut resources = lane.blueprint.resources().iter();
+        let mut resources = compiled.blueprint.resources().iter();
         if let Some(resource) = resources.find(|r| child.is_of(r) && !origin.edit.is_empty()) {
             origin.edit = data::edit(&instance.json, resource);
         }
@@ -50,8 +52,11 @@ pub async fn adopt(instance: &Instance<'_>) -> Result<(), Stop> {
 
 /// The instance's children among those that have no origin. Two instances may want the same name, so
 /// that is not enough: the name must hold the instance's own, or the content be as it wants.
-async fn recognise<'a>(instance: &Instance<'a>) -> Result<Vec<Child<'a>>, Stop> {
-    let mut unclaimed = instance.lane.kinds.claimed_by("", &instance.key.namespace);
+async fn recognise<'a>(instance: &Instance<'a>) -> Result<Vec<Child<'a>>, Interrupt> {
+    let mut unclaimed = instance
+        .compiled
+        .kinds
+        .claimed_by("", &instance.key.namespace);
     unclaimed.retain(|child| instance.parent.may_have_lost(&child.object));
     if unclaimed.is_empty() {
         return Ok(unclaimed);
@@ -82,10 +87,10 @@ async fn recognise<'a>(instance: &Instance<'a>) -> Result<Vec<Child<'a>>, Stop> 
 }
 
 /// The instance's manifests, as far as they can be told without waiting for any resource.
-fn preview<'a>(instance: &Instance<'a>) -> Result<Vec<(&'a Resource, Value)>, Stop> {
-    let blueprint = instance.lane.blueprint.as_ref();
+fn preview<'a>(instance: &Instance<'a>) -> Result<Vec<(&'a Resource, Value)>, Interrupt> {
+    let blueprint = instance.compiled.blueprint.as_ref();
     let mut run = Run::preview(blueprint, &instance.json);
-    if !instance.turn.is_heavy {
+    if !instance.attempt.is_heavy {
         run.ration();
     }
     let mut wanted = Vec::new();
@@ -98,8 +103,8 @@ fn preview<'a>(instance: &Instance<'a>) -> Result<Vec<(&'a Resource, Value)>, St
             wanted.extend(manifests.into_iter().map(|m| (resource, resolved(m))));
         }
     }
-    if run.is_spent() && !instance.turn.is_heavy {
-        return Err(Stop::Heavy);
+    if run.is_spent() && !instance.attempt.is_heavy {
+        return Err(Interrupt::Heavy);
     }
     Ok(wanted)
 }

@@ -14,9 +14,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::context::{Context, lock};
-use crate::object::Object;
 use crate::queue::ObjectKey;
 use crate::report::Verdict;
+use crate::row::Row;
 use crate::store::Address;
 
 const MAX_SELECTED: usize = 100;
@@ -38,7 +38,7 @@ impl Readers {
     }
 
     /// Those who must read again because `changed` did, or, for `None`, because any may have.
-    pub fn take(&self, resource: &str, changed: Option<&Object>) -> Vec<ObjectKey> {
+    pub fn take(&self, resource: &str, changed: Option<&Row>) -> Vec<ObjectKey> {
         let is_hit = |((path, name), _): &(Interest, ObjectKey)| {
             path == resource
                 && name
@@ -71,7 +71,7 @@ impl Readers {
 #[derive(Deserialize)]
 struct Page {
     metadata: ListMeta,
-    items: Vec<Object>,
+    items: Vec<Row>,
 }
 
 /// What `reference` names in the reader's namespace, or why the instance cannot go on. It stops
@@ -82,7 +82,7 @@ pub async fn read(
     address: &Address,
     reference: &Value,
     room: usize,
-) -> Result<Result<Vec<Object>, Verdict>, Failure> {
+) -> Result<Result<Vec<Row>, Verdict>, Failure> {
     let name = reference["metadata"]["name"].as_str();
     let kind = reference["kind"].as_str().unwrap_or_default();
     // Before the read, so that no change falls between the two.
@@ -107,7 +107,7 @@ pub async fn read(
         "{collection}?limit={PAGE}&labelSelector={}",
         escape(&selector)
     );
-    let (mut found, mut path) = (Vec::<Object>::new(), first.clone());
+    let (mut found, mut path) = (Vec::<Row>::new(), first.clone());
     loop {
         let Page { metadata, items } = rest::get(&context.client, &path).await?;
         found.extend(items);

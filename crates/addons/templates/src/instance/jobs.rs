@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::history::History;
+use crate::compiled::Child;
 use crate::context::Context;
-use crate::lane::Child;
 use crate::report::{Verdict, condition};
 
 #[derive(Deserialize, Serialize)]
@@ -91,7 +91,7 @@ pub async fn record<'a, 'b>(
     Ok(free)
 }
 
-pub async fn release(context: &Context, jobs: &[&Child<'_>]) -> Result<(), Failure> {
+pub async fn remove_finalizers(context: &Context, jobs: &[&Child<'_>]) -> Result<(), Failure> {
     for Child { store, object, .. } in jobs {
         let writer = context.writer(store);
         writer.set_finalizer(object, JOB_FINALIZER, false).await?;

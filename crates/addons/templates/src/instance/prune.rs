@@ -10,7 +10,7 @@ use kbind_graph::Resource;
 
 use super::history::{self, History};
 use super::{Instance, data, jobs};
-use crate::lane::{Child, Lane, is_same};
+use crate::compiled::{Child, CompiledTemplate, is_same};
 use crate::report::{Phase, Pruning, Verdict};
 
 /// How far a walk has come.
@@ -19,12 +19,12 @@ pub struct Progress<'a> {
     /// The [`history::entry`] of every object that the graph wants.
     pub wanted: BTreeSet<String>,
     /// The resources that are not up to date.
-    pub held: Vec<Held<'a>>,
+    pub blocked: Vec<Blocked<'a>>,
     /// Whether an expression failed, or a value of the order is missing.
     pub is_in_doubt: bool,
 }
 
-pub struct Held<'a> {
+pub struct Blocked<'a> {
     pub resource: &'a Resource,
     /// The names of its objects, if they can be told.
     pub names: Option<BTreeSet<String>>,
@@ -35,15 +35,15 @@ pub struct Held<'a> {
 #[derive(Default)]
 pub struct Pruned {
     /// What keeps the instance from being Ready.
-    pub hindrance: Option<Verdict>,
+    pub blocker: Option<Verdict>,
     pub needs_retry: bool,
     kept: Vec<String>,
     waiting: Vec<String>,
 }
 
 /// The ids that the resources of `children` refer to.
-pub fn needed_by<'a>(lane: &'a Lane, children: &[&Child<'_>]) -> BTreeSet<&'a str> {
-    let resources = lane.blueprint.resources().iter();
+pub fn needed_by<'a>(compiled: &'a CompiledTemplate, children: &[&Child<'_>]) -> BTreeSet<&'a str> {
+    let resources = compiled.blueprint.resources().iter();
     let present = resources.filter(|resource| children.iter().any(|child| child.is_of(resource)));
     present.flat_map(|r| &r.needs).map(String::as_str).collect()
 }
@@ -53,26 +53,30 @@ pub async fn prune(
     progress: &Progress<'_>,
     history: &mut History,
 ) -> Result<Pruned, Failure> {
-    let (context, lane) = (instance.context, instance.lane);
-    let children = lane.kinds.children_of(&instance.parent);
+    let (context, compiled) = (instance.context, instance.compiled);
+    let children = compiled.kinds.children_of(&instance.parent);
     let mut pruned = Pruned::default();
-    let mut doomed = Vec::new();
+    let mut dropped = Vec::new();
     for child in &children {
-        let resource = lane.blueprint.resources().iter().find(|r| child.is_of(r));
+        let resource = compiled
+            .blueprint
+            .resources()
+            .iter()
+            .find(|r| child.is_of(r));
         if !progress.has_dropped(child, resource) {
             stay(instance, progress, child, resource, &mut pruned).await?;
         } else if child.object.is_deleting() || !must_keep(instance, child, resource) {
-            doomed.push((child, resource));
+            dropped.push((child, resource));
         } else {
             keep(instance, child).await?;
             pruned.kept.push(child.to_string());
         }
     }
     let needed = needed_by(
-        lane,
-        &doomed.iter().map(|(child, _)| *child).collect::<Vec<_>>(),
+        compiled,
+        &dropped.iter().map(|(child, _)| *child).collect::<Vec<_>>(),
     );
-    for (child, resource) in doomed {
+    for (child, resource) in dropped {
         let object = &child.object;
         if object.is_deleting() {
             pruned.waiting.push(format!("{child} is being deleted"));
@@ -82,7 +86,7 @@ pub async fn prune(
                 .push(format!("{child} is deleted once {why}"));
         } else if resource.is_some_and(|resource| needed.contains(resource.id.as_str())) {
             let message = format!("{child} is deleted once all that refers to it has gone");
-            pruned.hindrance = Some(Verdict::new(
+            pruned.blocker = Some(Verdict::new(
                 Phase::Pending,
                 Reason::DrainingObjects,
                 &message,
@@ -93,7 +97,7 @@ pub async fn prune(
             pruned.waiting.push(message);
         } else if let Err(failure) = context.writer(child.store).delete(object).await {
             let what = format!("cannot delete {child}");
-            pruned.hindrance = Some(Verdict::refused(&what, failure.into())?);
+            pruned.blocker = Some(Verdict::refused(&what, failure.into())?);
             pruned.needs_retry = true;
         } else {
             history
@@ -108,28 +112,28 @@ pub async fn prune(
 }
 
 impl Progress<'_> {
-    fn held(&self, resource: &Resource) -> Option<&Held<'_>> {
-        self.held
+    fn blocked(&self, resource: &Resource) -> Option<&Blocked<'_>> {
+        self.blocked
             .iter()
-            .find(|held| held.resource.id == resource.id)
+            .find(|blocked| blocked.resource.id == resource.id)
     }
 
     /// Whether it is certain that the graph no longer wants `child`, which was made for `resource`.
     fn has_dropped(&self, child: &Child<'_>, resource: Option<&Resource>) -> bool {
         let name = &child.object.name;
-        let own = resource.and_then(|resource| self.held(resource));
+        let own = resource.and_then(|resource| self.blocked(resource));
         let is_item = resource.is_some_and(|resource| resource.is_list);
         // A resource that waits its turn may be about to take it over.
-        let may_want = |held: &Held<'_>| {
-            is_same(&held.resource.kind, child.kind)
-                && held
+        let may_want = |blocked: &Blocked<'_>| {
+            is_same(&blocked.resource.kind, child.kind)
+                && blocked
                     .names
                     .as_ref()
                     .map_or(!is_item, |names| names.contains(name))
         };
         !self.wanted.contains(&history::entry(child.kind, name))
             && own.is_none_or(|own| own.is_certain && own.names.is_some())
-            && !self.held.iter().any(may_want)
+            && !self.blocked.iter().any(may_want)
     }
 
     /// What must happen before a dropped object of `resource` is deleted.
@@ -137,23 +141,25 @@ impl Progress<'_> {
         if self.is_in_doubt {
             return Some("all expressions have a value".to_owned());
         }
-        let stands_in_the_way = |held: &&Held<'_>| {
-            let running = children.iter().filter(|child| child.is_of(held.resource));
+        let stands_in_the_way = |blocked: &&Blocked<'_>| {
+            let running = children
+                .iter()
+                .filter(|child| child.is_of(blocked.resource));
             let running: BTreeSet<_> = running.map(|child| &child.object.name).collect();
             match resource {
                 // What takes its place comes first.
-                Some(own) if own.id == held.resource.id => held
+                Some(own) if own.id == blocked.resource.id => blocked
                     .names
                     .iter()
                     .flatten()
                     .any(|name| !running.contains(name)),
                 // What runs with an earlier manifest may still use it.
-                Some(own) => held.resource.needs.contains(&own.id) && !running.is_empty(),
+                Some(own) => blocked.resource.needs.contains(&own.id) && !running.is_empty(),
                 None => !running.is_empty(),
             }
         };
-        let held = self.held.iter().find(stands_in_the_way)?;
-        Some(format!("{} is up to date", held.resource.id))
+        let blocked = self.blocked.iter().find(stands_in_the_way)?;
+        Some(format!("{} is up to date", blocked.resource.id))
     }
 }
 
@@ -191,7 +197,7 @@ pub async fn outdate(instance: &Instance<'_>, child: &Child<'_>) -> Result<bool,
     let Some(mut origin) = child.object.origin.clone() else {
         return Ok(false);
     };
-    let mut resources = instance.lane.blueprint.resources().iter();
+    let mut resources = instance.compiled.blueprint.resources().iter();
     if origin.rule.is_empty() || resources.any(|r| child.is_of(r) && r.presence.rule == origin.rule)
     {
         return Ok(false);
@@ -216,9 +222,9 @@ async fn stay(
     if origin.kept {
         pruned.kept.push(child.to_string());
     } else if let Some(resource) = resource
-        && !(progress.held(resource).is_some() && outdate(instance, child).await?)
+        && !(progress.blocked(resource).is_some() && outdate(instance, child).await?)
         && resource.presence.reads_others
-        && progress.held(resource).is_some()
+        && progress.blocked(resource).is_some()
         && data::is_tenants_doing(&origin, &instance.json, resource)
     {
         // If it is dropped later, that may be another object's doing and not this edit's.
@@ -229,10 +235,10 @@ async fn stay(
     Ok(())
 }
 
-/// Whether the CRD still has the lane's schema. A new one changes what an instance seems to say,
-/// by its defaults, a moment before the lane follows.
+/// Whether the CRD still has the compiled Template's schema. A new one changes what an instance seems to say,
+/// by its defaults, a moment before the compiled Template follows.
 async fn has_current_schema(instance: &Instance<'_>) -> Result<bool, Failure> {
-    let (context, blueprint) = (instance.context, &instance.lane.blueprint);
+    let (context, blueprint) = (instance.context, &instance.compiled.blueprint);
     let crd = context
         .writer(&context.crds)
         .read("", &blueprint.api.name())

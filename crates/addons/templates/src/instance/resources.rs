@@ -1,7 +1,7 @@
 //! Walks an instance's graph: applies or reads each resource whose turn has come, then prunes.
 //!
 //! Expressions run under `block_in_place`, so that however long one takes, it holds up no watch, no
-//! other pass and no renewal of the Lease.
+//! other reconcile and no renewal of the Lease.
 
 mod apply;
 
@@ -14,11 +14,11 @@ use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use super::history::History;
-use super::prune::{self, Held, Progress};
-use super::{Instance, Stop, external};
-use crate::object::Object;
+use super::prune::{self, Blocked, Progress};
+use super::{Instance, Interrupt, external};
 use crate::queue::Key;
 use crate::report::Verdict;
+use crate::row::Row;
 use crate::weight;
 
 const MAX_STATUS: usize = 256 << 10;
@@ -43,14 +43,18 @@ struct Walk<'a> {
     needs_retry: bool,
     /// When a wait ends that no watch will tell of.
     wake_at: Option<Instant>,
-    /// The weight that this pass may still take on.
+    /// The weight that this reconcile may still take on.
     room: usize,
 }
 
-pub async fn bring_up(instance: &Instance<'_>, history: &mut History) -> Result<Outcome, Stop> {
-    let blueprint = instance.lane.blueprint.as_ref();
-    let mut run = Run::new(blueprint, &instance.json).with_schemas(&instance.lane.kinds.schemas);
-    let room = if instance.turn.is_heavy {
+pub async fn apply_graph(
+    instance: &Instance<'_>,
+    history: &mut History,
+) -> Result<Outcome, Interrupt> {
+    let blueprint = instance.compiled.blueprint.as_ref();
+    let mut run =
+        Run::new(blueprint, &instance.json).with_schemas(&instance.compiled.kinds.schemas);
+    let room = if instance.attempt.is_heavy {
         weight::HEAVY
     } else {
         run.ration();
@@ -76,14 +80,14 @@ pub async fn bring_up(instance: &Instance<'_>, history: &mut History) -> Result<
         history,
         ..
     } = walk;
-    if progress.held.is_empty() {
+    if progress.blocked.is_empty() {
         history.data.retain(|entry| progress.wanted.contains(entry));
         let job = Kind::new("batch/v1", "Job");
         let is_wanted = |name: &str| progress.wanted.contains(&super::history::entry(&job, name));
         history.jobs.retain(|name, _| is_wanted(name));
     }
     let mut pruned = prune::prune(instance, &progress, history).await?;
-    verdict.worsen(pruned.hindrance.take().unwrap_or(Verdict::READY));
+    verdict.worsen(pruned.blocker.take().unwrap_or(Verdict::READY));
     if let Some(mistake) = mistake {
         verdict.worsen(Verdict::broken(mistake.to_string()));
     }
@@ -105,23 +109,23 @@ pub async fn bring_up(instance: &Instance<'_>, history: &mut History) -> Result<
 }
 
 impl<'a> Walk<'a> {
-    fn evaluate<T>(&mut self, work: impl FnOnce(&mut Run<'a>) -> T) -> Result<T, Stop> {
+    fn evaluate<T>(&mut self, work: impl FnOnce(&mut Run<'a>) -> T) -> Result<T, Interrupt> {
         let outcome = block_in_place(|| work(&mut self.run));
-        if self.run.is_spent() && !self.instance.turn.is_heavy {
-            return Err(Stop::Heavy);
+        if self.run.is_spent() && !self.instance.attempt.is_heavy {
+            return Err(Interrupt::Heavy);
         }
         Ok(outcome)
     }
 
-    /// Takes on `weight`, or gives the verdict for an instance that no pass has room for.
-    fn carry(&mut self, weight: usize) -> Result<Result<(), Verdict>, Stop> {
+    /// Takes on `weight`, or gives the verdict for an instance that no reconcile has room for.
+    fn reserve(&mut self, weight: usize) -> Result<Result<(), Verdict>, Interrupt> {
         match self.room.checked_sub(weight) {
             Some(room) => self.room = room,
-            None if self.instance.turn.is_heavy => {
+            None if self.instance.attempt.is_heavy => {
                 let message = "its resources would take more than 96 MiB of memory";
                 return Ok(Err(Verdict::broken(message)));
             }
-            None => return Err(Stop::Heavy),
+            None => return Err(Interrupt::Heavy),
         }
         Ok(Ok(()))
     }
@@ -130,14 +134,14 @@ impl<'a> Walk<'a> {
         self.wake_at = Some(self.wake_at.map_or(due, |earlier| earlier.min(due)));
     }
 
-    async fn visit(&mut self, resource: &'a Resource) -> Result<(), Stop> {
+    async fn visit(&mut self, resource: &'a Resource) -> Result<(), Interrupt> {
         let id = &resource.id;
         let mut names = None;
-        let hindrance = match self.evaluate(|run| run.step(resource))? {
+        let blocker = match self.evaluate(|run| run.step(resource))? {
             Step::Skip => return Ok(()),
             Step::Go(manifests) => {
                 names = Some(manifests.iter().map(|m| name(m).to_owned()).collect());
-                match self.carry_out(resource, manifests).await? {
+                match self.apply_or_read(resource, manifests).await? {
                     Ok(objects) => return self.observe(resource, &objects),
                     Err(verdict) => verdict,
                 }
@@ -153,11 +157,11 @@ impl<'a> Walk<'a> {
                 Verdict::broken(mistake.to_string())
             }
         };
-        self.verdict.worsen(hindrance);
-        self.hold(resource, names).await
+        self.verdict.worsen(blocker);
+        self.mark_blocked(resource, names).await
     }
 
-    fn observe(&mut self, resource: &'a Resource, objects: &[Value]) -> Result<(), Stop> {
+    fn observe(&mut self, resource: &'a Resource, objects: &[Value]) -> Result<(), Interrupt> {
         let verdict = match self.evaluate(|run| run.observe(resource, objects))? {
             Ok(None) => Verdict::READY,
             Ok(Some(unmet)) => {
@@ -170,11 +174,11 @@ impl<'a> Walk<'a> {
     }
 
     /// Notes that `resource` is not up to date, and lets the status read what runs of it.
-    async fn hold(
+    async fn mark_blocked(
         &mut self,
         resource: &'a Resource,
         names: Option<BTreeSet<String>>,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), Interrupt> {
         let instance = self.instance;
         let is_certain = names.is_some() || !resource.presence.reads_others;
         let names = match names {
@@ -182,16 +186,16 @@ impl<'a> Walk<'a> {
             None => self.evaluate(|run| run.names(resource))?,
             known => known,
         };
-        self.progress.held.push(Held {
+        self.progress.blocked.push(Blocked {
             resource,
             names,
             is_certain,
         });
-        let mut children = instance.lane.kinds.children_of(&instance.parent);
-        let is_kept = |object: &Object| object.origin.as_ref().is_some_and(|origin| origin.kept);
+        let mut children = instance.compiled.kinds.children_of(&instance.parent);
+        let is_kept = |object: &Row| object.origin.as_ref().is_some_and(|origin| origin.kept);
         children.retain(|child| child.is_of(resource) && !is_kept(&child.object));
         let weight = children.iter().map(|child| child.object.weight).sum();
-        if self.carry(weight)?.is_err() {
+        if self.reserve(weight)?.is_err() {
             return Ok(());
         }
         let mut running = Vec::new();
@@ -207,15 +211,18 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    async fn carry_out(
+    async fn apply_or_read(
         &mut self,
         resource: &'a Resource,
         manifests: Vec<Value>,
-    ) -> Result<Objects, Stop> {
+    ) -> Result<Objects, Interrupt> {
         let Instance {
-            context, lane, key, ..
+            context,
+            compiled,
+            key,
+            ..
         } = *self.instance;
-        let store = match lane.kinds.store(resource) {
+        let store = match compiled.kinds.store(resource) {
             Ok(store) => store,
             Err(why) => return Ok(Err(Verdict::broken(format!("{}: {why}", resource.id)))),
         };
@@ -225,7 +232,7 @@ impl<'a> Walk<'a> {
         let reference = manifests.first().unwrap_or(&Value::Null);
         match external::read(context, key, &store.address, reference, self.room).await {
             Ok(Ok(found)) => {
-                let fits = self.carry(found.iter().map(|object| object.weight).sum())?;
+                let fits = self.reserve(found.iter().map(|object| object.weight).sum())?;
                 Ok(fits.map(|()| found.iter().map(|one| typed(one, &resource.kind)).collect()))
             }
             Ok(Err(verdict)) => Ok(Err(verdict)),
@@ -242,7 +249,7 @@ fn name(manifest: &Value) -> &str {
 }
 
 /// `object` as expressions see it, the same whether it came from a list, a watch or a write.
-fn typed(object: &Object, kind: &Kind) -> Value {
+fn typed(object: &Row, kind: &Kind) -> Value {
     let mut json = object.json();
     json["apiVersion"] = kind.api_version.as_str().into();
     json["kind"] = kind.kind.as_str().into();

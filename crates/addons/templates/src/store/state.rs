@@ -7,8 +7,8 @@ use std::time::Duration;
 use kbind_controller::Repairs;
 use tokio::time::Instant;
 
-use crate::object::Object;
 use crate::origin::claimant;
+use crate::row::Row;
 
 /// How long the repairs of a deleted object are remembered. No repair waits as long.
 const MEMORY: Duration = Duration::from_mins(10);
@@ -16,7 +16,7 @@ const MEMORY: Duration = Duration::from_mins(10);
 /// Namespace and name.
 pub type Key = (String, String);
 
-pub fn key(object: &Object) -> Key {
+pub fn key(object: &Row) -> Key {
     (object.namespace.clone(), object.name.clone())
 }
 
@@ -39,8 +39,8 @@ pub struct State {
 
 #[derive(Clone)]
 pub struct Entry {
-    pub object: Arc<Object>,
-    /// [`Object::our_fields`] when the object was last known to be as we want it.
+    pub object: Arc<Row>,
+    /// [`Row::our_fields`] when the object was last known to be as we want it.
     pub settled_fields: Option<u64>,
     /// Whether we have asked for its deletion, which the watch may not show yet.
     pub is_doomed: bool,
@@ -75,11 +75,11 @@ impl State {
             .collect()
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Row>> {
         self.entries.values().map(|entry| &entry.object)
     }
 
-    pub fn claimed_by(&self, claimant: &str, namespace: &str) -> Vec<Arc<Object>> {
+    pub fn claimed_by(&self, claimant: &str, namespace: &str) -> Vec<Arc<Row>> {
         let first = (claimant.to_owned(), (namespace.to_owned(), String::new()));
         let from_there = self.claims.range(first..);
         from_there
@@ -88,13 +88,13 @@ impl State {
             .collect()
     }
 
-    pub fn has_reached(&self, object: &Object) -> bool {
+    pub fn has_reached(&self, object: &Row) -> bool {
         let entry = self.entries.get(&key(object));
         entry.is_some_and(|entry| entry.object.version >= object.version)
     }
 
     /// A list is believed even if it is older than what we have: the cluster may have been restored.
-    pub fn replace(&mut self, object: &Object) -> Vec<Arc<Object>> {
+    pub fn replace(&mut self, object: &Row) -> Vec<Arc<Row>> {
         let key = key(object);
         let old = self.take(&key);
         let same = old.as_ref().filter(|entry| entry.object.uid == object.uid);
@@ -118,7 +118,7 @@ impl State {
     }
 
     /// The echo of our own write counts too: other passes than the one that wrote depend on it.
-    pub fn applied(&mut self, object: Object) -> Vec<Arc<Object>> {
+    pub fn applied(&mut self, object: Row) -> Vec<Arc<Row>> {
         self.position = object.version;
         if self.has_reached(&object) {
             self.unreadable.remove(&key(&object));
@@ -127,7 +127,7 @@ impl State {
         self.replace(&object)
     }
 
-    pub fn deleted(&mut self, object: &Object) -> Vec<Arc<Object>> {
+    pub fn deleted(&mut self, object: &Row) -> Vec<Arc<Row>> {
         self.position = object.version;
         let entry = self.entries.get(&key(object));
         if entry.is_some_and(|entry| entry.object.version > object.version) {
@@ -136,7 +136,7 @@ impl State {
         self.remove(&key(object)).into_iter().collect()
     }
 
-    pub fn remove(&mut self, key: &Key) -> Option<Arc<Object>> {
+    pub fn remove(&mut self, key: &Key) -> Option<Arc<Row>> {
         let now = Instant::now();
         while let Some((_, old)) = self.departed.pop_front_if(|(at, _)| *at + MEMORY < now) {
             if !self.entries.contains_key(&old) && self.contested(&old).is_none() {
@@ -158,12 +158,12 @@ impl State {
         Some(old)
     }
 
-    fn entry_of(&mut self, object: &Object) -> Option<&mut Entry> {
+    fn entry_of(&mut self, object: &Row) -> Option<&mut Entry> {
         let entry = self.entries.get_mut(&key(object));
         entry.filter(|entry| entry.object.uid == object.uid)
     }
 
-    pub fn settle(&mut self, object: &Object, hash: &str, was_written: bool) {
+    pub fn settle(&mut self, object: &Row, hash: &str, was_written: bool) {
         if let Some(entry) = self.entry_of(object) {
             entry.settled_fields = object.our_fields;
         }
@@ -191,7 +191,7 @@ impl State {
         applied.repairs.next().filter(|_| goes_on)
     }
 
-    pub fn doom(&mut self, object: &Object) {
+    pub fn doom(&mut self, object: &Row) {
         self.applied.remove(&key(object));
         if let Some(entry) = self.entry_of(object) {
             entry.is_doomed = true;

@@ -12,10 +12,10 @@ use tokio::time::Instant;
 
 use super::{Objects, Walk, name, typed};
 use crate::instance::history::{self, History};
-use crate::instance::{Instance, Stop, data, jobs};
-use crate::object::Object;
+use crate::instance::{Instance, Interrupt, data, jobs};
 use crate::origin::Origin;
 use crate::report::Verdict;
+use crate::row::Row;
 use crate::store::Store;
 use crate::weight;
 use crate::write::Refusal;
@@ -24,8 +24,8 @@ use crate::write::Refusal;
 const ITEMS_AT_ONCE: usize = 8;
 
 /// What became of one manifest.
-enum Placed {
-    Live(Arc<Object>),
+enum Applied {
+    Live(Arc<Row>),
     /// A Job that has ended and been removed.
     Remembered(Value),
     /// It may hold data, and may be on its way from a backup until then.
@@ -47,7 +47,7 @@ impl<'a> Walk<'a> {
         resource: &'a Resource,
         store: &Store,
         manifests: Vec<Value>,
-    ) -> Result<Objects, Stop> {
+    ) -> Result<Objects, Interrupt> {
         let (instance, kind) = (self.instance, &resource.kind);
         let namespace = &instance.key.namespace;
         let names: Vec<_> = manifests.iter().map(|m| name(m).to_owned()).collect();
@@ -62,7 +62,7 @@ impl<'a> Walk<'a> {
             let live = store.get(namespace, name).map_or(0, |live| live.weight);
             total += live.max(weight::of(&manifest.to_string()));
         }
-        if let Err(verdict) = self.carry(total)? {
+        if let Err(verdict) = self.reserve(total)? {
             return Ok(Err(verdict));
         }
         let target = Target {
@@ -71,7 +71,7 @@ impl<'a> Walk<'a> {
             store,
             history: self.history,
         };
-        let puts = stream::iter(manifests).map(|manifest| target.place(manifest));
+        let puts = stream::iter(manifests).map(|manifest| target.apply(manifest));
         let outcomes: Vec<_> = puts.buffered(ITEMS_AT_ONCE).collect().await;
 
         let mut objects = Vec::new();
@@ -83,9 +83,9 @@ impl<'a> Walk<'a> {
                 self.wake_at(until);
             }
             let object = match outcome {
-                Ok(Placed::Live(object)) => typed(&object, kind),
-                Ok(Placed::Remembered(job)) => job,
-                Ok(Placed::Awaited(until)) => {
+                Ok(Applied::Live(object)) => typed(&object, kind),
+                Ok(Applied::Remembered(job)) => job,
+                Ok(Applied::Awaited(until)) => {
                     self.wake_at(until);
                     worst.worsen(Verdict::awaits_restore(&what));
                     continue;
@@ -121,7 +121,7 @@ fn holds_data(resource: &Resource) -> bool {
 }
 
 impl Target<'_> {
-    async fn place(self, manifest: Value) -> Result<Placed, Refusal> {
+    async fn apply(self, manifest: Value) -> Result<Applied, Refusal> {
         let Instance {
             context,
             parent,
@@ -146,7 +146,7 @@ impl Target<'_> {
         }
         let is_missing = live.is_none() && holds_data(self.resource);
         if let Some(wait) = parent.restore_wait().filter(|_| is_missing) {
-            return Ok(Placed::Awaited(Instant::now() + wait));
+            return Ok(Applied::Awaited(Instant::now() + wait));
         }
         let has_existed = self.history.data.contains(&history::entry(kind, &name));
         // The store also lacks one that has only lost our label.
@@ -167,27 +167,27 @@ impl Target<'_> {
                 .warn(parent, Reason::ResourceRecreated, &message)
                 .await;
         }
-        Ok(Placed::Live(object))
+        Ok(Applied::Live(object))
     }
 
     async fn put(
         self,
         mut manifest: Value,
         origin: &Origin,
-        ours: Option<&Object>,
-    ) -> Result<Arc<Object>, Refusal> {
+        ours: Option<&Row>,
+    ) -> Result<Arc<Row>, Refusal> {
         let Instance {
             context,
             parent,
-            turn,
+            attempt,
             ..
         } = self.instance;
         parent.mark(&mut manifest, origin);
         manifest["metadata"]["annotations"][annotation::RESOURCE] =
             self.resource.id.as_str().into();
         let writer = context.writer(self.store);
-        let is_ours = |live: &Object| live.belongs_to(parent.object);
-        match (writer.put(manifest, is_ours, turn.is_retry).await, ours) {
+        let is_ours = |live: &Row| live.belongs_to(parent.object);
+        match (writer.put(manifest, is_ours, attempt.is_retry).await, ours) {
             // A fight over one field does not hold up the resources that refer to it.
             (Err(contested @ Refusal::Contested(_)), Some(ours)) => {
                 writer.whole(ours).await?.ok_or(contested)
@@ -201,8 +201,8 @@ impl Target<'_> {
         self,
         mut manifest: Value,
         mut origin: Origin,
-        ours: Option<&Object>,
-    ) -> Result<Placed, Refusal> {
+        ours: Option<&Row>,
+    ) -> Result<Applied, Refusal> {
         let writer = self.instance.context.writer(self.store);
         origin.manifest = names::digest(manifest.to_string(), 16);
         let live = match ours {
@@ -214,23 +214,23 @@ impl Target<'_> {
             if let Some(ended) =
                 remembered.filter(|e| live.is_none() && e.manifest == origin.manifest)
             {
-                return Ok(Placed::Remembered(ended.recall(manifest)));
+                return Ok(Applied::Remembered(ended.recall(manifest)));
             }
             jobs::add_finalizer(&mut manifest);
-            return self.put(manifest, &origin, ours).await.map(Placed::Live);
+            return self.put(manifest, &origin, ours).await.map(Applied::Live);
         };
         let ran = ended
             .origin
             .as_ref()
             .map_or("", |origin| origin.manifest.as_str());
         if ran == origin.manifest {
-            return Ok(Placed::Live(ended));
+            return Ok(Applied::Live(ended));
         }
         // It does not say what it ran. If that differs, the API server refuses the change.
         if ran.is_empty() {
             match self.put(manifest, &origin, ours).await {
                 Err(Refusal::Failed(failure)) if failure.to_string().contains("immutable") => {}
-                outcome => return outcome.map(Placed::Live),
+                outcome => return outcome.map(Applied::Live),
             }
         }
         writer.delete(&ended).await?;

@@ -1,4 +1,4 @@
-//! An object of any kind, kept as compact JSON beside the few fields that every pass needs.
+//! An object of any kind, kept as compact JSON beside the few fields that every reconcile needs.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -26,7 +26,7 @@ type Fields = BTreeMap<String, Box<RawValue>>;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Fields")]
-pub struct Object {
+pub struct Row {
     pub namespace: String,
     pub name: String,
     pub uid: String,
@@ -108,7 +108,7 @@ fn time(text: Option<&str>) -> Option<Timestamp> {
     text.map(|text| text.parse().unwrap_or_default())
 }
 
-impl TryFrom<Fields> for Object {
+impl TryFrom<Fields> for Row {
     type Error = serde_json::Error;
 
     fn try_from(mut fields: Fields) -> Result<Self, Self::Error> {
@@ -186,12 +186,12 @@ fn has_too_many_values(fields: &Fields) -> bool {
         && weight::values(text("spec")) > weight::MAX_VALUES
 }
 
-/// Why `field`, at the top of [`Object::json`], was not read.
+/// Why `field`, at the top of [`Row::json`], was not read.
 pub fn unread(field: &Value) -> Option<&'static str> {
     [TOO_DEEP, TOO_MANY].into_iter().find(|why| field == why)
 }
 
-impl Object {
+impl Row {
     /// All of it but its managed fields, if it [is whole](Self::is_whole). An item of a list may
     /// lack `apiVersion` and `kind`. See also [`unread`].
     pub fn json(&self) -> Value {

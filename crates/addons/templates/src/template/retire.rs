@@ -9,20 +9,20 @@ use kbind_client::watch::{self, Query};
 use serde_json::json;
 
 use super::Problem;
+use crate::compiled::CompiledTemplate;
 use crate::context::Context;
-use crate::lane::Lane;
-use crate::object::Object;
 use crate::report::{Verdict, condition, is_rejection};
+use crate::row::Row;
 use crate::store::Address;
 
 /// `Ok` when nothing of `template` is left.
 pub async fn retire(
     context: &Context,
-    template: &Object,
-    lane: Option<&Lane>,
+    template: &Row,
+    compiled: Option<&CompiledTemplate>,
 ) -> Result<(), Problem> {
     let name = &template.name;
-    let is_ours = |object: &Object| object.template.as_ref() == Some(name);
+    let is_ours = |object: &Row| object.template.as_ref() == Some(name);
     let draining = |api: &str| {
         let message = format!("waiting for its instances to be deleted: see kubectl get {api} -A");
         Problem::waiting(Reason::DrainingObjects, message)
@@ -32,8 +32,14 @@ pub async fn retire(
     }
     let mut crds = context.crds.all();
     crds.retain(|crd| is_ours(crd));
-    let is_served = |object: &Object| !object.is_late_for(template);
-    let in_use = lane.filter(|lane| lane.objects.all().iter().any(|object| is_served(object)));
+    let is_served = |object: &Row| !object.is_late_for(template);
+    let in_use = compiled.filter(|compiled| {
+        compiled
+            .objects
+            .all()
+            .iter()
+            .any(|object| is_served(object))
+    });
     for crd in crds.iter().filter(|crd| !crd.is_deleting()) {
         if in_use.is_some() || has_objects(context, crd, is_served).await? {
             close(context, crd, name).await?;
@@ -57,7 +63,7 @@ pub async fn retire(
     for crd in &crds {
         context.writer(&context.crds).delete(crd).await?;
     }
-    // The lane stays open until then, for an object that was created at the last moment.
+    // The compiled Template stays open until then, for an object that was created at the last moment.
     match crds.first() {
         Some(crd) => {
             let message = format!("waiting for the CRD {} to be deleted", crd.name);
@@ -68,7 +74,7 @@ pub async fn retire(
 }
 
 /// Has the API server refuse new objects of `crd`. It has no rule of ours at its root before that.
-async fn close(context: &Context, crd: &Object, template: &str) -> Result<(), Failure> {
+async fn close(context: &Context, crd: &Row, template: &str) -> Result<(), Failure> {
     if crd.applied_hash.is_none() {
         return Ok(());
     }
@@ -105,8 +111,8 @@ async fn close(context: &Context, crd: &Object, template: &str) -> Result<(), Fa
 /// Asks the API server itself: a store may lag behind.
 async fn has_objects(
     context: &Context,
-    crd: &Object,
-    counts: impl Fn(&Object) -> bool,
+    crd: &Row,
+    counts: impl Fn(&Row) -> bool,
 ) -> Result<bool, Failure> {
     let crd = crd.json();
     let text = |pointer| {
@@ -124,7 +130,7 @@ async fn has_objects(
         ..Query::new(Address::new(&api_version, text("/spec/names/plural")).collection(""))
     };
     let mut found = false;
-    watch::list(&context.client, &query, |object: Object| {
+    watch::list(&context.client, &query, |object: Row| {
         found |= counts(&object);
     })
     .await?;

@@ -10,10 +10,10 @@ use kbind_graph::{Blueprint, Mistake, publish};
 use serde_json::{Value, json};
 
 use super::Problem;
+use crate::compiled::{CompiledTemplate, Kinds};
 use crate::context::{Context, lock};
-use crate::lane::{Kinds, Lane};
-use crate::object::Object;
 use crate::report::{Verdict, condition, is_rejection};
+use crate::row::Row;
 use crate::store::{Address, Reach};
 use crate::write::Refusal;
 
@@ -53,11 +53,11 @@ impl Problem {
     }
 }
 
-/// Replaces `lane` once the spec has passed every check and its CRD is served.
+/// Replaces `compiled` once the spec has passed every check and its CRD is served.
 pub async fn accept(
     context: &Context,
     template: &Template,
-    lane: &mut Option<Arc<Lane>>,
+    compiled: &mut Option<Arc<CompiledTemplate>>,
 ) -> Result<(), Problem> {
     let (name, spec) = (
         template.metadata.name.as_deref().unwrap_or_default(),
@@ -65,9 +65,11 @@ pub async fn accept(
     );
     let status = template.status.clone().unwrap_or_default();
     let definition = definition(spec);
-    let unchanged = lane.as_ref().filter(|lane| lane.definition == definition);
+    let unchanged = compiled
+        .as_ref()
+        .filter(|compiled| compiled.definition == definition);
     let blueprint = match unchanged {
-        Some(lane) => lane.blueprint.clone(),
+        Some(compiled) => compiled.blueprint.clone(),
         None => Arc::new(compile(context, name, spec)?),
     };
     check_names_are_kept(&status, spec)?;
@@ -85,21 +87,24 @@ pub async fn accept(
     }
     publish_crd(context, &blueprint, template, &kinds).await?;
     let is_like = |old: &Kinds| old.usable() == kinds.usable() && old.schemas == kinds.schemas;
-    if unchanged.is_none_or(|lane| !is_like(&lane.kinds)) {
-        *lane = Some(open(context, blueprint.clone(), definition, kinds).await?);
+    if unchanged.is_none_or(|compiled| !is_like(&compiled.kinds)) {
+        *compiled = Some(open(context, blueprint.clone(), definition, kinds).await?);
     }
-    if let Some(why) = lane.as_ref().and_then(|lane| lane.objects.refusal()) {
+    if let Some(why) = compiled
+        .as_ref()
+        .and_then(|compiled| compiled.objects.refusal())
+    {
         return Err(Problem::waiting(Reason::Forbidden, why));
     }
     publish_export(context, &blueprint, spec).await
 }
 
-/// The lane of the definition that was last accepted, if there is one and its API is served.
+/// The compiled Template of the definition that was last accepted, if there is one and its API is served.
 pub async fn restore(
     context: &Context,
     name: &str,
     status: &TemplateStatus,
-) -> Result<Option<Arc<Lane>>, Failure> {
+) -> Result<Option<Arc<CompiledTemplate>>, Failure> {
     let Some((spec, definition)) = accepted(status).zip(status.accepted.clone()) else {
         return Ok(None);
     };
@@ -113,7 +118,7 @@ pub async fn restore(
     let kinds = Kinds::open(context, &blueprint, &status.child_kinds).await?;
     match open(context, Arc::new(blueprint), definition, kinds).await {
         Err(failure) if failure.code() == Some(404) => Ok(None),
-        lane => lane.map(Some),
+        compiled => compiled.map(Some),
     }
 }
 
@@ -126,7 +131,7 @@ async fn open(
     blueprint: Arc<Blueprint>,
     definition: String,
     kinds: Kinds,
-) -> Result<Arc<Lane>, Failure> {
+) -> Result<Arc<CompiledTemplate>, Failure> {
     let api = &blueprint.api;
     let objects = context.store(
         Address::new(&api.api_version(), &api.resource),
@@ -134,7 +139,7 @@ async fn open(
         Reach::All,
     );
     objects.listed().await?;
-    Ok(Arc::new(Lane {
+    Ok(Arc::new(CompiledTemplate {
         blueprint,
         definition,
         objects,
@@ -180,8 +185,16 @@ fn check_names_are_kept(status: &TemplateStatus, spec: &TemplateSpec) -> Result<
 }
 
 fn check_nesting(context: &Context, blueprint: &Blueprint) -> Result<(), Mistake> {
-    let lanes: Vec<_> = lock(&context.lanes).values().flatten().cloned().collect();
-    let others = || lanes.iter().map(|lane| lane.blueprint.as_ref());
+    let compiled_templates: Vec<_> = lock(&context.compiled_templates)
+        .values()
+        .flatten()
+        .cloned()
+        .collect();
+    let others = || {
+        compiled_templates
+            .iter()
+            .map(|compiled| compiled.blueprint.as_ref())
+    };
     blueprint.check_nesting(|kind| others().find(|other| other.api.kind == kind))
 }
 
@@ -202,7 +215,7 @@ async fn publish_crd(
     kinds: &Kinds,
 ) -> Result<(), Problem> {
     let name = blueprint.api.name();
-    let is_ours = |live: &Object| live.template.as_ref() == Some(&blueprint.name);
+    let is_ours = |live: &Row| live.template.as_ref() == Some(&blueprint.name);
     let existing = context.crds.get("", &name).filter(|crd| is_ours(crd));
     let existing = existing.map(|crd| crd.json());
     let mut manifest = publish::crd(blueprint, template, existing.as_ref());
@@ -220,7 +233,7 @@ async fn publish_crd(
         Err(Refusal::Failed(failure)) if is_rejection(&failure) && !failure.is_denied() => {
             return Err(Mistake::new("spec.schema", in_our_terms(&failure)).into());
         }
-        Err(refusal) => return Err(unplaced("CRD", &name, "spec.instanceCRD", refusal)),
+        Err(refusal) => return Err(not_applied("CRD", &name, "spec.instanceCRD", refusal)),
     };
     let names = condition(&crd, "NamesAccepted");
     if names["status"] == "False" {
@@ -288,18 +301,18 @@ async fn publish_export(
     spec: &TemplateSpec,
 ) -> Result<(), Problem> {
     let name = &blueprint.name;
-    let is_ours = |live: &Object| live.template.as_ref() == Some(name);
+    let is_ours = |live: &Row| live.template.as_ref() == Some(name);
     let writer = context.writer(&context.exports);
     let export = writer
         .put(publish::export(blueprint, spec), is_ours, true)
         .await;
     let export = export.map_err(|refusal| Problem {
         condition: READY,
-        ..unplaced("Export", name, "metadata.name", refusal)
+        ..not_applied("Export", name, "metadata.name", refusal)
     });
     let export = export?.json();
     if let Some(until) = context.exports.contested("", name) {
-        return Err(unplaced(
+        return Err(not_applied(
             "Export",
             name,
             "metadata.name",
@@ -320,7 +333,7 @@ async fn publish_export(
 }
 
 /// Why the `kind` called `name`, which the Template's field `path` names, could not be written.
-fn unplaced(kind: &str, name: &str, path: &str, refusal: Refusal) -> Problem {
+fn not_applied(kind: &str, name: &str, path: &str, refusal: Refusal) -> Problem {
     match refusal {
         Refusal::Taken(other) => {
             let owner = other.template.as_ref();

@@ -1,4 +1,4 @@
-//! One pass over a Template: [`accept`] its spec and publish it, or [`retire`] it; then report.
+//! One reconcile of a Template: [`accept`] its spec and publish it, or [`retire`] it; then report.
 //!
 //! Instances only ever follow a definition that passed every check. The latest such is kept in the
 //! Template's status, so a bad edit disturbs none of them, even across a restart.
@@ -17,11 +17,11 @@ use kbind_graph::{Mistake, publish};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::compiled::CompiledTemplate;
 use crate::context::{Context, lock};
-use crate::lane::Lane;
-use crate::object::{Object, unread};
 use crate::queue::{Key, Pass, Retry};
 use crate::report::drop_unless;
+use crate::row::{Row, unread};
 use crate::write::Refusal;
 
 /// Why a Template is not Ready.
@@ -48,21 +48,21 @@ impl From<Failure> for Problem {
     }
 }
 
-pub async fn pass(context: &Context, name: &str) -> Pass {
+pub async fn reconcile(context: &Context, name: &str) -> Pass {
     if context.templates.is_unreadable("", name) {
         return Ok(());
     }
     let Some(object) = context.templates.get("", name) else {
         install(context, name, None);
-        lock(&context.lanes).remove(name);
+        lock(&context.compiled_templates).remove(name);
         return Ok(());
     };
     let json = object.json();
     let old = TemplateStatus::deserialize(&json["status"]).unwrap_or_default();
     let generation = json["metadata"]["generation"].as_i64();
     let writer = context.writer(&context.templates);
-    let mut lane = context.lane(name);
-    let outcome = match settle(context, &object, &json, &old, &mut lane).await {
+    let mut compiled = context.compiled(name);
+    let outcome = match publish_or_retire(context, &object, &json, &old, &mut compiled).await {
         Ok(()) if object.is_deleting() => return Ok(writer.hold(&object, false).await?),
         outcome => outcome,
     };
@@ -73,15 +73,15 @@ pub async fn pass(context: &Context, name: &str) -> Pass {
     {
         return Err(Retry(problem.message.clone()));
     }
-    let status = status(&json, old, lane.as_deref(), outcome.as_ref().err());
+    let status = status(&json, old, compiled.as_deref(), outcome.as_ref().err());
     // Recorded before any instance acts on it, or a child of a new kind could be forgotten.
     writer
         .status(&object, &json["status"], &json!(status))
         .await?;
-    let lacks_kinds = lane
+    let lacks_kinds = compiled
         .as_deref()
-        .is_some_and(|lane| !unusable(lane).is_empty());
-    install(context, name, lane);
+        .is_some_and(|compiled| !unusable(compiled).is_empty());
+    install(context, name, compiled);
     match outcome {
         Err(problem) if problem.needs_retry => Err(Retry(problem.message)),
         _ if lacks_kinds => Err(Retry("a kind of its graph cannot be used".to_owned())),
@@ -89,23 +89,23 @@ pub async fn pass(context: &Context, name: &str) -> Pass {
     }
 }
 
-/// Publishes or retires the Template, and leaves in `lane` what its instances are to follow.
-async fn settle(
+/// Publishes or retires the Template, and leaves in `compiled` what its instances are to follow.
+async fn publish_or_retire(
     context: &Context,
-    object: &Object,
+    object: &Row,
     json: &Value,
     status: &TemplateStatus,
-    lane: &mut Option<Arc<Lane>>,
+    compiled: &mut Option<Arc<CompiledTemplate>>,
 ) -> Result<(), Problem> {
-    if lane.is_none() {
+    if compiled.is_none() {
         // First, so that instances are served whatever has become of the spec.
-        *lane = accept::restore(context, &object.name, status).await?;
-        if lane.is_some() {
-            install(context, &object.name, lane.clone());
+        *compiled = accept::restore(context, &object.name, status).await?;
+        if compiled.is_some() {
+            install(context, &object.name, compiled.clone());
         }
     }
     if object.is_deleting() {
-        return retire::retire(context, object, lane.as_deref()).await;
+        return retire::retire(context, object, compiled.as_deref()).await;
     }
     context
         .writer(&context.templates)
@@ -116,21 +116,21 @@ async fn settle(
             unread(&json["spec"]).map_or_else(|| format!("cannot be read: {error}"), str::to_owned);
         Mistake::new("spec", why)
     })?;
-    accept::accept(context, &template, lane).await
+    accept::accept(context, &template, compiled).await
 }
 
-/// Puts `lane` to work, and wakes all that it bears on.
-fn install(context: &Context, name: &str, lane: Option<Arc<Lane>>) {
-    let old = lock(&context.lanes).insert(name.to_owned(), lane.clone());
-    if let (Some(Some(old)), Some(new)) = (&old, &lane)
+/// Puts `compiled` to work, and wakes all that it bears on.
+fn install(context: &Context, name: &str, compiled: Option<Arc<CompiledTemplate>>) {
+    let old = lock(&context.compiled_templates).insert(name.to_owned(), compiled.clone());
+    if let (Some(Some(old)), Some(new)) = (&old, &compiled)
         && Arc::ptr_eq(old, new)
     {
         return;
     }
-    if let Some(lane) = lane {
-        let blueprint = &lane.blueprint;
+    if let Some(compiled) = compiled {
+        let blueprint = &compiled.blueprint;
         tracing::info!(template = name, version = blueprint.version, "serving");
-        context.wake(&lane, |_| true);
+        context.wake(&compiled, |_| true);
     }
     for instance in context.instances.all() {
         if instance.json()["spec"]["template"]
@@ -143,10 +143,10 @@ fn install(context: &Context, name: &str, lane: Option<Arc<Lane>>) {
 }
 
 /// A sentence for each resource whose kind cannot be used.
-fn unusable(lane: &Lane) -> Vec<String> {
-    let resources = lane.blueprint.resources().iter();
+fn unusable(compiled: &CompiledTemplate) -> Vec<String> {
+    let resources = compiled.blueprint.resources().iter();
     let sentence = |resource: &kbind_graph::Resource| {
-        let why = lane.kinds.store(resource).err()?;
+        let why = compiled.kinds.store(resource).err()?;
         Some(format!(
             "An instance that includes {} fails: {why}.",
             resource.id
@@ -158,7 +158,7 @@ fn unusable(lane: &Lane) -> Vec<String> {
 fn status(
     template: &Value,
     mut status: TemplateStatus,
-    lane: Option<&Lane>,
+    compiled: Option<&CompiledTemplate>,
     problem: Option<&Problem>,
 ) -> TemplateStatus {
     let generation = template["metadata"]["generation"].as_i64();
@@ -196,8 +196,8 @@ fn status(
             backend.message = kbind_text::shorten(&problem.message, 2048).into_owned();
         }
     }
-    if let Some(lane) = lane {
-        let caveats = [lane.blueprint.caveats.clone(), unusable(lane)].concat();
+    if let Some(compiled) = compiled {
+        let caveats = [compiled.blueprint.caveats.clone(), unusable(compiled)].concat();
         let reason = if caveats.is_empty() {
             Reason::AsExpected
         } else {
@@ -209,8 +209,8 @@ fn status(
             reason,
             &caveats.join(" "),
         );
-        status.accepted = Some(lane.definition.clone());
-        status.child_kinds = lane.kinds.created();
+        status.accepted = Some(compiled.definition.clone());
+        status.child_kinds = compiled.kinds.created();
     }
     status.observed_generation = generation;
     status.backend = Some(backend);

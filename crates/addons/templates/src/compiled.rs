@@ -11,11 +11,11 @@ use kbind_client::rest;
 use kbind_graph::{Blueprint, Resource, Source};
 
 use crate::context::Context;
-use crate::object::Object;
 use crate::origin::Parent;
+use crate::row::Row;
 use crate::store::{Address, Reach, Store};
 
-pub struct Lane {
+pub struct CompiledTemplate {
     pub blueprint: Arc<Blueprint>,
     /// What the blueprint was compiled from, as in the Template's `status.accepted`.
     pub definition: String,
@@ -38,7 +38,7 @@ pub struct Kinds {
 pub struct Child<'a> {
     pub kind: &'a Kind,
     pub store: &'a Store,
-    pub object: Arc<Object>,
+    pub object: Arc<Row>,
 }
 
 impl Kinds {

@@ -1,4 +1,4 @@
-//! One pass over a cluster-scoped Instance: keep an object of its Template's API in
+//! One reconcile of a cluster-scoped Instance: keep an object of its Template's API in
 //! `--instance-namespace`, and mirror that object's status.
 
 use kbind_api::conditions::{self, READY, Reason};
@@ -11,22 +11,22 @@ use serde_json::{Map, Value};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
+use crate::compiled::CompiledTemplate;
 use crate::context::{Context, lock};
-use crate::lane::Lane;
-use crate::object::{Object, unread};
 use crate::origin::{self, Parent};
 use crate::queue::{Key, Pass, Retry, Turn};
 use crate::report::{self, Phase, Pruning, Verdict};
+use crate::row::{Row, unread};
 use crate::weight;
 use crate::write::Refusal;
 
-pub async fn pass(context: &Context, name: &str, turn: Turn) -> Pass {
+pub async fn reconcile(context: &Context, name: &str, attempt: Turn) -> Pass {
     let writer = context.writer(&context.instances);
     let instance = context.instances.get("", name);
     let Some(instance) = instance.filter(|_| !context.instances.is_unreadable("", name)) else {
         return Ok(());
     };
-    if instance.weight > weight::LIGHT && !turn.is_heavy {
+    if instance.weight > weight::LIGHT && !attempt.is_heavy {
         context.queue.defer(Key::Instance(name.to_owned()));
         return Ok(());
     }
@@ -37,10 +37,10 @@ pub async fn pass(context: &Context, name: &str, turn: Turn) -> Pass {
     let template = json["spec"]["template"].as_str().unwrap_or_default();
     let exists = context.templates.get("", template).is_some()
         || context.templates.is_unreadable("", template);
-    let lane = match lock(&context.lanes).get(template) {
-        // The Template's first pass will wake us.
+    let compiled = match lock(&context.compiled_templates).get(template) {
+        // The Template's first reconcile will wake us.
         None if exists => return Ok(()),
-        lane => lane.cloned().flatten(),
+        compiled => compiled.cloned().flatten(),
     };
     let api_version = format!("{GROUP}/v1alpha1");
     let parent = Parent {
@@ -50,16 +50,16 @@ pub async fn pass(context: &Context, name: &str, turn: Turn) -> Pass {
         template,
     };
     let kept = report::kept_fields(&json);
-    let (verdict, fields, pass) = match &lane {
-        Some(lane) => {
-            if let Some(verdict) = obstacle(context, lane, name) {
+    let (verdict, fields, outcome) = match &compiled {
+        Some(compiled) => {
+            if let Some(verdict) = obstacle(context, compiled, name) {
                 (verdict, kept, Ok(()))
             } else {
-                adopt(context, lane, &parent).await?;
+                adopt(context, compiled, &parent).await?;
                 if instance.is_deleting() {
-                    return Ok(take_down(context, lane, &parent).await?);
+                    return Ok(finalize(context, compiled, &parent).await?);
                 }
-                place(context, lane, &parent, &json).await?
+                apply(context, compiled, &parent, &json).await?
             }
         }
         // The garbage collector deletes its object, if it has one.
@@ -69,10 +69,12 @@ pub async fn pass(context: &Context, name: &str, turn: Turn) -> Pass {
             None => (no_template(template, exists), Map::new(), Ok(())),
         },
     };
-    let blueprint = lane.as_ref().map(|lane| lane.blueprint.as_ref());
+    let blueprint = compiled
+        .as_ref()
+        .map(|compiled| compiled.blueprint.as_ref());
     let status = verdict.status(&json, blueprint, fields);
     writer.status(&instance, &json["status"], &status).await?;
-    pass
+    outcome
 }
 
 fn no_template(template: &str, exists: bool) -> Verdict {
@@ -86,28 +88,32 @@ fn no_template(template: &str, exists: bool) -> Verdict {
 }
 
 /// Why nothing is known of the object of the Instance `name`.
-fn obstacle(context: &Context, lane: &Lane, name: &str) -> Option<Verdict> {
-    if lane
+fn obstacle(context: &Context, compiled: &CompiledTemplate, name: &str) -> Option<Verdict> {
+    if compiled
         .objects
         .is_unreadable(&context.instance_namespace, name)
     {
-        let what = format!("{} {name}", lane.blueprint.api.kind);
+        let what = format!("{} {name}", compiled.blueprint.api.kind);
         return Verdict::refused(&what, Refusal::Unreadable).ok();
     }
     Some(Verdict::new(
         Phase::Failed,
         Reason::Forbidden,
-        lane.objects.refusal()?,
+        compiled.objects.refusal()?,
     ))
 }
 
 /// Takes the Instance's object back after a restore. Its name says whose it is.
-async fn adopt(context: &Context, lane: &Lane, parent: &Parent<'_>) -> Result<(), Failure> {
-    let (kind, name) = (&lane.blueprint.api.kind, &parent.object.name);
-    let is_lost = |object: &Object| {
+async fn adopt(
+    context: &Context,
+    compiled: &CompiledTemplate,
+    parent: &Parent<'_>,
+) -> Result<(), Failure> {
+    let (kind, name) = (&compiled.blueprint.api.kind, &parent.object.name);
+    let is_lost = |object: &Row| {
         parent.has_lost(kind, object) || (parent.may_have_lost(object) && object.resource.is_none())
     };
-    let object = lane.objects.get(&context.instance_namespace, name);
+    let object = compiled.objects.get(&context.instance_namespace, name);
     let Some(object) = object.filter(|object| is_lost(object) && !object.is_deleting()) else {
         return Ok(());
     };
@@ -117,13 +123,17 @@ async fn adopt(context: &Context, lane: &Lane, parent: &Parent<'_>) -> Result<()
     }
     let origin = parent.origin(kind, name, None);
     parent
-        .adopt(context.writer(&lane.objects), &object, &origin)
+        .adopt(context.writer(&compiled.objects), &object, &origin)
         .await
 }
 
-async fn take_down(context: &Context, lane: &Lane, parent: &Parent<'_>) -> Result<(), Failure> {
-    let (instance, writer) = (parent.object, context.writer(&lane.objects));
-    let object = lane
+async fn finalize(
+    context: &Context,
+    compiled: &CompiledTemplate,
+    parent: &Parent<'_>,
+) -> Result<(), Failure> {
+    let (instance, writer) = (parent.object, context.writer(&compiled.objects));
+    let object = compiled
         .objects
         .get(&context.instance_namespace, &instance.name);
     if let Some(object) = object.filter(|object| parent.has_marked(object)) {
@@ -138,14 +148,14 @@ async fn take_down(context: &Context, lane: &Lane, parent: &Parent<'_>) -> Resul
         .await
 }
 
-/// Keeps the Instance's object. Gives what to report, and how the pass ends.
-async fn place(
+/// Keeps the Instance's object. Gives what to report, and how the reconcile ends.
+async fn apply(
     context: &Context,
-    lane: &Lane,
+    compiled: &CompiledTemplate,
     parent: &Parent<'_>,
     json: &Value,
 ) -> Result<(Verdict, Map<String, Value>, Pass), Retry> {
-    let (blueprint, instance) = (&lane.blueprint, parent.object);
+    let (blueprint, instance) = (&compiled.blueprint, parent.object);
     let (namespace, name) = (&context.instance_namespace, &instance.name);
     let what = format!("{} {namespace}/{name}", blueprint.api.kind);
     let only = |verdict| Ok((verdict, report::kept_fields(json), Ok(())));
@@ -153,7 +163,7 @@ async fn place(
     if template.is_some_and(|template| instance.is_late_for(&template)) {
         return only(Verdict::too_late(&blueprint.name));
     }
-    let is_missing = lane.objects.get(namespace, name).is_none();
+    let is_missing = compiled.objects.get(namespace, name).is_none();
     if let Some(wait) = parent.restore_wait().filter(|_| is_missing) {
         context
             .queue
@@ -174,7 +184,7 @@ async fn place(
         .writer(&context.instances)
         .hold(instance, true)
         .await?;
-    let writer = context.writer(&lane.objects);
+    let writer = context.writer(&compiled.objects);
     let verdict = match writer
         .put(manifest, |live| live.belongs_to(instance), false)
         .await
@@ -188,7 +198,7 @@ async fn place(
                     .warn(parent, Reason::ResourceRecreated, &message)
                     .await;
             }
-            if let Some(until) = lane.objects.contested(namespace, name) {
+            if let Some(until) = compiled.objects.contested(namespace, name) {
                 context.queue.push_at(Key::Instance(name.clone()), until);
                 return only(Verdict::contested(&what));
             }
