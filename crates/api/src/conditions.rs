@@ -3,7 +3,7 @@
 use std::fmt;
 
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use kbind_text::shorten;
@@ -183,7 +183,16 @@ pub fn is_true(conditions: &[Condition], type_: &str) -> bool {
     find(conditions, type_).is_some_and(|c| c.status == "True")
 }
 
-/// Sets conditions for one pass over one object.
+/// Whether `Ready` is true of the object's current generation.
+pub(crate) fn is_ready_now(metadata: &ObjectMeta, conditions: &[Condition]) -> bool {
+    conditions.iter().any(|condition| {
+        condition.type_ == READY
+            && condition.status == "True"
+            && condition.observed_generation == metadata.generation
+    })
+}
+
+/// Sets conditions for one reconcile of one object.
 pub struct Setter<'a> {
     conditions: &'a mut Vec<Condition>,
     generation: Option<i64>,
@@ -196,7 +205,7 @@ impl<'a> Setter<'a> {
         generation: Option<i64>,
         now: jiff::Timestamp,
     ) -> Self {
-        // The API server keeps whole seconds; more would look like a change on the next pass.
+        // The API server keeps whole seconds; more would look like a change on the next reconcile.
         let now = jiff::Timestamp::from_second(now.as_second()).unwrap_or(now);
         Self {
             conditions,

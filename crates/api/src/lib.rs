@@ -12,4 +12,3 @@ pub mod iam;
 pub mod names;
 pub mod secretgen;
 pub mod templates;
-mod terms;

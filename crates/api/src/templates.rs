@@ -7,6 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use crate::catalog::Agent;
 use crate::catalog::{Access, Approval, BindingDefaults, Endpoint, Isolation, Limits, any_object};
 use crate::conditions::Condition;
 
@@ -194,23 +195,6 @@ impl InstanceCrd {
     pub fn api_version(&self) -> String {
         format!("{}/{}", self.group, self.version)
     }
-}
-
-/// What an agent should know about a service.
-#[derive(
-    Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, utoipa::ToSchema,
-)]
-pub struct Agent {
-    /// When to choose the service and how to use it, in Markdown.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 8192))]
-    pub usage: Option<String>,
-    /// What must be in place before an instance is ordered.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub prerequisites: Vec<String>,
-    /// Where an instance's results are found.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub outputs: Vec<String>,
 }
 
 /// Each field means what it means in an Export.

@@ -2,10 +2,10 @@
 
 use kbind_jsonpath::Template;
 
+use super::Terms;
 use crate::catalog::Limits;
 use crate::conditions::Reason;
 use crate::core::{Direction, RelatedResource};
-use crate::iam::Terms;
 
 type Mistake = (Reason, String);
 

@@ -1,0 +1,75 @@
+//! Grants as their holders and admins see them.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// The Grants that the caller may see.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Grants {
+    pub grants: Vec<GrantInfo>,
+}
+
+/// Credentials issued to one tenant for one Export.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GrantInfo {
+    pub name: String,
+    pub export: String,
+    pub subject: String,
+    /// The tenant's display name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
+    /// The team that shares it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    #[serde(
+        rename = "consumerID",
+        default,
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub consumer_id: Option<String>,
+    /// The tenant's home namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub apis: Vec<String>,
+    pub state: GrantState,
+    /// Whether the Grant, or a request to widen it, waits for an admin.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaiting_approval: bool,
+    /// Messages by condition: `Ready` when it is false, and `Stale`, `OutOfDate` or
+    /// `AccessWithdrawn` when true.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub warnings: BTreeMap<String, String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_heartbeat: Option<Timestamp>,
+    /// Whether a heartbeat came within two lease durations.
+    #[serde(default)]
+    pub live: bool,
+}
+
+/// Where a Grant is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub enum GrantState {
+    AwaitingApproval,
+    Issuing,
+    Ready,
+    Revoking,
+}
+
+/// Asks for a new token. The answer is a pickup of the bundle that holds it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RotateRequest {
+    /// How long the old token keeps working. The default is 3600, and the most is 30 days.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace_period_seconds: Option<u32>,
+    /// Gives the bundle a Binding in this namespace in place of the ClusterBinding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+}

@@ -1,0 +1,302 @@
+//! The Grant: one tenant's credentials for one Export.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, Terms};
+use crate::catalog::{Approval, Endpoint, Export, Isolation, Limits};
+use crate::conditions::{self, Condition};
+use crate::core::{ApiRef, ConflictPolicy, RelatedResource};
+
+/// Who gets the credentials, and what they open.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "iam.kbind.io",
+    version = "v1alpha1",
+    kind = "Grant",
+    category = "kbind",
+    status = "GrantStatus",
+    derive = "PartialEq",
+    doc = "A Grant gives one tenant credentials for one Export. Deleting it revokes them.",
+    printcolumn(
+        name = "Subject",
+        type_ = "string",
+        json_path = ".spec.identity.subject"
+    ),
+    printcolumn(name = "Export", type_ = "string", json_path = ".spec.exportName"),
+    printcolumn(name = "Namespace", type_ = "string", json_path = ".status.namespace"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].reason"#
+    ),
+    printcolumn(name = "Consumer", type_ = "string", json_path = ".spec.consumerID"),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "self.identity.subject == oldSelf.identity.subject",
+        "message": "identity.subject cannot be changed; write a new Grant",
+    },
+    {
+        "rule": "has(self.consumerID) == has(oldSelf.consumerID) && (!has(self.consumerID) || self.consumerID == oldSelf.consumerID)",
+        "message": "consumerID cannot be changed; write a new Grant",
+    },
+    {
+        "rule": "!has(oldSelf.isolation) || (has(self.isolation) && self.isolation == oldSelf.isolation)",
+        "message": "isolation cannot be changed; revoke the Grant and bind again",
+    },
+]))]
+pub struct GrantSpec {
+    /// The person, machine or team that holds the credentials.
+    pub identity: Identity,
+    /// The Export that the Grant was issued for.
+    #[schemars(length(min = 1))]
+    pub export_name: String,
+    /// The APIs that the credentials may write, as far as their CRDs are exported.
+    #[schemars(length(min = 1))]
+    pub apis: Vec<ApiRef>,
+    /// The conflict policy of the bundle's binding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "ConflictPolicy")]
+    pub conflict_policy: Option<ConflictPolicy>,
+    /// The Secrets and ConfigMaps that the bundle's binding syncs. Each rule opens its whole
+    /// resource to the credentials: FromProvider to read, FromConsumer to write too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub related_resources: Vec<RelatedResource>,
+    /// How much the tenant may create.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
+    /// The Services whose outside address the tenant is told.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<Endpoint>,
+    /// Tenant or Shared. Unset means the Export's, or else the issuer's default. It never changes
+    /// once credentials are issued.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Isolation")]
+    pub isolation: Option<Isolation>,
+    /// Names one of the subject's clusters, which makes it a tenant of its own. Immutable.
+    #[serde(
+        default,
+        rename = "consumerID",
+        skip_serializing_if = "Option::is_none"
+    )]
+    #[schemars(length(max = 63), pattern(crate::names::CONSUMER_ID_PATTERN))]
+    pub consumer_id: Option<String>,
+    /// While false, the Grant gives no rights. Unset means true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved: Option<bool>,
+    /// Wider terms that wait for an admin. They give no rights; approving moves them into the spec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested: Option<Terms>,
+    /// Asks for a new token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
+}
+
+/// A request for a new token.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rotation {
+    /// Raise it to get a new token. Lowering or removing it does nothing.
+    #[schemars(with = "i32", range(min = 0))]
+    pub count: u32,
+    /// How long earlier tokens stay after the new one is issued.
+    #[serde(default)]
+    #[schemars(with = "i32", range(min = 0))]
+    pub grace_period_seconds: u32,
+}
+
+/// What the issuer has provisioned.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GrantStatus {
+    /// The metadata.generation that this status is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The tenant's home namespace, which holds its accounts, tokens, Leases and claims.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The ServiceAccount, in the home namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<String>,
+    /// The Secret with the current token, in the home namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token_secret: Option<String>,
+    /// The isolation that the credentials were issued under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Isolation")]
+    pub isolation: Option<Isolation>,
+    /// How far a Shared Grant reaches: Cluster, or Namespace for the home namespace alone. Fixed at
+    /// issuance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Scope")]
+    pub scope: Option<Scope>,
+    /// Set on a Grant that Go kbind provisioned: a hash of its APIs and related resources. Its
+    /// roles stay as they were until one of those changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited_terms: Option<String>,
+    /// The spec.rotation.count that the current token answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>")]
+    pub rotation_count: Option<u32>,
+    /// When the last of the earlier tokens is deleted. Unset when there is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_token_expiry: Option<Time>,
+    /// When the token last died without a rotation: the cluster's signing key changed, or the Grant
+    /// was restored from a backup. A bundle from before then may no longer work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token_replaced_at: Option<Time>,
+    /// Ready, Stale, OutOfDate and AccessWithdrawn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "crate::conditions::schema")]
+    pub conditions: Vec<Condition>,
+}
+
+/// Where a `Shared` Grant's APIs may be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Scope {
+    /// In every namespace.
+    Cluster,
+    /// In the home namespace.
+    Namespace,
+}
+
+impl GrantSpec {
+    /// A new Grant for `export`, which waits for an admin if the Export says so.
+    pub fn resolve(export: &Export, identity: Identity, consumer_id: Option<String>) -> Self {
+        let mut spec = Self {
+            identity,
+            export_name: export.name_any(),
+            isolation: export.isolation(),
+            consumer_id,
+            approved: Some(export.spec.approval == Approval::Automatic),
+            ..Self::default()
+        };
+        spec.set_terms(export.terms());
+        spec
+    }
+
+    /// The terms in force.
+    pub fn terms(&self) -> Terms {
+        Terms {
+            apis: self.apis.clone(),
+            conflict_policy: self.conflict_policy,
+            related_resources: self.related_resources.clone(),
+            limits: self.limits,
+            endpoints: self.endpoints.clone(),
+        }
+    }
+
+    fn set_terms(&mut self, terms: Terms) {
+        self.apis = terms.apis;
+        self.conflict_policy = terms.conflict_policy;
+        self.related_resources = terms.related_resources;
+        self.limits = terms.limits;
+        self.endpoints = terms.endpoints;
+    }
+
+    /// Whether the Grant may give rights at all.
+    pub fn is_approved(&self) -> bool {
+        self.approved != Some(false)
+    }
+
+    /// Whether an admin has something to decide: the whole Grant, or a widening of it.
+    pub fn awaits_approval(&self) -> bool {
+        !self.is_approved() || self.requested.is_some()
+    }
+
+    /// Approves the Grant and any wider terms that wait on it.
+    pub fn approve(&mut self) {
+        self.approved = Some(true);
+        if let Some(terms) = self.requested.take() {
+            self.set_terms(terms);
+        }
+    }
+}
+
+impl Grant {
+    /// Whether the rights and the token of the current spec are in place.
+    pub fn is_ready(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            && self
+                .status
+                .as_ref()
+                .is_some_and(|status| conditions::is_ready_now(&self.metadata, &status.conditions))
+    }
+
+    /// The isolation of the credentials; unknown until the issuer has applied its default.
+    pub fn isolation(&self) -> Option<Isolation> {
+        match &self.status {
+            Some(GrantStatus {
+                isolation: Some(isolation),
+                ..
+            }) => Some(*isolation),
+            // Go kbind reports a namespace and knows no other isolation.
+            Some(GrantStatus {
+                namespace: Some(_), ..
+            }) => Some(Isolation::Shared),
+            _ => self.spec.isolation,
+        }
+    }
+
+    /// Whether this Grant is that tenant's. A name alone does not say: it holds only a short hash.
+    pub fn belongs_to(&self, subject: &str, consumer_id: Option<&str>) -> bool {
+        self.spec.identity.subject == subject && self.spec.consumer_id.as_deref() == consumer_id
+    }
+
+    /// Binding again: follows the Export, except that under manual approval wider terms only become
+    /// a request. It never approves, and terms meant for another isolation are not taken.
+    pub fn refresh(&mut self, export: &Export, identity: Identity) {
+        self.spec.identity = identity;
+        if self
+            .isolation()
+            .zip(export.isolation())
+            .is_some_and(|(issued, offered)| issued != offered)
+        {
+            return;
+        }
+        let terms = export.terms();
+        let must_wait = export.spec.approval == Approval::Manual
+            && self.spec.is_approved()
+            && terms.is_wider_than(&self.spec.terms());
+        if must_wait {
+            self.spec.requested = Some(terms);
+        } else {
+            self.spec.requested = None;
+            self.spec.set_terms(terms);
+        }
+    }
+
+    /// The number of the token that the Grant should have. It never goes down, so a reverted
+    /// manifest cannot bring an old token back or delete the one in use.
+    pub fn rotation_count(&self) -> u32 {
+        let asked = self.spec.rotation.map(|rotation| rotation.count);
+        let issued = self
+            .status
+            .as_ref()
+            .and_then(|status| status.rotation_count);
+        asked.max(issued).unwrap_or(0)
+    }
+
+    /// Asks for a new token, and for the earlier ones to go `grace_period_seconds` after it is issued.
+    pub fn rotate(&mut self, grace_period_seconds: u32) {
+        let count = self.rotation_count().saturating_add(1);
+        self.spec.rotation = Some(Rotation {
+            count,
+            grace_period_seconds,
+        });
+    }
+}

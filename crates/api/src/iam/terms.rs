@@ -1,0 +1,138 @@
+//! The terms that a Grant takes from its Export, and how two sets of them compare.
+
+mod validation;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Endpoint, Export, Limits};
+use crate::core::{
+    ApiRef, ConflictPolicy, Direction, RelatedKind, RelatedResource, RelatedSelector,
+};
+use crate::names::label;
+
+/// The part of a Grant that follows its Export.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Terms {
+    /// The APIs asked for.
+    #[schemars(length(min = 1))]
+    pub apis: Vec<ApiRef>,
+    /// The conflict policy asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "ConflictPolicy")]
+    pub conflict_policy: Option<ConflictPolicy>,
+    /// The Secret and ConfigMap rules asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub related_resources: Vec<RelatedResource>,
+    /// The limits asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
+    /// The endpoints asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// What credentials may do with Secrets or ConfigMaps. RBAC cannot follow a selector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// Nothing.
+    None,
+    /// Get, list and watch.
+    Read,
+    /// Also create, change and delete.
+    Write,
+}
+
+impl Export {
+    /// What a Grant issued now would hold.
+    pub fn terms(&self) -> Terms {
+        let defaults = self.spec.defaults.clone().unwrap_or_default();
+        Terms {
+            apis: self.spec.apis.clone(),
+            conflict_policy: defaults.conflict_policy,
+            related_resources: defaults.related_resources,
+            limits: self.spec.limits,
+            endpoints: self.spec.endpoints.clone(),
+        }
+    }
+}
+
+impl Terms {
+    /// The rules of a bundle's binding: the declared ones, and one for the endpoint ConfigMaps.
+    pub fn binding_rules(&self) -> Vec<RelatedResource> {
+        let mut rules = self.related_resources.clone();
+        if !self.endpoints.is_empty() {
+            rules.push(endpoint_rule());
+        }
+        rules
+    }
+
+    /// What these terms open of Secrets or of ConfigMaps.
+    pub fn reach(&self, kind: RelatedKind) -> Reach {
+        self.binding_rules()
+            .iter()
+            .filter(|rule| rule.resource == kind)
+            .map(|rule| match rule.direction {
+                Direction::FromProvider => Reach::Read,
+                Direction::FromConsumer => Reach::Write,
+            })
+            .max()
+            .unwrap_or(Reach::None)
+    }
+
+    /// Whether credentials under these terms could do anything that they cannot under `other`.
+    pub fn is_wider_than(&self, other: &Self) -> bool {
+        let looser = |new: Option<u32>, old: Option<u32>| {
+            old.is_some_and(|old| new.is_none_or(|new| new > old))
+        };
+        let (new, old) = (
+            self.limits.unwrap_or_default(),
+            other.limits.unwrap_or_default(),
+        );
+        self.apis.iter().any(|api| !other.apis.contains(api))
+            || [RelatedKind::Secrets, RelatedKind::ConfigMaps]
+                .into_iter()
+                .any(|kind| self.reach(kind) > other.reach(kind))
+            || looser(new.namespaces, old.namespaces)
+            || looser(new.objects_per_namespace, old.objects_per_namespace)
+    }
+
+    /// The fields in which the two differ. The order of a list is no difference.
+    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
+        fn same<T: PartialEq>(a: &[T], b: &[T]) -> bool {
+            a.iter().all(|item| b.contains(item)) && b.iter().all(|item| a.contains(item))
+        }
+        let policy = |terms: &Self| terms.conflict_policy.unwrap_or_default();
+        let limits = |terms: &Self| terms.limits.unwrap_or_default();
+        [
+            ("apis", same(&self.apis, &other.apis)),
+            ("conflictPolicy", policy(self) == policy(other)),
+            (
+                "relatedResources",
+                same(&self.related_resources, &other.related_resources),
+            ),
+            ("limits", limits(self) == limits(other)),
+            ("endpoints", same(&self.endpoints, &other.endpoints)),
+        ]
+        .into_iter()
+        .filter_map(|(field, equal)| (!equal).then_some(field))
+        .collect()
+    }
+}
+
+fn endpoint_rule() -> RelatedResource {
+    RelatedResource {
+        group: String::new(),
+        resource: RelatedKind::ConfigMaps,
+        direction: Direction::FromProvider,
+        selector: Some(RelatedSelector {
+            label_selector: Some(LabelSelector {
+                match_labels: Some([(label::ENDPOINT.to_owned(), "true".to_owned())].into()),
+                match_expressions: None,
+            }),
+            ..Default::default()
+        }),
+    }
+}
