@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use kbind_api::catalog::{Export, Isolation};
 use kbind_api::templates::{self, GROUP, TemplateSpec};
-use kbind_graph::values::{self, Rigour};
+use kbind_graph::values::{self, Strictness};
 use kbind_graph::{
-    Blueprint, Mistake, Run, Settings, Source, Step, as_stored, publish, structural,
+    Blueprint, FieldError, Run, Settings, Source, Step, as_stored, publish, structural,
 };
 use kube::CustomResourceExt;
 use kube::api::ObjectMeta;
@@ -78,8 +78,8 @@ impl Render {
                 check_beside(&blueprint, &compiled)?;
                 Ok((spec, blueprint))
             });
-            let (spec, blueprint) = checked.map_err(|mistake| {
-                Failure::new(format!("Template {name}: {mistake}"))
+            let (spec, blueprint) = checked.map_err(|error| {
+                Failure::new(format!("Template {name}: {error}"))
                     .next("Correct the file and try again.")
             })?;
             remarks.extend(blueprint.caveats.iter().cloned());
@@ -96,8 +96,8 @@ impl Render {
             let rendered = self.instance(&blueprint, &spec, given.as_ref());
             let rendered =
                 rendered.and_then(|instance| preview(&blueprint, &instance, &mut remarks));
-            manifests.extend(rendered.map_err(|mistake| {
-                Failure::new(format!("Template {name}: {mistake}"))
+            manifests.extend(rendered.map_err(|error| {
+                Failure::new(format!("Template {name}: {error}"))
                     .next("Correct the Template, or give other values with --values FILE.")
             })?);
             compiled.push(blueprint);
@@ -114,25 +114,29 @@ impl Render {
         Ok(())
     }
 
-    fn compile(&self, name: &str, template: &Value) -> Result<(TemplateSpec, Blueprint), Mistake> {
+    fn compile(
+        &self,
+        name: &str,
+        template: &Value,
+    ) -> Result<(TemplateSpec, Blueprint), FieldError> {
         let known = ["apiVersion", "kind", "metadata", "spec", "status"];
         let mut fields = template.as_object().into_iter().flatten();
         if let Some((field, _)) = fields.find(|(field, _)| !known.contains(&field.as_str())) {
-            return Err(Mistake::new(
+            return Err(FieldError::new(
                 field,
                 "there is no such field; is it meant to be under spec?",
             ));
         }
         serde_json::from_value::<ObjectMeta>(template["metadata"].clone())
-            .map_err(|error| Mistake::new("metadata", error.to_string()))?;
+            .map_err(|error| FieldError::new("metadata", error.to_string()))?;
         let spec = admit::<templates::Template, TemplateSpec>(template, "spec")?;
         let blueprint = Blueprint::compile(name, &spec, &Settings::new(self.setting.clone()))?;
         structural::check(&blueprint.schema, "spec.schema")?;
         let export = publish::export(&blueprint, &spec);
         let export = Export::new(name, admit::<Export, _>(&export, "spec.export")?);
         let is_isolated = export.spec.isolation != Some(Isolation::Shared);
-        match export.terms().mistakes(is_isolated).into_iter().next() {
-            Some((_, problem)) => Err(Mistake::new("spec.export", problem)),
+        match export.terms().validate(is_isolated).into_iter().next() {
+            Some((_, problem)) => Err(FieldError::new("spec.export", problem)),
             None => Ok((spec, blueprint)),
         }
     }
@@ -143,7 +147,7 @@ impl Render {
         blueprint: &Blueprint,
         spec: &TemplateSpec,
         given: Option<&Given>,
-    ) -> Result<Value, Mistake> {
+    ) -> Result<Value, FieldError> {
         let (path, values) = match (given, &spec.sample_values) {
             (Some(given), _) => ("values", given.spec.clone()),
             (None, Some(sample)) => ("spec.sampleValues", sample.clone()),
@@ -152,7 +156,7 @@ impl Render {
         // Stand-ins need not fit a pattern or a rule.
         if given.is_some() || spec.sample_values.is_some() {
             let filled = values::with_defaults(&blueprint.schema, &values);
-            values::check(&blueprint.schema, &filled, path, Rigour::Full)?;
+            values::check(&blueprint.schema, &filled, path, Strictness::Full)?;
         }
         let name = given.and_then(|given| given.name.clone());
         let name = name.unwrap_or_else(|| publish::sample_name(&blueprint.name));
@@ -166,21 +170,21 @@ impl Render {
 fn admit<K: CustomResourceExt, S: DeserializeOwned>(
     object: &Value,
     path: &str,
-) -> Result<S, Mistake> {
+) -> Result<S, FieldError> {
     let crd = json!(K::crd().spec.versions[0].schema);
     let schema = &crd["openAPIV3Schema"]["properties"]["spec"];
     let spec = values::with_defaults(schema, &object["spec"]);
-    values::check(schema, &spec, path, Rigour::Full)?;
-    serde_json::from_value(spec).map_err(|error| Mistake::new(path, error.to_string()))
+    values::check(schema, &spec, path, Strictness::Full)?;
+    serde_json::from_value(spec).map_err(|error| FieldError::new(path, error.to_string()))
 }
 
 /// Checks that `blueprint` can be published beside the earlier Templates of its file.
-fn check_beside(blueprint: &Blueprint, earlier: &[Blueprint]) -> Result<(), Mistake> {
+fn check_beside(blueprint: &Blueprint, earlier: &[Blueprint]) -> Result<(), FieldError> {
     let api = &blueprint.api;
     let mut others = earlier.iter().filter(|other| other.name != blueprint.name);
     if let Some(other) = others.find(|o| o.api.kind == api.kind || o.api.resource == api.resource) {
         let problem = format!("the Template {} has this kind or resource", other.name);
-        return Err(Mistake::new("spec.instanceCRD", problem));
+        return Err(FieldError::new("spec.instanceCRD", problem));
     }
     blueprint.check_nesting(|kind| earlier.iter().find(|other| other.api.kind == kind))
 }
@@ -221,7 +225,7 @@ fn preview(
     blueprint: &Blueprint,
     instance: &Value,
     remarks: &mut Vec<String>,
-) -> Result<Vec<Value>, Mistake> {
+) -> Result<Vec<Value>, FieldError> {
     let mut run = Run::preview(blueprint, instance);
     let mut all = Vec::new();
     for resource in blueprint.resources() {
@@ -238,7 +242,7 @@ fn preview(
             Step::Skip => remarks.push(format!("{id} is left out by includeWhen.")),
             Step::After(other) => remarks.push(format!("{id} is not shown: it waits for {other}.")),
             Step::Missing(why) => remarks.push(format!("{id} is not shown: {}.", why.problem)),
-            Step::Failed(mistake) => return Err(mistake),
+            Step::Failed(error) => return Err(error),
         }
     }
     let unresolved = run.unresolved().iter();

@@ -130,9 +130,9 @@ impl Rights {
             }
             .reach(RelatedKind::ConfigMaps);
         }
-        let mistakes = terms.mistakes(is_isolated).into_iter();
-        let mistakes = mistakes.map(|(reason, message)| Problem::new(reason, message));
-        rights.problems.extend(mistakes);
+        let errors = terms.validate(is_isolated).into_iter();
+        let errors = errors.map(|(reason, message)| Problem::new(reason, message));
+        rights.problems.extend(errors);
         rights
     }
 

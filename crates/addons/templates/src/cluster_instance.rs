@@ -5,8 +5,8 @@ use kbind_api::conditions::{self, READY, Reason};
 use kbind_api::templates::condition::PRUNED;
 use kbind_api::templates::{GROUP, HISTORY, InstanceStatus};
 use kbind_client::Failure;
-use kbind_graph::values::{self, Rigour};
-use kbind_graph::{Blueprint, Mistake, publish};
+use kbind_graph::values::{self, Strictness};
+use kbind_graph::{Blueprint, FieldError, publish};
 use serde_json::{Map, Value};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
@@ -65,7 +65,11 @@ pub async fn reconcile(context: &Context, name: &str, attempt: Turn) -> Pass {
         // The garbage collector deletes its object, if it has one.
         None if instance.is_deleting() => return Ok(writer.hold(&instance, false).await?),
         None => match unread(&json["spec"]) {
-            Some(why) => (Verdict::invalid(&Mistake::new("spec", why)), kept, Ok(())),
+            Some(why) => (
+                Verdict::invalid(&FieldError::new("spec", why)),
+                kept,
+                Ok(()),
+            ),
             None => (no_template(template, exists), Map::new(), Ok(())),
         },
     };
@@ -215,7 +219,7 @@ async fn apply(
 }
 
 /// The spec of the object that `values` ask for.
-fn spec(blueprint: &Blueprint, values: &Value) -> Result<Value, Mistake> {
+fn spec(blueprint: &Blueprint, values: &Value) -> Result<Value, FieldError> {
     let mut spec = values.as_object().cloned().unwrap_or_default();
     // An Instance may name the mode even if its Template knows of none.
     if spec
@@ -223,11 +227,11 @@ fn spec(blueprint: &Blueprint, values: &Value) -> Result<Value, Mistake> {
         .is_some_and(|mode| mode != "production")
     {
         let problem = "must be production: this provider has no development mode";
-        return Err(Mistake::new("spec.values.farosMode", problem));
+        return Err(FieldError::new("spec.values.farosMode", problem));
     }
     let spec = Value::Object(spec);
     let filled = values::with_defaults(&blueprint.schema, &spec);
-    values::check(&blueprint.schema, &filled, "spec.values", Rigour::Full)?;
+    values::check(&blueprint.schema, &filled, "spec.values", Strictness::Full)?;
     Ok(spec)
 }
 

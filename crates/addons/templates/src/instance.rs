@@ -12,8 +12,8 @@ mod resources;
 use kbind_api::conditions::Reason;
 use kbind_api::templates::JOB_FINALIZER;
 use kbind_client::Failure;
-use kbind_graph::Mistake;
-use kbind_graph::values::{self, Rigour};
+use kbind_graph::FieldError;
+use kbind_graph::values::{self, Strictness};
 use serde_json::Value;
 use tokio::task::block_in_place;
 
@@ -169,17 +169,17 @@ impl Instance<'_> {
     }
 
     /// The API server may have admitted it under an earlier schema.
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), FieldError> {
         let (schema, spec) = (&self.compiled.blueprint.schema, &self.json["spec"]);
         if let Some(why) = row::unread(spec) {
-            return Err(Mistake::new("spec", why));
+            return Err(FieldError::new("spec", why));
         }
         block_in_place(|| {
             values::check(
                 schema,
                 &values::with_defaults(schema, spec),
                 "spec",
-                Rigour::Shape,
+                Strictness::Shape,
             )
         })
     }

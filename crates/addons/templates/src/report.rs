@@ -5,7 +5,7 @@ use kbind_api::conditions::{Condition, READY, Reason, Setter};
 use kbind_api::templates::InstanceStatus;
 use kbind_api::templates::condition::{PRUNED, RESOURCES_READY, STALLED, VALID};
 use kbind_client::Failure;
-use kbind_graph::{Blueprint, Mistake};
+use kbind_graph::{Blueprint, FieldError};
 use serde_json::{Map, Value, json};
 
 use crate::queue::Retry;
@@ -63,7 +63,7 @@ impl Verdict {
         Self::new(Phase::Failed, Reason::BackendError, message)
     }
 
-    pub fn invalid(mistake: &Mistake) -> Self {
+    pub fn invalid(mistake: &FieldError) -> Self {
         Self::new(Phase::Invalid, Reason::InvalidValues, mistake.to_string())
     }
 

@@ -13,7 +13,7 @@ use kbind_api::conditions::{READY, Reason, Setter};
 use kbind_api::templates::condition::{BACKEND_READY, FULLY_SUPPORTED, SCHEMA_VALID, STALLED};
 use kbind_api::templates::{BackendStatus, Template, TemplateStatus};
 use kbind_client::Failure;
-use kbind_graph::{Mistake, publish};
+use kbind_graph::{FieldError, publish};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -114,7 +114,7 @@ async fn publish_or_retire(
     let template = Template::deserialize(json).map_err(|error| {
         let why =
             unread(&json["spec"]).map_or_else(|| format!("cannot be read: {error}"), str::to_owned);
-        Mistake::new("spec", why)
+        FieldError::new("spec", why)
     })?;
     accept::accept(context, &template, compiled).await
 }

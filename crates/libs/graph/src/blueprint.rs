@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::document::Text;
 use crate::graph::{Graph, Resource, Source};
-use crate::{Mistake, Settings, groups, platform, presence, values};
+use crate::{FieldError, Settings, groups, platform, presence, values};
 
 #[derive(Debug)]
 pub struct Blueprint {
@@ -29,10 +29,14 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    /// The path of the mistake that [`Self::compile`] finds for an unknown backend.
+    /// The path of the error that [`Self::compile`] finds for an unknown backend.
     pub const BACKEND: &str = "spec.backend";
 
-    pub fn compile(name: &str, spec: &TemplateSpec, settings: &Settings) -> Result<Self, Mistake> {
+    pub fn compile(
+        name: &str,
+        spec: &TemplateSpec,
+        settings: &Settings,
+    ) -> Result<Self, FieldError> {
         check_names(name, &spec.instance_crd)?;
         values::check_schema(&spec.schema, "spec.schema")?;
         let mut graph = match spec.backend.as_str() {
@@ -40,7 +44,7 @@ impl Blueprint {
             "stub" => Graph::default(),
             other => {
                 let problem = format!("there is no backend {other}; use kro or stub");
-                return Err(Mistake::new(Self::BACKEND, problem));
+                return Err(FieldError::new(Self::BACKEND, problem));
             }
         };
         let is_own = |resource: &&Resource| {
@@ -50,7 +54,7 @@ impl Blueprint {
         };
         if let Some(own) = graph.resources.iter().find(is_own) {
             let problem = "a Template cannot create its own kind: that would never end";
-            return Err(Mistake::new(&own.path, problem));
+            return Err(FieldError::new(&own.path, problem));
         }
         let read: BTreeSet<_> = graph
             .texts()
@@ -91,7 +95,7 @@ impl Blueprint {
     pub fn check_nesting<'a>(
         &self,
         find: impl Fn(&str) -> Option<&'a Self>,
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), FieldError> {
         let nested = |blueprint: &Self| -> Vec<(String, String)> {
             let resources = blueprint.resources().iter();
             let ours =
@@ -105,7 +109,7 @@ impl Blueprint {
                 let problem = format!(
                     "by way of other Templates, this creates a {kind}: that would never end"
                 );
-                return Err(Mistake::new(path, problem));
+                return Err(FieldError::new(path, problem));
             }
             if let Some(other) = find(&kind).filter(|_| seen.insert(kind)) {
                 let inner = nested(other).into_iter();
@@ -121,9 +125,9 @@ impl Blueprint {
     }
 }
 
-fn check_names(name: &str, api: &InstanceCrd) -> Result<(), Mistake> {
+fn check_names(name: &str, api: &InstanceCrd) -> Result<(), FieldError> {
     if name.is_empty() || name.len() > names::MAX_LABEL {
-        return Err(Mistake::new(
+        return Err(FieldError::new(
             "metadata.name",
             "must be 1 to 63 characters long",
         ));
@@ -134,18 +138,18 @@ fn check_names(name: &str, api: &InstanceCrd) -> Result<(), Mistake> {
     };
     if !name.split('.').all(is_label) {
         let problem = "must be lower-case letters and digits, with - or . between them";
-        return Err(Mistake::new("metadata.name", problem));
+        return Err(FieldError::new("metadata.name", problem));
     }
     // The list's kind is four characters longer.
     if api.kind.len() + 4 > names::MAX_LABEL || api.resource.len() > names::MAX_LABEL {
         let problem = "a kind is at most 59 characters long, and a resource 63";
-        return Err(Mistake::new("spec.instanceCRD", problem));
+        return Err(FieldError::new("spec.instanceCRD", problem));
     }
     if ["templates", "instances"].contains(&api.resource.as_str())
         || ["Template", "Instance"].contains(&api.kind.as_str())
     {
         let problem = "Template and Instance are taken; choose another kind and resource";
-        return Err(Mistake::new("spec.instanceCRD", problem));
+        return Err(FieldError::new("spec.instanceCRD", problem));
     }
     Ok(())
 }

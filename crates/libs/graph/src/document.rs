@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value as Json};
 
 use crate::expression::{Expression, Fault, Reference, Scope, Value, to_json, type_name};
-use crate::{Mistake, Settings};
+use crate::{FieldError, Settings};
 
 #[derive(Debug)]
 pub enum Document {
@@ -38,7 +38,7 @@ enum Part {
 pub type Located = (String, Fault);
 
 impl Document {
-    pub fn compile(json: &Json, path: &str, settings: &Settings) -> Result<Self, Mistake> {
+    pub fn compile(json: &Json, path: &str, settings: &Settings) -> Result<Self, FieldError> {
         let compiled = match json {
             Json::String(source) if source.contains("${") => {
                 return Text::compile(source, path, settings).map(Self::Text);
@@ -54,7 +54,7 @@ impl Document {
                     let path = format!("{path}.{name}");
                     if name.contains("${") {
                         let problem = "a key cannot hold an expression; make the whole map one";
-                        return Err(Mistake::new(path, problem));
+                        return Err(FieldError::new(path, problem));
                     }
                     Ok((name.clone(), Self::compile(field, &path, settings)?))
                 });
@@ -117,19 +117,19 @@ impl Document {
 }
 
 impl Text {
-    pub fn compile(source: &str, path: &str, settings: &Settings) -> Result<Self, Mistake> {
+    pub fn compile(source: &str, path: &str, settings: &Settings) -> Result<Self, FieldError> {
         let (settled, unset) = settings.substitute(source);
         let mut parts = Vec::new();
         let mut rest = settled.as_str();
         while let Some((literal, open)) = rest.split_once("${") {
             let end = closing_brace(open).ok_or_else(|| {
-                Mistake::new(
+                FieldError::new(
                     path,
                     r#"a ${ is never closed; write ${"${"} for the text itself"#,
                 )
             })?;
             let expression = Expression::parse(open[..end].trim()).map_err(|problem| {
-                Mistake::new(path, format!("{}: {problem}", quote(&open[..end])))
+                FieldError::new(path, format!("{}: {problem}", quote(&open[..end])))
             })?;
             parts.extend((!literal.is_empty()).then(|| Part::Literal(literal.to_owned())));
             parts.push(Part::Expression(expression));
@@ -145,11 +145,11 @@ impl Text {
     }
 
     /// Compiles a string that must be one expression and nothing else.
-    pub fn single(json: &Json, path: &str, settings: &Settings) -> Result<Self, Mistake> {
+    pub fn single(json: &Json, path: &str, settings: &Settings) -> Result<Self, FieldError> {
         let text = Self::compile(json.as_str().unwrap_or_default().trim(), path, settings)?;
         match text.parts.as_slice() {
             [Part::Expression(_)] => Ok(text),
-            _ => Err(Mistake::new(path, "must be exactly one ${…} expression")),
+            _ => Err(FieldError::new(path, "must be exactly one ${…} expression")),
         }
     }
 

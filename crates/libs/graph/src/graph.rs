@@ -6,7 +6,7 @@ use kbind_api::templates::{Exposure, HISTORY, Kind, TemplateSpec};
 use serde_json::{Map, Value};
 
 use crate::document::{Document, Text};
-use crate::{Mistake, Presence, Settings, placement, platform, suggestion};
+use crate::{FieldError, Presence, Settings, placement, platform, suggestion};
 
 const ROOT: &str = "spec.backendConfig";
 const MAX_RESOURCES: usize = 200;
@@ -59,14 +59,14 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub fn compile(spec: &TemplateSpec, settings: &Settings) -> Result<Self, Mistake> {
+    pub fn compile(spec: &TemplateSpec, settings: &Settings) -> Result<Self, FieldError> {
         let config = spec.backend_config.as_ref().unwrap_or(&Value::Null);
         let config = fields(config, ROOT, &["resources", "status"])?;
         let path = format!("{ROOT}.resources");
         let listed = list(config.get("resources"), &path)?;
         if !(1..=MAX_RESOURCES).contains(&listed.len()) {
             let problem = format!("must list 1 to {MAX_RESOURCES} resources");
-            return Err(Mistake::new(path, problem));
+            return Err(FieldError::new(path, problem));
         }
         let mut resources = Vec::new();
         let mut ids = BTreeSet::new();
@@ -74,7 +74,7 @@ impl Graph {
             let resource = Resource::compile(json, path, settings)?;
             if !ids.insert(resource.id.clone()) {
                 let problem = format!("{} is the id of an earlier resource", resource.id);
-                return Err(Mistake::new(format!("{}.id", resource.path), problem));
+                return Err(FieldError::new(format!("{}.id", resource.path), problem));
             }
             resources.push(resource);
         }
@@ -107,11 +107,15 @@ impl Graph {
     }
 }
 
-fn compile_status(json: &Value, known: &Known, settings: &Settings) -> Result<Document, Mistake> {
+fn compile_status(
+    json: &Value,
+    known: &Known,
+    settings: &Settings,
+) -> Result<Document, FieldError> {
     let path = format!("{ROOT}.status");
     let fields = json
         .as_object()
-        .ok_or_else(|| Mistake::new(&path, "must be a map"))?;
+        .ok_or_else(|| FieldError::new(&path, "must be a map"))?;
     let ours = [
         "conditions",
         "observedGeneration",
@@ -121,7 +125,7 @@ fn compile_status(json: &Value, known: &Known, settings: &Settings) -> Result<Do
     ];
     if let Some(field) = ours.iter().find(|field| fields.contains_key(**field)) {
         let problem = "kbind writes this field; choose another name";
-        return Err(Mistake::new(format!("{path}.{field}"), problem));
+        return Err(FieldError::new(format!("{path}.{field}"), problem));
     }
     let status = Document::compile(json, &path, settings)?;
     for text in status.texts() {
@@ -131,7 +135,7 @@ fn compile_status(json: &Value, known: &Known, settings: &Settings) -> Result<Do
 }
 
 impl Resource {
-    fn compile(json: &Value, path: String, settings: &Settings) -> Result<Self, Mistake> {
+    fn compile(json: &Value, path: String, settings: &Settings) -> Result<Self, FieldError> {
         let keys = [
             "id",
             "template",
@@ -147,7 +151,12 @@ impl Resource {
         let (source, key) = match (given.get("template"), given.get("externalRef")) {
             (Some(_), None) => (Source::Template, "template"),
             (None, Some(_)) => (Source::External, "externalRef"),
-            _ => return Err(Mistake::new(path, "needs either template or externalRef")),
+            _ => {
+                return Err(FieldError::new(
+                    path,
+                    "needs either template or externalRef",
+                ));
+            }
         };
         let (body, body_path) = (&json[key], format!("{path}.{key}"));
         let kind = check_manifest(body, &body_path, source)?;
@@ -162,7 +171,7 @@ impl Resource {
             let only = entry.as_object().filter(|entry| entry.len() == 1);
             let Some((variable, items)) = only.and_then(|entry| entry.iter().next()) else {
                 let problem = "must be a map with one key, as in {item: ${list}}";
-                return Err(Mistake::new(path, problem));
+                return Err(FieldError::new(path, problem));
             };
             let path = format!("{path}.{variable}");
             check_name(variable, &path)?;
@@ -170,13 +179,13 @@ impl Resource {
         }
         if source == Source::External && !for_each.is_empty() {
             let problem = "cannot go with externalRef; use metadata.selector to read several";
-            return Err(Mistake::new(format!("{path}.forEach"), problem));
+            return Err(FieldError::new(format!("{path}.forEach"), problem));
         }
         if given
             .get("disposable")
             .is_some_and(|flag| !flag.is_boolean())
         {
-            return Err(Mistake::new(
+            return Err(FieldError::new(
                 format!("{path}.disposable"),
                 "must be true or false",
             ));
@@ -200,7 +209,7 @@ impl Resource {
         })
     }
 
-    fn check_exposure(&self, exposure: Exposure) -> Result<(), Mistake> {
+    fn check_exposure(&self, exposure: Exposure) -> Result<(), FieldError> {
         let is_route = self.source == Source::Template && self.kind.kind == "HTTPRoute";
         let problem = match exposure {
             Exposure::Internal if is_route => {
@@ -211,25 +220,25 @@ impl Resource {
             }
             _ => return Ok(()),
         };
-        Err(Mistake::new(&self.path, problem))
+        Err(FieldError::new(&self.path, problem))
     }
 }
 
-fn check_name(name: &str, path: &str) -> Result<(), Mistake> {
+fn check_name(name: &str, path: &str) -> Result<(), FieldError> {
     if !name.starts_with(|c: char| c.is_ascii_lowercase())
         || !name.chars().all(|c| c.is_ascii_alphanumeric())
     {
         let problem = format!("{name:?} is not a name in lower camel case, such as myService");
-        return Err(Mistake::new(path, problem));
+        return Err(FieldError::new(path, problem));
     }
     if RESERVED.split_whitespace().any(|word| word == name) {
-        return Err(Mistake::new(path, format!("{name} is a reserved word")));
+        return Err(FieldError::new(path, format!("{name} is a reserved word")));
     }
     Ok(())
 }
 
 /// Checks what can be told of a manifest without values, and gives its kind.
-fn check_manifest(manifest: &Value, path: &str, source: Source) -> Result<Kind, Mistake> {
+fn check_manifest(manifest: &Value, path: &str, source: Source) -> Result<Kind, FieldError> {
     let word = |field: &str| {
         let is_plain = |text: &&str| {
             text.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -239,10 +248,9 @@ fn check_manifest(manifest: &Value, path: &str, source: Source) -> Result<Kind, 
                     .chars()
                     .all(|c| c.is_ascii_alphanumeric() || "./-".contains(c))
         };
-        manifest[field]
-            .as_str()
-            .filter(is_plain)
-            .ok_or_else(|| Mistake::new(format!("{path}.{field}"), "must be given, as plain text"))
+        manifest[field].as_str().filter(is_plain).ok_or_else(|| {
+            FieldError::new(format!("{path}.{field}"), "must be given, as plain text")
+        })
     };
     let kind = Kind::new(word("apiVersion")?, word("kind")?);
     let is_built_in = kind.group().is_empty() || kind.group().ends_with(".k8s.io");
@@ -251,18 +259,18 @@ fn check_manifest(manifest: &Value, path: &str, source: Source) -> Result<Kind, 
             "a {} is in no namespace, so a Template cannot use it",
             kind.kind
         );
-        return Err(Mistake::new(format!("{path}.kind"), problem));
+        return Err(FieldError::new(format!("{path}.kind"), problem));
     }
     let metadata = &manifest["metadata"];
     match (source, metadata.get("name"), metadata.get("selector")) {
         (_, Some(_), None) | (Source::External, None, Some(_)) => {}
         (Source::Template, ..) => {
             let problem = "must be a map with a name, and no selector";
-            return Err(Mistake::new(format!("{path}.metadata"), problem));
+            return Err(FieldError::new(format!("{path}.metadata"), problem));
         }
         (Source::External, ..) => {
             let problem = "needs either name or selector";
-            return Err(Mistake::new(format!("{path}.metadata"), problem));
+            return Err(FieldError::new(format!("{path}.metadata"), problem));
         }
     }
     for field in placement::namespace_fields(manifest, &kind) {
@@ -270,7 +278,7 @@ fn check_manifest(manifest: &Value, path: &str, source: Source) -> Result<Kind, 
         let is_computed = namespace.as_str().is_some_and(|text| text.contains("${"));
         if !is_computed && !placement::is_placeholder(namespace) {
             let path = format!("{path}{}.namespace", field.replace('/', "."));
-            return Err(Mistake::new(path, placement::ELSEWHERE));
+            return Err(FieldError::new(path, placement::ELSEWHERE));
         }
     }
     Ok(kind)
@@ -283,7 +291,7 @@ struct Known<'a> {
 }
 
 impl Known<'_> {
-    fn needs_of(&self, resource: &Resource) -> Result<BTreeSet<String>, Mistake> {
+    fn needs_of(&self, resource: &Resource) -> Result<BTreeSet<String>, FieldError> {
         let mut needs = BTreeSet::new();
         let mut variables = Vec::new();
         for text in &resource.include_when {
@@ -292,7 +300,7 @@ impl Known<'_> {
         for (variable, list) in &resource.for_each {
             if self.ids.contains(variable) || variables.contains(&variable.as_str()) {
                 let problem = format!("the name {variable} is taken");
-                return Err(Mistake::new(&list.path, problem));
+                return Err(FieldError::new(&list.path, problem));
             }
             needs.extend(self.ids_in(list, &[])?);
             variables.push(variable.as_str());
@@ -308,21 +316,21 @@ impl Known<'_> {
         for text in &resource.ready_when {
             if let Some(other) = self.ids_in(text, &[own])?.first() {
                 let problem = format!("readyWhen can read {own} and schema, but not {other}");
-                return Err(Mistake::new(&text.path, problem));
+                return Err(FieldError::new(&text.path, problem));
             }
         }
         Ok(needs)
     }
 
     /// The ids that `text` refers to.
-    fn ids_in(&self, text: &Text, variables: &[&str]) -> Result<BTreeSet<String>, Mistake> {
+    fn ids_in(&self, text: &Text, variables: &[&str]) -> Result<BTreeSet<String>, FieldError> {
         let mut ids = BTreeSet::new();
         for reference in text.references() {
             match reference.variable.as_str() {
                 name if variables.contains(&name) => {}
                 "schema" => self
                     .check_field(&reference.fields)
-                    .map_err(|problem| Mistake::new(&text.path, problem))?,
+                    .map_err(|problem| FieldError::new(&text.path, problem))?,
                 id if self.ids.contains(id) => drop(ids.insert(id.to_owned())),
                 _ if reference.is_type() => {}
                 unknown => {
@@ -332,7 +340,7 @@ impl Known<'_> {
                         hint = format!(r#"; for a shell variable, write ${{"${{{unknown}}}"}}"#);
                     }
                     let problem = format!("there is no resource with the id {unknown}{hint}");
-                    return Err(Mistake::new(&text.path, problem));
+                    return Err(FieldError::new(&text.path, problem));
                 }
             }
         }
@@ -376,7 +384,7 @@ impl Known<'_> {
 }
 
 /// Puts each resource after those that it needs, and otherwise keeps the Template's order.
-fn order(mut waiting: Vec<Resource>) -> Result<Vec<Resource>, Mistake> {
+fn order(mut waiting: Vec<Resource>) -> Result<Vec<Resource>, FieldError> {
     let mut ordered = Vec::new();
     let mut optional = BTreeMap::new();
     while !waiting.is_empty() {
@@ -393,7 +401,7 @@ fn order(mut waiting: Vec<Resource>) -> Result<Vec<Resource>, Mistake> {
 }
 
 /// Every resource in `stuck` needs another one in it, so following them leads into a cycle.
-fn cycle(stuck: &[Resource]) -> Mistake {
+fn cycle(stuck: &[Resource]) -> FieldError {
     let mut trail: Vec<&Resource> = Vec::new();
     let mut next = stuck.first();
     while let Some(resource) = next {
@@ -401,14 +409,14 @@ fn cycle(stuck: &[Resource]) -> Mistake {
             let ids = trail[start..].iter().chain([&resource]);
             let ids: Vec<_> = ids.map(|resource| resource.id.as_str()).collect();
             let problem = format!("the references form a cycle: {}", ids.join(" -> "));
-            return Mistake::new(&resource.path, problem);
+            return FieldError::new(&resource.path, problem);
         }
         trail.push(resource);
         next = stuck
             .iter()
             .find(|other| resource.needs.contains(&other.id));
     }
-    Mistake::new(ROOT, "the references form a cycle")
+    FieldError::new(ROOT, "the references form a cycle")
 }
 
 /// A map with no keys but `known`.
@@ -416,13 +424,13 @@ fn fields<'a>(
     json: &'a Value,
     path: &str,
     known: &[&str],
-) -> Result<&'a Map<String, Value>, Mistake> {
+) -> Result<&'a Map<String, Value>, FieldError> {
     let keys = known.join(", ");
     let map = json
         .as_object()
-        .ok_or_else(|| Mistake::new(path, format!("must be a map with keys among {keys}")))?;
+        .ok_or_else(|| FieldError::new(path, format!("must be a map with keys among {keys}")))?;
     match map.keys().find(|key| !known.contains(&key.as_str())) {
-        Some(key) => Err(Mistake::new(
+        Some(key) => Err(FieldError::new(
             format!("{path}.{key}"),
             format!("is not one of {keys}"),
         )),
@@ -431,13 +439,13 @@ fn fields<'a>(
 }
 
 /// The items of a list that may be left out, each with its path.
-fn list<'a>(json: Option<&'a Value>, path: &str) -> Result<Vec<(String, &'a Value)>, Mistake> {
+fn list<'a>(json: Option<&'a Value>, path: &str) -> Result<Vec<(String, &'a Value)>, FieldError> {
     match json {
         None | Some(Value::Null) => Ok(Vec::new()),
         Some(Value::Array(items)) => {
             let paths = (0..).map(|index| format!("{path}[{index}]"));
             Ok(paths.zip(items).collect())
         }
-        Some(_) => Err(Mistake::new(path, "must be a list")),
+        Some(_) => Err(FieldError::new(path, "must be a list")),
     }
 }

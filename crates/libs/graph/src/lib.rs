@@ -27,12 +27,12 @@ pub use run::{Run, Step};
 /// What is wrong, and where in a Template or in an instance's values.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{path}: {problem}")]
-pub struct Mistake {
+pub struct FieldError {
     pub path: String,
     pub problem: String,
 }
 
-impl Mistake {
+impl FieldError {
     pub fn new(path: impl Into<String>, problem: impl Into<String>) -> Self {
         Self {
             path: path.into(),

@@ -11,7 +11,7 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::document::{Document, Located, Text};
 use crate::expression::{Fault, Scope, Value, from_object, type_name};
-use crate::{Blueprint, Mistake, Resource, placement, platform, values};
+use crate::{Blueprint, FieldError, Resource, placement, platform, values};
 
 const MAX_ITEMS: usize = 1000;
 
@@ -25,8 +25,8 @@ pub enum Step {
     /// The resource with this id must be ready first.
     After(String),
     /// A field that it reads does not exist, or not yet.
-    Missing(Mistake),
-    Failed(Mistake),
+    Missing(FieldError),
+    Failed(FieldError),
 }
 
 pub struct Run<'a> {
@@ -38,7 +38,7 @@ pub struct Run<'a> {
     ready: BTreeSet<&'a str>,
     skipped: BTreeSet<&'a str>,
     /// In a preview: what was left as it is written, for want of a cluster.
-    unresolved: Option<Vec<Mistake>>,
+    unresolved: Option<Vec<FieldError>>,
 }
 
 impl<'a> Run<'a> {
@@ -100,7 +100,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn unresolved(&self) -> &[Mistake] {
+    pub fn unresolved(&self) -> &[FieldError] {
         self.unresolved.as_deref().unwrap_or_default()
     }
 
@@ -142,8 +142,8 @@ impl<'a> Run<'a> {
         };
         match manifests {
             Ok(manifests) => Step::Go(manifests),
-            Err(located @ (_, Fault::Missing(_))) => Step::Missing(mistake(located)),
-            Err(located) => Step::Failed(mistake(located)),
+            Err(located @ (_, Fault::Missing(_))) => Step::Missing(field_error(located)),
+            Err(located) => Step::Failed(field_error(located)),
         }
     }
 
@@ -245,14 +245,14 @@ impl<'a> Run<'a> {
         &mut self,
         resource: &'a Resource,
         objects: &[Json],
-    ) -> Result<Option<&'a str>, Mistake> {
+    ) -> Result<Option<&'a str>, FieldError> {
         for object in self.define(resource, objects).iter() {
             for condition in &resource.ready_when {
                 let each = [("each".to_owned(), object.clone())];
                 match self.scope.with(each, |scope| condition.holds(scope)) {
                     Ok(true) => {}
                     Ok(false) | Err((_, Fault::Missing(_))) => return Ok(Some(condition.source())),
-                    Err(located) => return Err(mistake(located)),
+                    Err(located) => return Err(field_error(located)),
                 }
             }
         }
@@ -262,20 +262,20 @@ impl<'a> Run<'a> {
 
     /// The fields that the Template adds to the status, without those that have no value yet; and
     /// the first that cannot have one.
-    pub fn status(&mut self) -> (Map<String, Json>, Option<Mistake>) {
+    pub fn status(&mut self) -> (Map<String, Json>, Option<FieldError>) {
         let mut failure = None;
         let document: Option<&Document> = self.blueprint.graph.status.as_ref();
         let filled = document.map(|document| {
             document.fill(&mut self.scope, &mut |text, fault| {
                 if !matches!(fault, Fault::Missing(_)) {
-                    failure.get_or_insert(mistake((text.path.clone(), fault)));
+                    failure.get_or_insert(field_error((text.path.clone(), fault)));
                 }
                 Ok(None)
             })
         });
         let mut fields = match filled {
             Some(Ok(Some(Json::Object(fields)))) => fields,
-            Some(Err(located)) => return (Map::new(), Some(mistake(located))),
+            Some(Err(located)) => return (Map::new(), Some(field_error(located))),
             _ => Map::new(),
         };
         drop_empty(&mut fields);
@@ -287,13 +287,13 @@ impl<'a> Run<'a> {
 }
 
 fn keep_as_written(
-    unresolved: Option<&mut Vec<Mistake>>,
+    unresolved: Option<&mut Vec<FieldError>>,
     text: &Text,
     fault: Fault,
 ) -> Result<Option<Json>, Fault> {
     match (unresolved, fault) {
         (Some(unresolved), fault @ Fault::Missing(_)) => {
-            let noted = mistake((text.path.clone(), fault));
+            let noted = field_error((text.path.clone(), fault));
             if !unresolved.contains(&noted) {
                 unresolved.push(noted);
             }
@@ -303,13 +303,13 @@ fn keep_as_written(
     }
 }
 
-fn mistake((path, fault): Located) -> Mistake {
+fn field_error((path, fault): Located) -> FieldError {
     match fault {
         Fault::Missing(field) if field == "schema.spec.expose.fqdn" => {
             let setting = platform::BASE_DOMAIN;
-            Mistake::new(path, format!("the provider's setting {setting} is not set"))
+            FieldError::new(path, format!("the provider's setting {setting} is not set"))
         }
-        fault => Mistake::new(path, fault.to_string()),
+        fault => FieldError::new(path, fault.to_string()),
     }
 }
 

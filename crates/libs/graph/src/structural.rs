@@ -5,8 +5,8 @@
 use serde_json::Value;
 
 use crate::expression::Expression;
-use crate::values::{self, Rigour};
-use crate::{Mistake, suggestion};
+use crate::values::{self, Strictness};
+use crate::{FieldError, suggestion};
 
 const EXTENSIONS: [&str; 7] = [
     "x-kubernetes-embedded-resource",
@@ -21,15 +21,15 @@ const LIST_TYPE: &str = "x-kubernetes-list-type";
 const RULES: &str = "x-kubernetes-validations";
 
 /// Checks a schema that [`crate::Blueprint::compile`] has accepted.
-pub fn check(node: &Value, path: &str) -> Result<(), Mistake> {
+pub fn check(node: &Value, path: &str) -> Result<(), FieldError> {
     for (keyword, value) in node.as_object().into_iter().flatten() {
         if let Some(problem) = misuse(node, keyword, value) {
-            return Err(Mistake::new(format!("{path}.{keyword}"), problem));
+            return Err(FieldError::new(format!("{path}.{keyword}"), problem));
         }
     }
     for (index, rule) in node[RULES].as_array().into_iter().flatten().enumerate() {
         check_rule(node, &rule["rule"])
-            .map_err(|problem| Mistake::new(format!("{path}.{RULES}[{index}].rule"), problem))?;
+            .map_err(|problem| FieldError::new(format!("{path}.{RULES}[{index}].rule"), problem))?;
     }
     if let Some(default) = node.get("default") {
         let filled = if default.is_object() {
@@ -37,7 +37,7 @@ pub fn check(node: &Value, path: &str) -> Result<(), Mistake> {
         } else {
             default.clone()
         };
-        values::check(node, &filled, &format!("{path}.default"), Rigour::Full)?;
+        values::check(node, &filled, &format!("{path}.default"), Strictness::Full)?;
     }
     for inner in ["items", "additionalProperties"] {
         if node[inner].is_object() {

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use crate::expression::{self, Expression, Scope};
-use crate::{Mistake, suggestion};
+use crate::{FieldError, suggestion};
 
 const TYPES: [&str; 6] = ["object", "array", "string", "integer", "number", "boolean"];
 const KEEPS_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
@@ -17,26 +17,26 @@ const KEYWORDS: &str = "type format title description default example enum nulla
 
 /// How closely values are looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rigour {
-    /// Types, required fields, choices and bounds: cheap enough for every pass.
+pub enum Strictness {
+    /// Types, required fields, choices and bounds: cheap enough for every reconcile.
     Shape,
     /// Also unknown fields, patterns and CEL rules.
     Full,
 }
 
 /// Checks that `schema` describes an object, in the form that a CRD needs.
-pub(crate) fn check_schema(schema: &Value, path: &str) -> Result<(), Mistake> {
+pub(crate) fn check_schema(schema: &Value, path: &str) -> Result<(), FieldError> {
     if schema["type"] != "object" {
-        return Err(Mistake::new(format!("{path}.type"), "must be object"));
+        return Err(FieldError::new(format!("{path}.type"), "must be object"));
     }
     check_node(schema, path)
 }
 
-fn check_node(node: &Value, path: &str) -> Result<(), Mistake> {
+fn check_node(node: &Value, path: &str) -> Result<(), FieldError> {
     let refuse =
-        |keyword: &str, problem: &str| Err(Mistake::new(format!("{path}.{keyword}"), problem));
+        |keyword: &str, problem: &str| Err(FieldError::new(format!("{path}.{keyword}"), problem));
     let Some(keywords) = node.as_object() else {
-        return Err(Mistake::new(
+        return Err(FieldError::new(
             path,
             "must be a schema, such as {type: string}",
         ));
@@ -83,7 +83,12 @@ fn check_node(node: &Value, path: &str) -> Result<(), Mistake> {
         Some(default) => {
             let mut default = default.clone();
             fill(node, &mut default);
-            check(node, &default, &format!("{path}.default"), Rigour::Shape)
+            check(
+                node,
+                &default,
+                &format!("{path}.default"),
+                Strictness::Shape,
+            )
         }
         None => Ok(()),
     }
@@ -151,25 +156,39 @@ fn field_schema<'a>(node: &'a Value, name: &str) -> Option<&'a Value> {
 }
 
 /// The first way in which `value`, with its defaults in place, does not fit `schema`.
-pub fn check(schema: &Value, value: &Value, path: &str, rigour: Rigour) -> Result<(), Mistake> {
+pub fn check(
+    schema: &Value,
+    value: &Value,
+    path: &str,
+    strictness: Strictness,
+) -> Result<(), FieldError> {
     if value.is_null() && schema["nullable"] == true {
         return Ok(());
     }
-    if let Some(problem) = misfit(schema, value, rigour) {
-        return Err(Mistake::new(path, problem));
+    if let Some(problem) = misfit(schema, value, strictness) {
+        return Err(FieldError::new(path, problem));
     }
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-        check(&schema["items"], item, &format!("{path}[{index}]"), rigour)?;
+        check(
+            &schema["items"],
+            item,
+            &format!("{path}[{index}]"),
+            strictness,
+        )?;
     }
-    let is_closed =
-        rigour == Rigour::Full && schema["type"] == "object" && schema[KEEPS_UNKNOWN] != true;
+    let is_closed = strictness == Strictness::Full
+        && schema["type"] == "object"
+        && schema[KEEPS_UNKNOWN] != true;
     for (name, field) in value.as_object().into_iter().flatten() {
         let path = format!("{path}.{name}");
         match field_schema(schema, name) {
-            Some(inner) => check(inner, field, &path, rigour)?,
+            Some(inner) => check(inner, field, &path, strictness)?,
             None if is_closed => {
                 let hint = suggestion(name, properties(schema).map(|(name, _)| name.as_str()));
-                return Err(Mistake::new(path, format!("there is no such field{hint}")));
+                return Err(FieldError::new(
+                    path,
+                    format!("there is no such field{hint}"),
+                ));
             }
             None => {}
         }
@@ -177,15 +196,17 @@ pub fn check(schema: &Value, value: &Value, path: &str, rigour: Rigour) -> Resul
     let required = schema["required"].as_array().into_iter().flatten();
     let mut required = required.filter_map(Value::as_str);
     if let Some(name) = required.find(|name| value.is_object() && value.get(name).is_none()) {
-        return Err(Mistake::new(format!("{path}.{name}"), "is required"));
+        return Err(FieldError::new(format!("{path}.{name}"), "is required"));
     }
-    match rigour {
-        Rigour::Full => broken_rule(schema, value).map_or(Ok(()), |r| Err(Mistake::new(path, r))),
-        Rigour::Shape => Ok(()),
+    match strictness {
+        Strictness::Full => {
+            broken_rule(schema, value).map_or(Ok(()), |r| Err(FieldError::new(path, r)))
+        }
+        Strictness::Shape => Ok(()),
     }
 }
 
-fn misfit(schema: &Value, value: &Value, rigour: Rigour) -> Option<String> {
+fn misfit(schema: &Value, value: &Value, strictness: Strictness) -> Option<String> {
     let wanted = schema["type"].as_str().unwrap_or_default();
     let fits = match wanted {
         "object" => value.is_object(),
@@ -241,7 +262,7 @@ fn misfit(schema: &Value, value: &Value, rigour: Rigour) -> Option<String> {
     }
     let pattern = schema["pattern"]
         .as_str()
-        .filter(|_| rigour == Rigour::Full)?;
+        .filter(|_| strictness == Strictness::Full)?;
     let matches = regex::Regex::new(pattern).ok()?.is_match(value.as_str()?);
     (!matches).then(|| format!("must match {pattern}"))
 }

@@ -40,7 +40,7 @@ fn step(changes: &Value, values: &Value) -> Result<Step, String> {
 fn value_with(source: &str, values: &Value) -> Result<Value, String> {
     match step(&json!({"data": {"v": format!("${{{source}}}")}}), values)? {
         Step::Go(manifests) => Ok(manifests[0]["data"]["v"].clone()),
-        Step::Missing(mistake) | Step::Failed(mistake) => Err(mistake.problem),
+        Step::Missing(error) | Step::Failed(error) => Err(error.problem),
         other => Err(format!("{other:?}")),
     }
 }

@@ -1,8 +1,8 @@
 //! Templates without a cluster: what expressions give, and what is refused.
 
 use kbind_api::templates::{Template, TemplateSpec};
-use kbind_graph::values::{self, Rigour};
-use kbind_graph::{Blueprint, Mistake, Run, Settings, Step, publish};
+use kbind_graph::values::{self, Strictness};
+use kbind_graph::{Blueprint, FieldError, Run, Settings, Step, publish};
 use serde_json::{Value, json};
 
 fn spec(changes: &Value) -> TemplateSpec {
@@ -18,7 +18,7 @@ fn spec(changes: &Value) -> TemplateSpec {
     serde_json::from_value(spec).expect("a Template's spec")
 }
 
-fn compile(changes: &Value) -> Result<Blueprint, Mistake> {
+fn compile(changes: &Value) -> Result<Blueprint, FieldError> {
     let settings = [("zone", "eu"), ("baseDomain", "apps.example.com")];
     let settings = Settings::new(settings.map(|(name, value)| (name.into(), value.into())));
     Blueprint::compile("thing", &spec(changes), &settings)
@@ -37,7 +37,7 @@ fn instance(values: &Value) -> Value {
 }
 
 /// The step of a Template's only resource.
-fn step(resource: Value, values: &Value) -> Result<Step, Mistake> {
+fn step(resource: Value, values: &Value) -> Result<Step, FieldError> {
     let blueprint = compile(&graph(&[resource]))?;
     Ok(Run::new(&blueprint, &instance(values)).step(&blueprint.resources()[0]))
 }
@@ -53,8 +53,8 @@ fn value(text: &str) -> Result<Value, String> {
             .get("v")
             .cloned()
             .unwrap_or("(left out)".into())),
-        Step::Missing(mistake) => Err(format!("missing: {}", mistake.problem)),
-        Step::Failed(mistake) => Err(mistake.problem),
+        Step::Missing(error) => Err(format!("missing: {}", error.problem)),
+        Step::Failed(error) => Err(error.problem),
         other => Err(format!("{other:?}")),
     }
 }
@@ -231,7 +231,7 @@ fn what_would_run_or_grow_without_bound_is_stopped() {
 }
 
 #[test]
-fn a_mistake_in_a_graph_is_told_with_its_path() {
+fn an_error_in_a_graph_is_told_with_its_path() {
     let with = |field: &str, value: Value| {
         let mut resource = map("a", &json!({}));
         *resource.pointer_mut(field).unwrap() = value;
@@ -322,13 +322,13 @@ fn a_mistake_in_a_graph_is_told_with_its_path() {
         ),
         (closed, "declares no schema.spec.sise; did you mean size?"),
     ] {
-        let mistake = compile(&changes).unwrap_err().to_string();
-        assert!(mistake.contains(expected), "{mistake}");
+        let error = compile(&changes).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
     }
 }
 
 #[test]
-fn a_mistake_in_a_schema_or_a_backend_is_told_with_its_path() {
+fn an_error_in_a_schema_or_a_backend_is_told_with_its_path() {
     let field = |schema: Value| json!({"schema": {"type": "object", "properties": {"x": schema}}});
     for (changes, expected) in [
         (
@@ -348,8 +348,8 @@ fn a_mistake_in_a_schema_or_a_backend_is_told_with_its_path() {
             "spec.backend: there is no backend terraform",
         ),
     ] {
-        let mistake = compile(&changes).unwrap_err().to_string();
-        assert!(mistake.contains(expected), "{mistake}");
+        let error = compile(&changes).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
     }
 }
 
@@ -498,7 +498,7 @@ fn values_are_judged_by_their_schema() {
         ),
     ] {
         let filled = values::with_defaults(&schema, &given);
-        let mistake = values::check(&schema, &filled, "spec", Rigour::Full).err();
-        assert_eq!(mistake.map(|m| m.to_string()).unwrap_or_default(), expected);
+        let error = values::check(&schema, &filled, "spec", Strictness::Full).err();
+        assert_eq!(error.map(|m| m.to_string()).unwrap_or_default(), expected);
     }
 }

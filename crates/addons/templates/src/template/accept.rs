@@ -6,7 +6,7 @@ use kbind_api::conditions::{READY, Reason};
 use kbind_api::templates::condition::{BACKEND_READY, SCHEMA_VALID};
 use kbind_api::templates::{Kind, Template, TemplateSpec, TemplateStatus, annotation};
 use kbind_client::Failure;
-use kbind_graph::{Blueprint, Mistake, publish};
+use kbind_graph::{Blueprint, FieldError, publish};
 use serde_json::{Value, json};
 
 use super::Problem;
@@ -17,8 +17,8 @@ use crate::row::Row;
 use crate::store::{Address, Reach};
 use crate::write::Refusal;
 
-impl From<Mistake> for Problem {
-    fn from(mistake: Mistake) -> Self {
+impl From<FieldError> for Problem {
+    fn from(mistake: FieldError) -> Self {
         let (condition, reason) = match mistake.path.as_str() {
             Blueprint::BACKEND => (BACKEND_READY, Reason::BackendNotFound),
             path if path.starts_with("spec.backendConfig") => (BACKEND_READY, Reason::InvalidSpec),
@@ -122,7 +122,7 @@ pub async fn restore(
     }
 }
 
-fn compile(context: &Context, name: &str, spec: &TemplateSpec) -> Result<Blueprint, Mistake> {
+fn compile(context: &Context, name: &str, spec: &TemplateSpec) -> Result<Blueprint, FieldError> {
     tokio::task::block_in_place(|| Blueprint::compile(name, spec, &context.settings))
 }
 
@@ -170,7 +170,7 @@ fn accepted(status: &TemplateStatus) -> Option<TemplateSpec> {
     serde_json::from_str(status.accepted.as_ref()?).ok()
 }
 
-fn check_names_are_kept(status: &TemplateStatus, spec: &TemplateSpec) -> Result<(), Mistake> {
+fn check_names_are_kept(status: &TemplateStatus, spec: &TemplateSpec) -> Result<(), FieldError> {
     let new = &spec.instance_crd;
     match accepted(status).map(|spec| spec.instance_crd) {
         Some(old) if (&old.resource, &old.kind) != (&new.resource, &new.kind) => {
@@ -178,13 +178,13 @@ fn check_names_are_kept(status: &TemplateStatus, spec: &TemplateSpec) -> Result<
                 "the API is published as {} ({}) and cannot be renamed; write a new Template",
                 old.kind, old.resource
             );
-            Err(Mistake::new("spec.instanceCRD", problem))
+            Err(FieldError::new("spec.instanceCRD", problem))
         }
         _ => Ok(()),
     }
 }
 
-fn check_nesting(context: &Context, blueprint: &Blueprint) -> Result<(), Mistake> {
+fn check_nesting(context: &Context, blueprint: &Blueprint) -> Result<(), FieldError> {
     let compiled_templates: Vec<_> = lock(&context.compiled_templates)
         .values()
         .flatten()
@@ -231,14 +231,14 @@ async fn publish_crd(
     {
         Ok(crd) => crd.json(),
         Err(Refusal::Failed(failure)) if is_rejection(&failure) && !failure.is_denied() => {
-            return Err(Mistake::new("spec.schema", in_our_terms(&failure)).into());
+            return Err(FieldError::new("spec.schema", in_our_terms(&failure)).into());
         }
         Err(refusal) => return Err(not_applied("CRD", &name, "spec.instanceCRD", refusal)),
     };
     let names = condition(&crd, "NamesAccepted");
     if names["status"] == "False" {
         let problem = names["message"].as_str().unwrap_or_default();
-        return Err(Mistake::new("spec.instanceCRD", problem).into());
+        return Err(FieldError::new("spec.instanceCRD", problem).into());
     }
     if condition(&crd, "Established")["status"] != "True" {
         return Err(Problem::waiting(
@@ -264,7 +264,11 @@ fn in_our_terms(failure: &Failure) -> String {
     format!("the API server refuses it: {}", words.join(" "))
 }
 
-fn check_compatible(mut existing: Value, manifest: &Value, version: &str) -> Result<(), Mistake> {
+fn check_compatible(
+    mut existing: Value,
+    manifest: &Value,
+    version: &str,
+) -> Result<(), FieldError> {
     let is_served = condition(&existing, "Established")["status"] == "True";
     if !is_served || existing["metadata"]["annotations"][annotation::VERSION] != version {
         return Ok(());
@@ -292,7 +296,7 @@ fn check_compatible(mut existing: Value, manifest: &Value, version: &str) -> Res
         "this edit can break instances ({}); to publish it all the same, raise spec.version",
         breaking.join("; ")
     );
-    Err(Mistake::new("spec.schema", problem))
+    Err(FieldError::new("spec.schema", problem))
 }
 
 async fn publish_export(
@@ -342,7 +346,7 @@ fn not_applied(kind: &str, name: &str, path: &str, refusal: Refusal) -> Problem 
                 |t| format!("belongs to the Template {t}"),
             );
             let problem = format!("the {kind} {name} exists and {whose}; choose another name");
-            Problem::from(Mistake::new(path, problem)).retried()
+            Problem::from(FieldError::new(path, problem)).retried()
         }
         Refusal::Going => {
             let message = format!("the {kind} {name} is being deleted, and will be made again");

@@ -7,11 +7,11 @@ use crate::catalog::Limits;
 use crate::conditions::Reason;
 use crate::core::{Direction, RelatedResource};
 
-type Mistake = (Reason, String);
+type Invalid = (Reason, String);
 
 impl Terms {
-    /// Each mistake, with its reason. `is_isolated` means `Tenant` isolation.
-    pub fn mistakes(&self, is_isolated: bool) -> Vec<(Reason, String)> {
+    /// Each thing that is wrong, with its reason. `is_isolated` means `Tenant` isolation.
+    pub fn validate(&self, is_isolated: bool) -> Vec<(Reason, String)> {
         let has_limits = self.limits.is_some_and(|set| set != Limits::default());
         let unsupported = (!is_isolated && (has_limits || !self.endpoints.is_empty())).then(|| {
             let message = "limits and endpoints need isolation: Tenant";
@@ -25,7 +25,7 @@ impl Terms {
         unsupported.into_iter().chain(others).collect()
     }
 
-    fn check_rule(&self, rule: &RelatedResource, is_isolated: bool) -> Result<(), Mistake> {
+    fn check_rule(&self, rule: &RelatedResource, is_isolated: bool) -> Result<(), Invalid> {
         if !rule.group.is_empty() {
             return Err(invalid(format!(
                 "relatedResources: {} are in the group \"\", not {:?}",
@@ -56,7 +56,7 @@ impl Terms {
         Ok(())
     }
 
-    fn template(&self, field: &str, api: &str, text: &str) -> Result<Template, Mistake> {
+    fn template(&self, field: &str, api: &str, text: &str) -> Result<Template, Invalid> {
         if !self.apis.iter().any(|listed| listed.name == api) {
             return Err(invalid(format!("{field}: {api:?} is not one of spec.apis")));
         }
@@ -64,6 +64,6 @@ impl Terms {
     }
 }
 
-fn invalid(message: String) -> Mistake {
+fn invalid(message: String) -> Invalid {
     (Reason::InvalidSpec, message)
 }
