@@ -2,7 +2,7 @@
 //!
 //! CEL rules and `oneOf` are left to the consumer's API server.
 
-use regex::RegexBuilder;
+use kbind_schema::constraints;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -12,6 +12,7 @@ use super::{
 };
 
 const MAX_PROBLEMS: usize = 20;
+const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Problem {
@@ -134,48 +135,16 @@ fn leaf(schema: &Value, control: Control, text: &str) -> Result<Value, String> {
 }
 
 fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
-    let size = |length: usize| f64::from(u32::try_from(length).unwrap_or(u32::MAX));
-    let (measure, [least, most], verb, unit) = match value {
-        Value::Number(number) => (number.as_f64()?, ["minimum", "maximum"], "be", ""),
-        Value::String(text) => (
-            size(text.chars().count()),
-            ["minLength", "maxLength"],
-            "have",
-            " characters",
-        ),
-        Value::Array(items) => (
-            size(items.len()),
-            ["minItems", "maxItems"],
-            "have",
-            " items",
-        ),
-        _ => return None,
+    // An object's size is known only once the API server has filled in its defaults.
+    let bound = constraints::broken_bound(schema, value).filter(|_| !value.is_object());
+    let Some(bound) = bound else {
+        return constraints::broken_pattern(schema, value, MAX_PATTERN_BYTES);
     };
-    let beyond = |key: &str, sign: f64, exclusive: &str, words: [&str; 2]| {
-        let (excess, exclusive) = (
-            (measure - schema[key].as_f64()?) * sign,
-            schema[exclusive] == true,
-        );
-        (excess > 0.0 || (exclusive && excess >= 0.0)).then(|| {
-            format!(
-                "must {verb} {} {}{unit}",
-                words[usize::from(exclusive)],
-                plain(&schema[key])
-            )
-        })
-    };
-    let mismatch = || {
-        // The API server's patterns are RE2, as these are.
-        let pattern = schema["pattern"].as_str()?;
-        let regex = RegexBuilder::new(pattern)
-            .size_limit(1 << 20)
-            .build()
-            .ok()?;
-        (!regex.is_match(value.as_str()?)).then(|| format!("must match {pattern}"))
-    };
-    beyond(least, -1.0, "exclusiveMinimum", ["at least", "more than"])
-        .or_else(|| beyond(most, 1.0, "exclusiveMaximum", ["at most", "less than"]))
-        .or_else(mismatch)
+    let (relation, limit) = (bound.relation, plain(bound.limit));
+    Some(match bound.unit {
+        Some(unit) => format!("must have {relation} {limit} {unit}"),
+        None => format!("must be {relation} {limit}"),
+    })
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value as Json};
 
-use crate::expression::{Expression, Fault, Reference, Scope, Value, to_json, type_name};
 use crate::{FieldError, Settings};
+use kbind_cel::{Expression, Fault, Reference, Scope, Value, to_json, type_name};
 
 #[derive(Debug)]
 pub enum Document {

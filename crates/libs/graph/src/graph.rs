@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kbind_api::templates::{Exposure, HISTORY, Kind, TemplateSpec};
+use kbind_schema::suggestion;
 use serde_json::{Map, Value};
 
 use crate::document::{Document, Text};
-use crate::{FieldError, Presence, Settings, placement, platform, suggestion};
+use crate::{FieldError, Presence, Settings, placement, platform};
 
 const ROOT: &str = "spec.backendConfig";
 const MAX_RESOURCES: usize = 200;

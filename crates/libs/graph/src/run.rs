@@ -10,8 +10,8 @@ use kbind_api::templates::Kind;
 use serde_json::{Map, Value as Json, json};
 
 use crate::document::{Document, Located, Text};
-use crate::expression::{Fault, Scope, Value, from_object, type_name};
 use crate::{Blueprint, FieldError, Resource, placement, platform, values};
+use kbind_cel::{Fault, Scope, Value, from_object, type_name};
 
 const MAX_ITEMS: usize = 1000;
 
@@ -65,7 +65,12 @@ impl<'a> Run<'a> {
         let kind = Kind::new(&api.api_version(), &api.kind);
         scope.define(
             "schema",
-            from_object(&root, &kind, &json!({"properties": {"spec": schema}})),
+            from_object(
+                &root,
+                kind.group(),
+                &kind.kind,
+                &json!({"properties": {"spec": schema}}),
+            ),
         );
         for resource in blueprint.resources() {
             scope.declare(&resource.id);
@@ -229,7 +234,14 @@ impl<'a> Run<'a> {
 
     fn define(&mut self, resource: &Resource, objects: &[Json]) -> Arc<Vec<Value>> {
         let schema = self.schemas.and_then(|all| all.get(&resource.kind));
-        let typed = |object| from_object(object, &resource.kind, schema.unwrap_or(&Json::Null));
+        let typed = |object| {
+            from_object(
+                object,
+                resource.kind.group(),
+                &resource.kind.kind,
+                schema.unwrap_or(&Json::Null),
+            )
+        };
         let objects = Arc::new(objects.iter().map(typed).collect::<Vec<_>>());
         if resource.is_list {
             self.scope

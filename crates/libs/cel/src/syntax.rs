@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Value;
-use super::functions::Function;
-use super::tokens::{self, Token};
+use crate::Value;
+use crate::functions::Function;
+use crate::tokens::{self, Token};
 
 /// These two bound the stack of the parser, and of all that walks the tree.
 const MAX_BRACKETS: usize = 40;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use regex_automata::nfa::thompson::NFA;
 
-use super::value::Map;
-use super::{Fault, Value};
+use crate::value::Map;
+use crate::{Fault, Value};
 
 const STEPS: (usize, &str) = (2_000_000, "2 million steps");
 const BYTES: (usize, &str) = (32 << 20, "32 MiB of values");
@@ -27,7 +27,7 @@ pub struct Budget {
     depth: usize,
     reached: Option<&'static str>,
     /// The regular expressions whose compilation has been paid for.
-    pub(super) patterns: BTreeMap<Arc<str>, NFA>,
+    pub(crate) patterns: BTreeMap<Arc<str>, NFA>,
 }
 
 impl Budget {
@@ -48,18 +48,18 @@ impl Budget {
         self.bytes = self.bytes.max(BYTES.0 - BYTES.0 / 32);
     }
 
-    pub(super) fn steps(&mut self, count: usize) -> Result<(), Fault> {
+    pub(crate) fn steps(&mut self, count: usize) -> Result<(), Fault> {
         self.steps = self.steps.saturating_add(count);
         self.check(self.steps, STEPS)
     }
 
     /// Pays for reading text.
-    pub(super) fn scan(&mut self, bytes: usize) -> Result<(), Fault> {
+    pub(crate) fn scan(&mut self, bytes: usize) -> Result<(), Fault> {
         self.steps(bytes / TEXT_PER_STEP)
     }
 
     /// Pays for sorting. Four comparisons count as a step.
-    pub(super) fn sort<'a>(&mut self, keys: impl Iterator<Item = &'a Value>) -> Result<(), Fault> {
+    pub(crate) fn sort<'a>(&mut self, keys: impl Iterator<Item = &'a Value>) -> Result<(), Fault> {
         let (count, text) = keys.fold((0_usize, 0), |(n, text), k| (n + 1, text + k.text_size()));
         let rounds = count.checked_ilog2().unwrap_or_default() as usize;
         self.steps(count + (count + text / TEXT_PER_STEP) * rounds / 4)
@@ -72,7 +72,7 @@ impl Budget {
     }
 
     /// Runs `work` one level further inside a value.
-    pub(super) fn inside<T, E: From<Fault>>(
+    pub(crate) fn inside<T, E: From<Fault>>(
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
@@ -100,17 +100,17 @@ impl Budget {
         Ok(self.bytes - before)
     }
 
-    pub(super) fn text(&mut self, text: &str) -> Result<Value, Fault> {
+    pub(crate) fn text(&mut self, text: &str) -> Result<Value, Fault> {
         self.spend(VALUE + text.len())?;
         Ok(text.into())
     }
 
-    pub(super) fn bytes(&mut self, bytes: &[u8]) -> Result<Value, Fault> {
+    pub(crate) fn bytes(&mut self, bytes: &[u8]) -> Result<Value, Fault> {
         self.spend(VALUE + bytes.len())?;
         Ok(Value::Bytes(bytes.into()))
     }
 
-    pub(super) fn list(&mut self, items: impl IntoIterator<Item = Value>) -> Result<Value, Fault> {
+    pub(crate) fn list(&mut self, items: impl IntoIterator<Item = Value>) -> Result<Value, Fault> {
         self.spend(VALUE)?;
         let items = items.into_iter().map(|v| self.spend(VALUE).map(|()| v));
         let mut items: Vec<_> = items.collect::<Result<_, _>>()?;
@@ -118,7 +118,7 @@ impl Budget {
         Ok(Value::List(Arc::new(items)))
     }
 
-    pub(super) fn texts<'a>(
+    pub(crate) fn texts<'a>(
         &mut self,
         texts: impl IntoIterator<Item = &'a str>,
     ) -> Result<Value, Fault> {
@@ -127,7 +127,7 @@ impl Budget {
         self.list(texts)
     }
 
-    pub(super) fn map(&mut self, entries: Vec<(Value, Value)>) -> Result<Value, Fault> {
+    pub(crate) fn map(&mut self, entries: Vec<(Value, Value)>) -> Result<Value, Fault> {
         self.spend(VALUE + entries.len() * 2 * VALUE)?;
         self.sort(entries.iter().map(|(key, _)| key))?;
         Map::new(entries).map(Value::Map)

@@ -3,11 +3,11 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use super::super::value::Key;
 use super::{
     Answer, Budget, Fault, OUT_OF_RANGE, Refusal, VALUE, Value as V, int, operators, position,
     type_name,
 };
+use crate::value::Key;
 
 pub const NAMES: &str = "contains indexOf lastIndexOf first last min max sum isSorted sort \
     distinct flatten reverse slice lists.range lists.setAtIndex lists.insertAtIndex \

@@ -1,7 +1,7 @@
 //! Comparisons, arithmetic, `in` and `size`.
 
-use super::super::json::as_int;
 use super::{Answer, Budget, OUT_OF_RANGE, Refusal, VALUE, Value as V, int, lists, uint};
+use crate::json::as_int;
 
 pub const NAMES: &str = "== != < <= > >= in + - * / % ! size";
 

@@ -3,11 +3,14 @@
 //! The API server has the last word on both. This is for when there is none to ask, and for objects
 //! that it admitted under an earlier schema. What cannot be judged here passes.
 
+use kbind_cel::{Expression, Scope};
 use serde_json::{Value, json};
 
-use crate::expression::{self, Expression, Scope};
-use crate::{FieldError, suggestion};
+use crate::constraints;
+use crate::error::{FieldError, suggestion};
 
+/// The default of the `regex` crate.
+const MAX_PATTERN_BYTES: usize = 10 << 20;
 const TYPES: [&str; 6] = ["object", "array", "string", "integer", "number", "boolean"];
 const KEEPS_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const KEYWORDS: &str = "type format title description default example enum nullable properties \
@@ -25,7 +28,7 @@ pub enum Strictness {
 }
 
 /// Checks that `schema` describes an object, in the form that a CRD needs.
-pub(crate) fn check_schema(schema: &Value, path: &str) -> Result<(), FieldError> {
+pub fn check_schema(schema: &Value, path: &str) -> Result<(), FieldError> {
     if schema["type"] != "object" {
         return Err(FieldError::new(format!("{path}.type"), "must be object"));
     }
@@ -165,7 +168,7 @@ pub fn check(
     if value.is_null() && schema["nullable"] == true {
         return Ok(());
     }
-    if let Some(problem) = misfit(schema, value, strictness) {
+    if let Some(problem) = violation(schema, value, strictness) {
         return Err(FieldError::new(path, problem));
     }
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
@@ -206,7 +209,7 @@ pub fn check(
     }
 }
 
-fn misfit(schema: &Value, value: &Value, strictness: Strictness) -> Option<String> {
+fn violation(schema: &Value, value: &Value, strictness: Strictness) -> Option<String> {
     let wanted = schema["type"].as_str().unwrap_or_default();
     let fits = match wanted {
         "object" => value.is_object(),
@@ -223,61 +226,36 @@ fn misfit(schema: &Value, value: &Value, strictness: Strictness) -> Option<Strin
     if let Some(choices) = schema["enum"].as_array()
         && !choices
             .iter()
-            .any(|c| expression::from_json(c) == expression::from_json(value))
+            .any(|c| kbind_cel::from_json(c) == kbind_cel::from_json(value))
     {
         let choices: Vec<_> = choices.iter().map(Value::to_string).collect();
         return Some(format!("must be one of {}", choices.join(", ")));
     }
-    let length = |length: usize| u32::try_from(length).ok().map(f64::from);
-    let (size, least, most, unit) = match value {
-        Value::Number(number) => (number.as_f64(), "minimum", "maximum", ""),
-        Value::String(text) => (
-            length(text.chars().count()),
-            "minLength",
-            "maxLength",
-            " characters long",
-        ),
-        Value::Array(items) => (length(items.len()), "minItems", "maxItems", " items long"),
-        Value::Object(fields) => (
-            length(fields.len()),
-            "minProperties",
-            "maxProperties",
-            " entries long",
-        ),
-        _ => return None,
-    };
-    for (bound, excluded, sign, words) in [
-        (least, "exclusiveMinimum", -1.0, ["at least", "more than"]),
-        (most, "exclusiveMaximum", 1.0, ["at most", "less than"]),
-    ] {
-        let is_excluded = schema[excluded] == true;
-        if let Some(over) = size
-            .zip(schema[bound].as_f64())
-            .map(|(size, bound)| (size - bound) * sign)
-            && (over > 0.0 || (is_excluded && over == 0.0))
-        {
-            let words = words[usize::from(is_excluded)];
-            return Some(format!("must be {words} {}{unit}", schema[bound]));
-        }
+    if let Some(bound) = constraints::broken_bound(schema, value) {
+        let unit = bound.unit.map(|unit| format!(" {unit} long"));
+        let (relation, limit) = (bound.relation, bound.limit);
+        return Some(format!(
+            "must be {relation} {limit}{}",
+            unit.unwrap_or_default()
+        ));
     }
-    let pattern = schema["pattern"]
-        .as_str()
-        .filter(|_| strictness == Strictness::Full)?;
-    let matches = regex::Regex::new(pattern).ok()?.is_match(value.as_str()?);
-    (!matches).then(|| format!("must match {pattern}"))
+    match strictness {
+        Strictness::Full => constraints::broken_pattern(schema, value, MAX_PATTERN_BYTES),
+        Strictness::Shape => None,
+    }
 }
 
 fn broken_rule(schema: &Value, value: &Value) -> Option<String> {
     let rules = schema["x-kubernetes-validations"].as_array()?;
     let mut scope = Scope::default();
-    scope.define("self", expression::from_typed(value, schema));
+    scope.define("self", kbind_cel::from_typed(value, schema));
     rules.iter().find_map(|rule| {
         let source = rule["rule"].as_str()?;
         // The API server spells some field names otherwise, as in `a__dash__b`.
         let verdict = Expression::parse(source)
             .ok()
             .filter(|_| !source.contains("__"))?;
-        (verdict.evaluate(&mut scope).ok()? == expression::Value::Bool(false)).then(|| {
+        (verdict.evaluate(&mut scope).ok()? == kbind_cel::Value::Bool(false)).then(|| {
             rule["message"]
                 .as_str()
                 .map_or_else(|| format!("must satisfy {source}"), str::to_owned)

@@ -2,11 +2,11 @@
 //!
 //! The provider does not use this, so it is never stricter than its own API server.
 
+use kbind_cel::Expression;
 use serde_json::Value;
 
-use crate::expression::Expression;
+use crate::error::{FieldError, suggestion};
 use crate::values::{self, Strictness};
-use crate::{FieldError, suggestion};
 
 const EXTENSIONS: [&str; 7] = [
     "x-kubernetes-embedded-resource",
@@ -20,7 +20,7 @@ const EXTENSIONS: [&str; 7] = [
 const LIST_TYPE: &str = "x-kubernetes-list-type";
 const RULES: &str = "x-kubernetes-validations";
 
-/// Checks a schema that [`crate::Blueprint::compile`] has accepted.
+/// Checks a schema that [`values::check_schema`] has accepted.
 pub fn check(node: &Value, path: &str) -> Result<(), FieldError> {
     for (keyword, value) in node.as_object().into_iter().flatten() {
         if let Some(problem) = misuse(node, keyword, value) {

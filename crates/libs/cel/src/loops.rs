@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::budget::VALUE;
-use super::evaluate::{Scope, Verdict, misfit};
-use super::syntax::{Macro, Node};
-use super::{Fault, Value, functions};
+use crate::budget::VALUE;
+use crate::evaluate::{Scope, Verdict, misfit};
+use crate::syntax::{Macro, Node};
+use crate::{Fault, Value, functions};
 
 /// `range.kind(variables…, [filter,] body)`.
 pub fn run(

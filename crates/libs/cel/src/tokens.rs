@@ -1,6 +1,6 @@
 //! Cuts an expression into words, signs and literals.
 
-use super::Value;
+use crate::Value;
 
 /// Each before those that it begins with.
 const SIGNS: [&str; 24] = [

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::budget::Budget;
-use super::syntax::{Macro, Node, Op, Presence};
-use super::value::Key;
-use super::{Fault, Value, loops, type_name};
+use crate::budget::Budget;
+use crate::syntax::{Macro, Node, Op, Presence};
+use crate::value::Key;
+use crate::{Fault, Value, loops, type_name};
 
 type Outcome = Result<Value, Fault>;
 
@@ -43,7 +43,7 @@ impl Scope {
         outcome
     }
 
-    pub(super) fn evaluate(&mut self, node: &Node) -> Outcome {
+    pub(crate) fn evaluate(&mut self, node: &Node) -> Outcome {
         self.budget.steps(1)?;
         let operands = node.operands.as_slice();
         match &node.op {
@@ -85,7 +85,7 @@ impl Scope {
         }
     }
 
-    pub(super) fn boolean(&mut self, node: &Node) -> Result<bool, Fault> {
+    pub(crate) fn boolean(&mut self, node: &Node) -> Result<bool, Fault> {
         match self.evaluate(node)? {
             Value::Bool(flag) => Ok(flag),
             other => Err(misfit("a condition must be a bool", &other)),
@@ -239,7 +239,7 @@ impl Scope {
 }
 
 /// The state of `&&`, `||`, `all` or `exists`. Any term can decide, even if another has no value.
-pub(super) struct Verdict {
+pub(crate) struct Verdict {
     decides: bool,
     fault: Option<Fault>,
 }
@@ -268,7 +268,7 @@ impl Verdict {
     }
 }
 
-pub(super) fn misfit(rule: &str, value: &Value) -> Fault {
+pub(crate) fn misfit(rule: &str, value: &Value) -> Fault {
     Fault::Failed(format!("{rule}, not a {}", type_name(value)))
 }
 

@@ -24,8 +24,8 @@ pub use self::lists::sort_by_second;
 pub use self::quantity::Quantity;
 pub use self::timestamp::Timestamp;
 pub use self::url::Url;
-use super::budget::{Budget, VALUE};
-use super::{Fault, Value, type_name};
+use crate::budget::{Budget, VALUE};
+use crate::{Fault, Value, type_name};
 
 /// Why a call has no value.
 pub enum Refusal {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::Fault;
-use super::budget::Budget;
-use super::functions::{Quantity, Timestamp, Url};
+use crate::Fault;
+use crate::budget::Budget;
+use crate::functions::{Quantity, Timestamp, Url};
 
 const TYPES: &str = "null_type bool int uint double string bytes list map optional_type type \
     google.protobuf.Duration google.protobuf.Timestamp kubernetes.Quantity kubernetes.Semver \
@@ -50,7 +50,7 @@ pub struct Field {
 }
 
 impl Value {
-    pub(super) fn field(typed: Self, written: Self) -> Self {
+    pub(crate) fn field(typed: Self, written: Self) -> Self {
         Self::Field(Arc::new(Field { typed, written }))
     }
 
@@ -72,7 +72,7 @@ impl Value {
         Self::Optional(content.map(Arc::new))
     }
 
-    pub(super) fn type_named(name: &str) -> Option<Self> {
+    pub(crate) fn type_named(name: &str) -> Option<Self> {
         let mut types = TYPES.split_whitespace();
         types.find(|known| *known == name).map(Self::Type)
     }
@@ -89,7 +89,7 @@ impl Value {
 
     /// Any number, rounded if need be.
     #[expect(clippy::cast_precision_loss, reason = "CEL rounds here")]
-    pub(super) fn as_double(&self) -> Option<f64> {
+    pub(crate) fn as_double(&self) -> Option<f64> {
         match self.typed() {
             Self::Int(number) => Some(*number as f64),
             Self::Uint(number) => Some(*number as f64),
@@ -100,7 +100,7 @@ impl Value {
 
     /// Any number without a fraction.
     #[expect(clippy::cast_possible_truncation, reason = "it is whole and in range")]
-    pub(super) fn as_whole(&self) -> Option<i128> {
+    pub(crate) fn as_whole(&self) -> Option<i128> {
         match self.written() {
             Self::Int(number) => Some((*number).into()),
             Self::Uint(number) => Some((*number).into()),
@@ -112,7 +112,7 @@ impl Value {
     }
 
     /// How many bytes of text it has at its top.
-    pub(super) fn text_size(&self) -> usize {
+    pub(crate) fn text_size(&self) -> usize {
         match self.written() {
             Self::String(text) => text.len(),
             Self::Bytes(bytes) => bytes.len(),
@@ -123,7 +123,7 @@ impl Value {
     }
 
     /// `None` if the two have no order.
-    pub(super) fn compare(&self, other: &Self) -> Option<Ordering> {
+    pub(crate) fn compare(&self, other: &Self) -> Option<Ordering> {
         let order = |left: &Self, right: &Self| match (left, right) {
             (Self::Bool(a), Self::Bool(b)) => Some(a.cmp(b)),
             (Self::String(a), Self::String(b)) => Some(a.cmp(b)),
@@ -138,7 +138,7 @@ impl Value {
         order(self.typed(), other.typed()).or_else(|| order(self.written(), other.written()))
     }
 
-    pub(super) fn equals(&self, other: &Self, budget: &mut Budget) -> Result<bool, Fault> {
+    pub(crate) fn equals(&self, other: &Self, budget: &mut Budget) -> Result<bool, Fault> {
         budget.scan(self.text_size().min(other.text_size()))?;
         Ok(match (self, other) {
             (Self::List(a), Self::List(b)) => {
@@ -163,7 +163,7 @@ impl Value {
         })
     }
 
-    pub(super) fn key(&self) -> Option<Key<'_>> {
+    pub(crate) fn key(&self) -> Option<Key<'_>> {
         match self.written() {
             Self::Bool(flag) => Some(Key::Bool(*flag)),
             Self::String(text) => Some(Key::String(text)),
@@ -246,12 +246,12 @@ pub struct Map(Arc<[(Value, Value)]>);
 
 impl Map {
     /// For keys that are known to be valid and distinct.
-    pub(super) fn of_distinct(mut entries: Vec<(Value, Value)>) -> Self {
+    pub(crate) fn of_distinct(mut entries: Vec<(Value, Value)>) -> Self {
         entries.sort_by(|a, b| a.0.key().cmp(&b.0.key()));
         Self(entries.into())
     }
 
-    pub(super) fn new(mut entries: Vec<(Value, Value)>) -> Result<Self, Fault> {
+    pub(crate) fn new(mut entries: Vec<(Value, Value)>) -> Result<Self, Fault> {
         for (key, _) in &mut entries {
             if key.key().is_none() {
                 let problem = format!("a {} cannot be a key", type_name(key));
@@ -270,14 +270,14 @@ impl Map {
         &self.0
     }
 
-    pub(super) fn at(&self, key: Key) -> Option<&Value> {
+    pub(crate) fn at(&self, key: Key) -> Option<&Value> {
         let found = self
             .0
             .binary_search_by(|entry| entry.0.key().cmp(&Some(key)));
         found.ok().map(|at| &self.0[at].1)
     }
 
-    pub(super) fn get(&self, key: &Value) -> Option<&Value> {
+    pub(crate) fn get(&self, key: &Value) -> Option<&Value> {
         self.at(key.key().or_else(|| key.as_whole().map(Key::Whole))?)
     }
 }

@@ -1,7 +1,7 @@
 //! Functions on maps.
 
-use super::super::value::Map;
 use super::{Answer, Budget, Fault, Refusal, Value as V};
+use crate::value::Map;
 
 pub const NAMES: &str = "contains merge deepMerge";
 

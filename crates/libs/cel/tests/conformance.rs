@@ -1,7 +1,7 @@
 //! CEL's own conformance tests, from `reference/cel-spec` in `KBIND_FIXTURES`.
 
+use kbind_cel::{Expression, Scope, Value, from_json};
 use kbind_e2e::{Result, fixtures};
-use kbind_graph::expression::{Expression, Scope, Value, from_json};
 use regex::Regex;
 
 /// A message in protobuf's text format, or one of its scalars.

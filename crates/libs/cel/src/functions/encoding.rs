@@ -5,8 +5,8 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use md5::Md5;
 use sha2::{Digest, Sha256};
 
-use super::super::json::{from_json, to_json};
 use super::{Answer, Budget, OUT_OF_RANGE, Refusal, VALUE, Value as V, int};
+use crate::json::{from_json, to_json};
 
 pub const NAMES: &str = "base64.encode base64.decode json.marshal json.unmarshal hash.sha256 \
     hash.md5 hash.fnv64a random.seededString random.seededInt";

@@ -4,26 +4,25 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kbind_api::templates::Kind;
 use serde_json::{Value as Json, json};
 
-use super::functions::{Timestamp, duration};
-use super::value::Map;
-use super::{Fault, Value, type_name};
+use crate::functions::{Timestamp, duration};
+use crate::value::Map;
+use crate::{Fault, Value, type_name};
 
 pub fn from_json(json: &Json) -> Value {
     from_typed(json, &Json::Null)
 }
 
 /// An object of the cluster. `schema` is that of its kind, or null if none is at hand.
-pub fn from_object(object: &Json, kind: &Kind, schema: &Json) -> Value {
+pub fn from_object(object: &Json, group: &str, kind: &str, schema: &Json) -> Value {
     let time = json!({"format": "date-time"});
     let bytes = json!({"additionalProperties": {"format": "byte"}});
     let metadata = json!({"properties": {"creationTimestamp": time, "deletionTimestamp": time}});
     let Json::Object(fields) = object else {
         return from_json(object);
     };
-    map_of(fields, |name| match (kind.group(), &*kind.kind, name) {
+    map_of(fields, |name| match (group, kind, name) {
         (_, _, "metadata") => &metadata,
         ("", "Secret", "data") | ("", "ConfigMap", "binaryData") => &bytes,
         _ => &schema["properties"][name],
@@ -105,7 +104,7 @@ fn map_of<'a>(fields: &serde_json::Map<String, Json>, schema: impl Fn(&str) -> &
     Value::Map(Map::of_distinct(entries.collect()))
 }
 
-pub(super) fn as_int(number: &Value) -> Option<Value> {
+pub(crate) fn as_int(number: &Value) -> Option<Value> {
     number.as_whole()?.try_into().ok().map(Value::Int)
 }
 

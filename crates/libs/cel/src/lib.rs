@@ -16,10 +16,10 @@ mod value;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use self::evaluate::Scope;
-pub use self::json::{from_json, from_object, from_typed, to_json, types_in};
-use self::syntax::{Node, Op};
-pub use self::value::{Value, type_name};
+pub use crate::evaluate::Scope;
+pub use crate::json::{from_json, from_object, from_typed, to_json, types_in};
+use crate::syntax::{Node, Op};
+pub use crate::value::{Value, type_name};
 
 const MAX_LENGTH: usize = 8192;
 
