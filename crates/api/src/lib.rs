@@ -12,3 +12,4 @@ pub mod iam;
 pub mod names;
 pub mod secretgen;
 pub mod templates;
+pub mod view;

@@ -16,11 +16,11 @@ mod login;
 mod metrics;
 mod portal;
 mod serving;
-mod view;
 
 use std::{error::Error, process::ExitCode, sync::Arc, time::Duration};
 
 use axum::middleware::from_fn_with_state;
+use kbind_api::view;
 use kbind_service::Service;
 
 use crate::{app::App, flags::Flags};

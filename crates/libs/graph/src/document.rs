@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use kbind_text::interpolation::{Piece, Syntax, has_placeholder, scan};
 use serde_json::{Map, Value as Json};
 
 use crate::{FieldError, Settings};
@@ -40,7 +41,7 @@ pub type Located = (String, Fault);
 impl Document {
     pub fn compile(json: &Json, path: &str, settings: &Settings) -> Result<Self, FieldError> {
         let compiled = match json {
-            Json::String(source) if source.contains("${") => {
+            Json::String(source) if has_placeholder(source) => {
                 return Text::compile(source, path, settings).map(Self::Text);
             }
             Json::Array(items) => {
@@ -52,7 +53,7 @@ impl Document {
             Json::Object(fields) => {
                 let fields = fields.iter().map(|(name, field)| {
                     let path = format!("{path}.{name}");
-                    if name.contains("${") {
+                    if has_placeholder(name) {
                         let problem = "a key cannot hold an expression; make the whole map one";
                         return Err(FieldError::new(path, problem));
                     }
@@ -119,23 +120,19 @@ impl Document {
 impl Text {
     pub fn compile(source: &str, path: &str, settings: &Settings) -> Result<Self, FieldError> {
         let (settled, unset) = settings.substitute(source);
-        let mut parts = Vec::new();
-        let mut rest = settled.as_str();
-        while let Some((literal, open)) = rest.split_once("${") {
-            let end = closing_brace(open).ok_or_else(|| {
-                FieldError::new(
-                    path,
-                    r#"a ${ is never closed; write ${"${"} for the text itself"#,
-                )
-            })?;
-            let expression = Expression::parse(open[..end].trim()).map_err(|problem| {
-                FieldError::new(path, format!("{}: {problem}", quote(&open[..end])))
-            })?;
-            parts.extend((!literal.is_empty()).then(|| Part::Literal(literal.to_owned())));
-            parts.push(Part::Expression(expression));
-            rest = &open[end + 1..];
-        }
-        parts.extend((!rest.is_empty()).then(|| Part::Literal(rest.to_owned())));
+        let part = |piece| match piece {
+            Piece::Literal(literal) => Ok(Part::Literal(literal.to_owned())),
+            Piece::Placeholder(source) => Expression::parse(source.trim())
+                .map(Part::Expression)
+                .map_err(|problem| FieldError::new(path, format!("{}: {problem}", quote(source)))),
+            Piece::Unclosed(_) => Err(FieldError::new(
+                path,
+                r#"a ${ is never closed; write ${"${"} for the text itself"#,
+            )),
+        };
+        let parts = scan(&settled, Syntax::Cel)
+            .map(part)
+            .collect::<Result<_, _>>()?;
         Ok(Self {
             path: path.to_owned(),
             source: source.to_owned(),
@@ -207,22 +204,4 @@ fn quote(expression: &str) -> String {
     let cut = expression.floor_char_boundary(80);
     let more = if cut < expression.len() { "…" } else { "" };
     format!("${{{}{more}}}", &expression[..cut])
-}
-
-/// Where the expression that begins `text` ends. Braces in CEL's own strings do not count.
-fn closing_brace(text: &str) -> Option<usize> {
-    let (mut depth, mut quote, mut escaped) = (0_usize, None, false);
-    for (at, byte) in text.bytes().enumerate() {
-        match (quote, byte) {
-            (Some(_), _) if escaped => escaped = false,
-            (Some(_), b'\\') => escaped = true,
-            (Some(open), _) if open == byte => quote = None,
-            (None, b'"' | b'\'') => quote = Some(byte),
-            (None, b'{') => depth += 1,
-            (None, b'}') if depth == 0 => return Some(at),
-            (None, b'}') => depth -= 1,
-            _ => {}
-        }
-    }
-    None
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kbind_api::templates::{Exposure, HISTORY, Kind, TemplateSpec};
 use kbind_schema::suggestion;
+use kbind_text::interpolation::has_placeholder;
 use serde_json::{Map, Value};
 
 use crate::document::{Document, Text};
@@ -276,7 +277,7 @@ fn check_manifest(manifest: &Value, path: &str, source: Source) -> Result<Kind, 
     }
     for field in placement::namespace_fields(manifest, &kind) {
         let namespace = &manifest.pointer(&field).unwrap_or(&Value::Null)["namespace"];
-        let is_computed = namespace.as_str().is_some_and(|text| text.contains("${"));
+        let is_computed = namespace.as_str().is_some_and(has_placeholder);
         if !is_computed && !placement::is_placeholder(namespace) {
             let path = format!("{path}{}.namespace", field.replace('/', "."));
             return Err(FieldError::new(path, placement::ELSEWHERE));

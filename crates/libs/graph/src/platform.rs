@@ -31,7 +31,8 @@ impl Settings {
         self.0.get(name).map(String::as_str)
     }
 
-    /// `text` with each setting in its place, and the names of those that have no value.
+    /// `text` with each setting in its place, and the names of those that have no value. This
+    /// is a plain replacement before any scan, because a setting may stand inside an expression.
     pub(crate) fn substitute(&self, text: &str) -> (String, BTreeSet<String>) {
         const TOKEN: &str = "${faros.";
         let mut pieces = text.split(TOKEN);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use kbind_api::names::{self, label};
 use kbind_api::templates::{self, TEMPLATE_LABEL, Template, TemplateSpec, annotation};
+use kbind_api::view::Cell;
 use serde_json::{Value, json};
 
 use crate::{Blueprint, platform};
@@ -129,9 +130,10 @@ fn view(spec: &TemplateSpec) -> Option<Value> {
 
 fn columns(view: Option<&Value>) -> Vec<Value> {
     let given = view.and_then(|view| view["columns"].as_array());
-    let given = given.into_iter().flatten();
+    let given: Vec<_> = given.into_iter().flatten().map(Cell::lenient).collect();
     let mut columns: Vec<_> = given
-        .filter_map(|cell| Some((cell["header"].as_str()?, "string", json_path(cell)?)))
+        .iter()
+        .filter_map(|cell| Some((cell.label.as_str(), "string", cell.json_path()?)))
         .filter(|(header, ..)| !header.is_empty())
         .collect();
     for (name, kind, path) in [
@@ -153,26 +155,6 @@ fn columns(view: Option<&Value>) -> Vec<Value> {
         columns.push(message);
     }
     columns
-}
-
-/// kubectl can show one field, so a `value` gives its only path, without the text around it.
-fn json_path(cell: &Value) -> Option<String> {
-    let text = cell["path"].as_str().or(cell["value"].as_str())?;
-    let path = match text.split("${").collect::<Vec<_>>().as_slice() {
-        [whole] => whole,
-        [_, only] => only.split_once('}')?.0,
-        _ => return None,
-    };
-    let (root, rest) = path.trim().split_once('.')?;
-    let root = match root {
-        "meta" | "metadata" => "metadata",
-        "spec" | "status" => root,
-        _ => return None,
-    };
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-[]".contains(c);
-    rest.chars()
-        .all(is_plain)
-        .then(|| format!(".{root}.{rest}"))
 }
 
 /// An object of the published API with this `spec`.

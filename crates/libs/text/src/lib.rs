@@ -1,5 +1,6 @@
 //! Text that people write and read: their YAML files, and our messages to them.
 
+pub mod interpolation;
 mod shorten;
 pub mod yaml;
 
