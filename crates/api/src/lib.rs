@@ -7,6 +7,7 @@ pub mod catalog;
 pub mod conditions;
 pub mod core;
 pub mod crds;
+pub mod duration;
 pub mod gateway;
 pub mod iam;
 pub mod names;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use kbind_api::core::Connection;
+use kbind_api::duration;
 use kbind_api::gateway::{self as wire, GrantInfo, RotateRequest, paths};
 use kbind_api::names::manager;
-use kbind_service::flags::duration;
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -109,7 +109,7 @@ struct Rotate {
     /// The Grant, or its Export if you have only one Grant for that
     grant: String,
     /// How long the old token keeps working; 0s ends it at once
-    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = duration::parse)]
     grace: Duration,
     /// Print the new Secret, and leave the cluster alone
     #[arg(short, long, value_name = "FORMAT")]

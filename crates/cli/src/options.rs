@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kbind_api::duration;
 use kbind_api::{crds, names};
-use kbind_service::flags::duration;
 
 use crate::failure::{Failure, Result};
 use crate::screen;
@@ -91,7 +91,7 @@ pub fn stop_if_dry(dry_run: bool) -> bool {
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    let timeout = duration(text)?;
+    let timeout = duration::parse(text)?;
     if timeout.is_zero() || timeout > Duration::from_hours(24) {
         return Err("it must be more than 0s and at most 24h".into());
     }

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
-use std::time::Duration;
 use std::{fmt, io, str::FromStr};
 
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, Command, Parser, ValueEnum};
+pub use kbind_api::duration::parse as duration;
 use kbind_api::names::DEFAULT_NAMESPACE;
 use tokio::net::TcpListener;
 use tracing::level_filters::LevelFilter;
@@ -100,38 +100,6 @@ fn two_dashes(command: &Command, word: OsString) -> OsString {
     word
 }
 
-/// A `value_parser` for durations such as `90s`, `1h30m` and `0`.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let bad = || format!("{text:?} is not a duration such as 90s, 5m or 1h30m");
-    if text == "0" {
-        return Ok(Duration::ZERO);
-    }
-    let is_number = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut total) = (text, Duration::ZERO);
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_number(c)).ok_or_else(bad)?);
-        let (unit, tail) = tail.split_at(tail.find(is_number).unwrap_or(tail.len()));
-        let unit = match unit {
-            "ns" => 1e-9,
-            "us" | "µs" => 1e-6,
-            "ms" => 1e-3,
-            "s" => 1.0,
-            "m" => 60.0,
-            "h" => 3600.0,
-            _ => return Err(bad()),
-        };
-        let seconds = number.parse::<f64>().map_err(|_| bad())? * unit;
-        total = total.saturating_add(Duration::try_from_secs_f64(seconds).map_err(|_| bad())?);
-        if tail.is_empty() {
-            // Go's own limit, which also keeps every sum with a time in range.
-            return (total.as_nanos() <= i64::MAX as u128)
-                .then_some(total)
-                .ok_or_else(bad);
-        }
-        rest = tail;
-    }
-}
-
 /// Where to listen: `:8080`, `127.0.0.1:8080`, `[::1]:8080`, `localhost:8080`, or `0` for nowhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address(Option<(String, u16)>);
@@ -202,16 +170,6 @@ mod tests {
         assert!(flags("x -leader-elect=true").leader_elect);
         assert!(!flags("x --leader-elect --leader-elect=false").leader_elect);
         assert_eq!(flags("x --leader-elect -namespace a").namespace, "a");
-    }
-
-    #[test]
-    fn durations_take_go_spellings() {
-        assert_eq!(duration("1h30m"), Ok(Duration::from_mins(90)));
-        assert_eq!(duration("1.5s"), Ok(Duration::from_millis(1500)));
-        assert_eq!(duration("0"), Ok(Duration::ZERO));
-        for bad in ["", "5", "m", "-1s", "1d", "1h 5m", "99999999999h"] {
-            assert!(duration(bad).is_err(), "{bad:?}");
-        }
     }
 
     #[test]
