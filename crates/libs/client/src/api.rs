@@ -5,7 +5,7 @@ mod write;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PropagationPolicy};
 use kube::{Client, Resource};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -28,6 +28,9 @@ pub struct Api {
     manager: &'static str,
     timeout: Duration,
     on_write: fn(Write<'_>),
+    is_strict: bool,
+    is_dry_run: bool,
+    propagation: Option<PropagationPolicy>,
 }
 
 impl Api {
@@ -39,6 +42,9 @@ impl Api {
             manager,
             timeout: WRITE_TIMEOUT,
             on_write: |_| {},
+            is_strict: false,
+            is_dry_run: false,
+            propagation: None,
         }
     }
 
@@ -64,6 +70,31 @@ impl Api {
     #[must_use]
     pub fn on_write(self, on_write: fn(Write<'_>)) -> Self {
         Self { on_write, ..self }
+    }
+
+    /// Has a write refused if it has a field that the schema lacks, which would be dropped unseen.
+    /// This is for objects that a person wrote.
+    #[must_use]
+    pub fn strict(self) -> Self {
+        Self {
+            is_strict: true,
+            ..self
+        }
+    }
+
+    /// With `true`, each write is checked and answered as usual, but changes nothing.
+    #[must_use]
+    pub fn dry_run(self, is_dry_run: bool) -> Self {
+        Self { is_dry_run, ..self }
+    }
+
+    /// Says what a deletion does about the object's dependents.
+    #[must_use]
+    pub fn with_propagation(self, policy: PropagationPolicy) -> Self {
+        Self {
+            propagation: Some(policy),
+            ..self
+        }
     }
 
     pub fn client(&self) -> &Client {

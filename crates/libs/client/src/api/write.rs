@@ -203,11 +203,16 @@ impl Api {
         let seen = seen.into();
         let mut options =
             json!({"preconditions": {"uid": seen.uid, "resourceVersion": seen.version}});
-        // Left to themselves, these two kinds would orphan their pods.
-        if matches!(
+        if self.is_dry_run {
+            options["dryRun"] = json!(["All"]);
+        }
+        if let Some(policy) = &self.propagation {
+            options["propagationPolicy"] = json!(policy);
+        } else if matches!(
             self.name().as_str(),
             "jobs.batch" | "replicationcontrollers"
         ) {
+            // Left to themselves, these two kinds would orphan their pods.
             options["propagationPolicy"] = "Background".into();
         }
         let url = format!(
@@ -258,7 +263,11 @@ impl Api {
     fn url(&self, path: &str) -> String {
         let (seconds, manager) = (self.timeout.as_secs(), self.manager);
         // By default the server parses each body again, for warnings that nobody here would read.
-        format!("{path}?timeout={seconds}s&fieldValidation=Ignore&fieldManager={manager}")
+        let validation = if self.is_strict { "Strict" } else { "Ignore" };
+        let dry_run = if self.is_dry_run { "&dryRun=All" } else { "" };
+        format!(
+            "{path}?timeout={seconds}s&fieldValidation={validation}&fieldManager={manager}{dry_run}"
+        )
     }
 
     async fn send<T: DeserializeOwned>(
