@@ -2,11 +2,14 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kbind_api::catalog::Isolation;
 use kbind_api::core::{
-    BindingSpec, ConflictPolicy, ConnectionRef, ConnectionSpec, DeletionPolicy, NamespaceMapping,
-    PullPolicy, SchemaPolicy, SecretKeyRef, UpdatePolicy,
+    Binding, BindingSpec, ClusterBinding, ClusterBindingSpec, ConflictPolicy, Connection,
+    ConnectionRef, ConnectionSpec, DeletionPolicy, NamespaceMapping, PullPolicy, SchemaPolicy,
+    SecretKeyRef, UpdatePolicy,
 };
 use kbind_api::iam::Grant;
 use secrecy::{ExposeSecret, SecretString};
@@ -252,26 +255,36 @@ impl Bundle {
 
     /// The Secret, unless it was left out, then the Connection and the binding.
     pub fn objects(&self) -> Vec<Value> {
-        let at = &self.connection.kubeconfig_secret_ref;
-        let secret = self.kubeconfig.as_ref().map(|kubeconfig| {
-            json!({
-                "apiVersion": "v1",
-                "kind": "Secret",
-                "metadata": {"name": at.name, "namespace": at.namespace},
-                "type": "Opaque",
-                "data": {&at.key: BASE64.encode(kubeconfig.expose_secret())},
-            })
-        });
-        let object = |kind: &str, spec: Value| json!({"apiVersion": CORE, "kind": kind, "metadata": {"name": self.name}, "spec": spec});
-        let mut binding = object("ClusterBinding", json!(self.binding));
-        if let Some(namespace) = &self.namespace {
-            binding["kind"] = "Binding".into();
-            binding["metadata"]["namespace"] = namespace.as_str().into();
-        }
+        let secret = self.secret(&self.connection.kubeconfig_secret_ref);
+        let connection = Connection::new(&self.name, self.connection.clone());
+        let spec = self.binding.clone();
+        let binding = if let Some(namespace) = &self.namespace {
+            let mut binding = Binding::new(&self.name, spec);
+            binding.metadata.namespace = Some(namespace.clone());
+            json!(binding)
+        } else {
+            json!(ClusterBinding::new(&self.name, ClusterBindingSpec(spec)))
+        };
+        let secret = secret.map(|secret| json!(secret));
         secret
             .into_iter()
-            .chain([object("Connection", json!(self.connection)), binding])
+            .chain([json!(connection), binding])
             .collect()
+    }
+
+    /// The Secret that has the kubeconfig in the place `at`, unless it was left out.
+    pub fn secret(&self, at: &SecretKeyRef) -> Option<Secret> {
+        let kubeconfig = ByteString(self.kubeconfig.as_ref()?.expose_secret().into());
+        Some(Secret {
+            metadata: ObjectMeta {
+                name: Some(at.name.clone()),
+                namespace: Some(at.namespace.clone()),
+                ..ObjectMeta::default()
+            },
+            type_: Some("Opaque".to_owned()),
+            data: Some([(at.key.clone(), kubeconfig)].into()),
+            ..Secret::default()
+        })
     }
 
     /// [`Self::objects`] as one file for `kubectl apply`.
