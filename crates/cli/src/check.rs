@@ -2,19 +2,20 @@
 
 mod consumer;
 mod provider;
+mod report;
 
 use clap::Args;
 use kbind_api::gateway::{Me, Provider, paths};
 use kbind_api::names::DEFAULT_NAMESPACE;
 use kube::ResourceExt;
-use serde::Serialize;
+use report::{Grade, Report};
 use serde_json::json;
 
 use crate::account;
 use crate::cluster::{Cluster, Workload, decode};
 use crate::failure::{Failure, Result};
 use crate::options::{Global, Output, Side};
-use crate::screen::{self, Page, Step, Tone, text};
+use crate::screen::{self, Step, text};
 
 const OLDEST_MINOR: u32 = 30;
 
@@ -24,89 +25,6 @@ pub struct Check {
     side: Option<Side>,
     #[command(flatten)]
     output: Output,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Grade {
-    Pass,
-    Warn,
-    Fail,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    section: String,
-    result: Grade,
-    message: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    next: Vec<String>,
-}
-
-#[derive(Default)]
-struct Report {
-    section: String,
-    findings: Vec<Finding>,
-}
-
-impl Report {
-    fn begin(&mut self, section: impl Into<String>) {
-        self.section = section.into();
-    }
-
-    fn add(&mut self, result: Grade, Failure { cause, next, .. }: Failure) {
-        self.findings.push(Finding {
-            section: self.section.clone(),
-            result,
-            message: cause,
-            next,
-        });
-    }
-
-    fn pass(&mut self, message: impl Into<String>) {
-        self.add(Grade::Pass, Failure::new(message));
-    }
-
-    fn warn(&mut self, message: impl Into<String>, next: impl Into<String>) {
-        self.add(Grade::Warn, Failure::new(message).next(next));
-    }
-
-    fn fail(&mut self, message: impl Into<String>, next: impl Into<String>) {
-        self.add(Grade::Fail, Failure::new(message).next(next));
-    }
-
-    /// Records a check that could not be finished. One that the user may not make is only a warning.
-    fn attempt<T>(&mut self, outcome: Result<T>) -> Option<T> {
-        outcome
-            .map_err(|failure| {
-                self.add(
-                    if failure.is(403) {
-                        Grade::Warn
-                    } else {
-                        Grade::Fail
-                    },
-                    failure,
-                );
-            })
-            .ok()
-    }
-
-    fn print(&self) -> Result<()> {
-        let mut page = Page::data();
-        for section in self.findings.chunk_by(|a, b| a.section == b.section) {
-            page.heading(&section[0].section);
-            for finding in section {
-                let tone = match finding.result {
-                    Grade::Pass => Tone::Good,
-                    Grade::Warn => Tone::Warn,
-                    Grade::Fail => Tone::Bad,
-                };
-                page.item("  ", tone, &finding.message)
-                    .text("    ", &finding.next.join("\n"));
-            }
-        }
-        page.gap().print()
-    }
 }
 
 impl Check {

@@ -9,7 +9,8 @@ use clap_complete::Shell;
 use serde_json::json;
 
 use crate::failure::{Result, nearest};
-use crate::options::{Format, Global, Output, Part, Side};
+use crate::options::{Global, Output, Part, Side};
+use crate::screen::Format;
 use crate::{
     account, catalog, check, consumer, diff, grants, inventory, mcp, provider, screen, template,
 };

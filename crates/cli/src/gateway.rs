@@ -8,7 +8,8 @@ pub use address::Address;
 use http::header::{ACCEPT, LOCATION, RETRY_AFTER};
 use http::{Method, StatusCode};
 use kbind_api::gateway::{
-    BindResponse, BundleBody, Catalog, CatalogExport, ErrorBody, ExportDetail, paths,
+    BindResponse, BundleBody, Catalog, CatalogExport, ErrorBody, ExportDetail, GrantInfo, Grants,
+    paths,
 };
 use kbind_bundle::Bundle;
 use reqwest::{Certificate, Client, Proxy, RequestBuilder, Response, redirect};
@@ -112,6 +113,11 @@ impl Gateway {
         self.send(self.request(Method::DELETE, path))
             .await
             .map(drop)
+    }
+
+    /// The Grants that the caller may see.
+    pub async fn grants(&self) -> Result<Vec<GrantInfo>> {
+        Ok(self.get::<Grants>(paths::GRANTS).await?.grants)
     }
 
     /// An Export of the catalog, or the nearest name.

@@ -12,8 +12,8 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::failure::{Failure, Result, tolerate};
 use crate::gateway::Gateway;
-use crate::options::{Consent, Format, Global, Output};
-use crate::screen::{self, Page, Step, table, text};
+use crate::options::{Consent, Global, Output};
+use crate::screen::{self, Format, Page, Step, table, text};
 use crate::wait::{self, Poll};
 use crate::{account, consumer};
 
@@ -47,7 +47,7 @@ impl Grants {
                 rotate.run(&gateway, global).await
             }
             Some(Action::Revoke(revoke)) => revoke.run(&gateway, global).await,
-            None => list(all(&gateway).await?, &self.output),
+            None => list(gateway.grants().await?, &self.output),
         }
     }
 }
@@ -235,13 +235,8 @@ impl Revoke {
     }
 }
 
-/// The Grants that the caller may see.
-pub async fn all(gateway: &Gateway) -> Result<Vec<GrantInfo>> {
-    Ok(gateway.get::<wire::Grants>(paths::GRANTS).await?.grants)
-}
-
 async fn find(gateway: &Gateway, name: &str) -> Result<GrantInfo> {
-    let all = all(gateway).await?;
+    let all = gateway.grants().await?;
     let exact = all.iter().any(|grant| grant.name == name);
     let found: Vec<_> = all
         .iter()

@@ -6,10 +6,10 @@ use clap::Args;
 use kbind_api::gateway::{Catalog, Clusters, Instances, RetainedInstances, paths};
 use serde_json::json;
 
+use crate::account;
 use crate::failure::{Result, tolerate};
 use crate::options::{self, Global, Output};
 use crate::screen::{self, table, text};
-use crate::{account, grants};
 
 pub async fn clusters(output: &Output, global: &Global) -> Result<()> {
     let answer: Clusters = account::session(global)?.get(paths::CLUSTERS).await?;
@@ -82,12 +82,11 @@ impl ListInstances {
     pub async fn run(self, global: &Global) -> Result<()> {
         let gateway = account::session(global)?;
         let Catalog { exports, .. } = gateway.get(paths::CATALOG).await?;
-        let names: BTreeSet<_> =
-            match (&self.export, tolerate(&[404], grants::all(&gateway).await)?) {
-                (Some(name), _) => [name.clone()].into(),
-                (None, Some(grants)) => grants.into_iter().map(|grant| grant.export).collect(),
-                (None, None) => exports.iter().map(|export| export.name.clone()).collect(),
-            };
+        let names: BTreeSet<_> = match (&self.export, tolerate(&[404], gateway.grants().await)?) {
+            (Some(name), _) => [name.clone()].into(),
+            (None, Some(grants)) => grants.into_iter().map(|grant| grant.export).collect(),
+            (None, None) => exports.iter().map(|export| export.name.clone()).collect(),
+        };
         let mut all: Vec<Instances> = Vec::new();
         for name in &names {
             match tolerate(&[404], gateway.get(&paths::instances(name)).await)? {

@@ -9,7 +9,7 @@ use kbind_api::duration;
 use kbind_api::{crds, names};
 
 use crate::failure::{Failure, Result};
-use crate::screen;
+use crate::screen::{self, Format};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
@@ -44,12 +44,6 @@ pub struct Global {
     /// Standard input carries a protocol, so no other program may read it.
     #[arg(skip)]
     pub unattended: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Yaml,
-    Json,
 }
 
 #[derive(Args)]

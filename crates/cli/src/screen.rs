@@ -9,6 +9,7 @@ pub mod text;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use clap::ValueEnum;
 use console::{Style, Term};
 use indicatif::{ProgressBar, ProgressStyle};
 pub use page::Page;
@@ -16,7 +17,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
-use crate::options::Format;
+
+/// How data is printed for programs.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Yaml,
+    Json,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {

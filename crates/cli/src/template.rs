@@ -16,8 +16,7 @@ use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
 use crate::input;
-use crate::options::Format;
-use crate::screen::{self, text};
+use crate::screen::{self, Format, text};
 
 #[derive(Subcommand)]
 pub enum Template {

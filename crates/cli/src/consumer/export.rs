@@ -5,9 +5,8 @@
 
 mod apply;
 mod shared;
+mod show;
 mod tenant;
-
-use std::io::IsTerminal;
 
 use clap::Args;
 use k8s_openapi::api::core::v1::Namespace;
@@ -18,16 +17,17 @@ use kbind_api::names::DEFAULT_NAMESPACE;
 use kbind_bundle::Bundle;
 use kbind_bundle::review::Terms;
 use kube::CustomResourceExt;
+use show::{invite, review};
 use tenant::Tenant;
 
 use super::konnector::{Image, Install, Konnector};
 use super::{Setup, ensure_may_write};
+use crate::account;
 use crate::cluster::{Cluster, Workload};
 use crate::failure::{Failure, Result, tolerate};
 use crate::gateway::Gateway;
-use crate::options::{self, Consent, Format, Global, stop_if_dry};
-use crate::screen::{self, Page, Step, Tone};
-use crate::{account, catalog};
+use crate::options::{self, Consent, Global, stop_if_dry};
+use crate::screen::{self, Format, Page, Step, Tone};
 
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag of its own")]
@@ -320,44 +320,4 @@ impl Export {
         Err(Failure::new(format!("{name} asks to read your {kind}s with no selector that singles any out"))
             .next("Ask the provider for a narrower rule. If you trust it with them all, pass --accept-untrusted-claims."))
     }
-}
-
-fn review(terms: &Terms, before: Option<&Terms>) -> Page {
-    let mut page = Page::talk();
-    catalog::review(
-        &mut page,
-        &terms.describe(),
-        &before.map(Terms::describe).unwrap_or_default(),
-    );
-    page.gap();
-    page
-}
-
-/// Prints an example: a whole command on a terminal, else the manifest alone.
-fn invite(detail: &ExportDetail, namespace: Option<&str>, global: &Global) -> Result<()> {
-    let Some(mut example) = catalog::example(detail) else {
-        return Ok(());
-    };
-    if let (Some(namespace), Some(metadata)) = (namespace, example["metadata"].as_object_mut()) {
-        metadata.insert("namespace".into(), namespace.into());
-    }
-    let yaml = kbind_bundle::yaml::to_string(&example)?;
-    if !std::io::stdout().is_terminal() {
-        return screen::print(&yaml);
-    }
-    let kubeconfig = global
-        .kubeconfig
-        .iter()
-        .map(|path| ("kubeconfig", path.display().to_string()));
-    let flags = kubeconfig.chain(global.context.clone().map(|context| ("context", context)));
-    let flags: Vec<_> = flags
-        .map(|(flag, value)| format!("--{flag} '{}' ", value.replace('\'', r"'\''")))
-        .collect();
-    Page::talk().heading("Try it").say();
-    Page::data()
-        .code(
-            "",
-            &format!("kubectl {}apply -f - <<'EOF'\n{yaml}EOF", flags.concat()),
-        )
-        .print()
 }

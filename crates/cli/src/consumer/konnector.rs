@@ -10,8 +10,8 @@ use serde_json::Value;
 use crate::cluster::{Cluster, Ref, Workload};
 use crate::failure::{Failure, Result};
 use crate::gateway::Gateway;
-use crate::options::{Format, Global, stop_if_dry};
-use crate::screen::{self, Step};
+use crate::options::{Global, stop_if_dry};
+use crate::screen::{self, Format, Step};
 use crate::wait::{self, Poll};
 
 /// A release names its own image when it is built. There is no other default.

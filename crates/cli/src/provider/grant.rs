@@ -17,8 +17,8 @@ use crate::cluster::{Cluster, Ref};
 use crate::consumer::Verdict;
 use crate::failure::{Failure, Result};
 use crate::input;
-use crate::options::{self, Consent, Format, Global};
-use crate::screen::{self, Page, text};
+use crate::options::{self, Consent, Global};
+use crate::screen::{self, Format, Page, text};
 use crate::wait::{self, Poll};
 
 #[derive(Args)]

@@ -11,7 +11,8 @@ use super::SEE_CHECK;
 use crate::cluster::{self, Cluster, Ref};
 use crate::consumer::Verdict;
 use crate::failure::{Failure, Result};
-use crate::options::{self, Format, Global, stop_if_dry};
+use crate::options::{self, Global, stop_if_dry};
+use crate::screen::Format;
 use crate::wait::{self, Poll};
 use crate::{input, screen};
 

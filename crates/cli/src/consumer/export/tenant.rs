@@ -34,7 +34,7 @@ impl Tenant {
         setup: &Setup,
     ) -> Result<Self> {
         let me: Me = gateway.get(paths::ME).await?;
-        let mut grants = tolerate(&[404], crate::grants::all(gateway).await)?.unwrap_or_default();
+        let mut grants = tolerate(&[404], gateway.grants().await)?.unwrap_or_default();
         // An admin sees the Grants of others too.
         grants.retain(|grant| {
             grant
