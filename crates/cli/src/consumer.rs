@@ -11,7 +11,7 @@ mod unbind;
 mod uninstall;
 mod upgrade;
 
-pub use bindings::{Bound, Setup, Verdict};
+pub use bindings::{Bound, Readiness, Setup};
 pub use credentials::{ensure_may_write, ensure_same_provider, stored_kubeconfig};
 pub use export::Export;
 pub use konnector::{Connect, Konnector};

@@ -121,7 +121,7 @@ struct Rotate {
 impl Rotate {
     async fn run(self, gateway: &Gateway, global: &Global) -> Result<()> {
         let name = find(gateway, &self.grant).await?.name;
-        // The old token is doomed from the request on, so the new one's place is settled first.
+        // The request starts the expiry of the old token, so first check that the new one can be stored.
         let mut place = None;
         if self.output.is_none() {
             let cluster = Cluster::connect(global).await?;

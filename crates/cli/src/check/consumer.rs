@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use super::{Grade, Report};
 use crate::account;
 use crate::cluster::{Cluster, Ref};
-use crate::consumer::{Bound, Konnector, Setup, Verdict, stored_kubeconfig};
+use crate::consumer::{Bound, Konnector, Readiness, Setup, stored_kubeconfig};
 use crate::failure::Result;
 use crate::options::{Global, Side};
 use crate::screen::text;
@@ -61,27 +61,27 @@ pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
         let reached = reach(report, cluster, connection, global).await;
         report.attempt(reached);
         let name = connection.name_any();
-        let link = Verdict::connection(connection);
+        let connectivity = Readiness::connection(connection);
         // One cause is one failure, not another for each binding that it stops.
-        let cause = Some(link.reason.clone()).filter(|_| !link.ready);
+        let cause = Some(connectivity.reason.clone()).filter(|_| !connectivity.ready);
         let bindings = setup
             .bindings_of(&name)
-            .map(|binding| (binding.at.to_string(), binding.verdict()))
-            .filter(|(_, verdict)| cause.as_ref() != Some(&verdict.reason));
-        for (what, verdict) in [("The Connection".to_owned(), link)]
+            .map(|binding| (binding.at.to_string(), binding.readiness()))
+            .filter(|(_, readiness)| cause.as_ref() != Some(&readiness.reason));
+        for (what, readiness) in [("The Connection".to_owned(), connectivity)]
             .into_iter()
             .chain(bindings)
         {
-            if verdict.ready {
+            if readiness.ready {
                 report.pass(format!("{what} is Ready"));
             } else {
                 report.fail(
-                    format!("{what} is not Ready: {}", verdict.message),
+                    format!("{what} is not Ready: {}", readiness.message),
                     "`kbind status` shows more.",
                 );
             }
         }
-        for binding in setup.bindings_of(&name).filter(|b| b.verdict().ready) {
+        for binding in setup.bindings_of(&name).filter(|b| b.readiness().ready) {
             objects(report, binding);
         }
     }
@@ -179,7 +179,7 @@ async fn reach(
                 "This was tried from your machine, whose network may differ from the konnector's."
                     .into(),
             ];
-            let konnector_reaches_it = Verdict::connection(connection).ready;
+            let konnector_reaches_it = Readiness::connection(connection).ready;
             report.add(
                 if konnector_reaches_it {
                     Grade::Warn

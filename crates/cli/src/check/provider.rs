@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::Report;
 use crate::cluster::Cluster;
-use crate::consumer::Verdict;
+use crate::consumer::Readiness;
 use crate::options::Side;
 use crate::screen::text;
 
@@ -62,12 +62,12 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
         }
         for export in exports {
             let name = export.name_any();
-            match Verdict::of(
+            match Readiness::of(
                 &export.metadata,
                 &export.status.unwrap_or_default().conditions,
             ) {
-                Verdict { ready: true, .. } => report.pass(format!("{name} is Ready")),
-                Verdict { message, .. } => report.fail(
+                Readiness { ready: true, .. } => report.pass(format!("{name} is Ready")),
+                Readiness { message, .. } => report.fail(
                     format!("{name} is not Ready: {message}"),
                     format!("See `kubectl describe export {name}`."),
                 ),
@@ -90,15 +90,15 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
             grant.status.unwrap_or_default().conditions,
             format!("See `kubectl describe grant {name}`."),
         );
-        let verdict = Verdict::of(&grant.metadata, &found);
+        let readiness = Readiness::of(&grant.metadata, &found);
         if grant.spec.awaits_approval() {
             report.warn(
                 format!("{name} waits for approval"),
                 format!("Review it with `kbind admin approve {name}`."),
             );
-        } else if !verdict.ready {
+        } else if !readiness.ready {
             report.fail(
-                format!("{name} is not Ready: {}", verdict.message),
+                format!("{name} is not Ready: {}", readiness.message),
                 &describe,
             );
         }

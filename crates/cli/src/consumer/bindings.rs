@@ -26,7 +26,7 @@ pub struct Bound {
 
 /// An object's Ready condition, as of its current spec.
 #[derive(Serialize)]
-pub struct Verdict {
+pub struct Readiness {
     pub ready: bool,
     pub reason: String,
     pub message: String,
@@ -62,7 +62,7 @@ pub struct Target {
     pub namespace: Option<String>,
 }
 
-impl Verdict {
+impl Readiness {
     pub fn of(metadata: &ObjectMeta, conditions: &[Condition]) -> Self {
         let current = |c: &&Condition| {
             c.observed_generation
@@ -113,8 +113,8 @@ impl Bound {
         }))
     }
 
-    pub fn verdict(&self) -> Verdict {
-        Verdict::of(&self.metadata, &self.status.conditions)
+    pub fn readiness(&self) -> Readiness {
+        Readiness::of(&self.metadata, &self.status.conditions)
     }
 
     /// What a rule selects although it is never synced, where no object depends on it.

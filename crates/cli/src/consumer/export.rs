@@ -241,7 +241,7 @@ impl Export {
         let working = setup
             .connections
             .iter()
-            .find(|connection| super::Verdict::connection(connection).ready);
+            .find(|connection| super::Readiness::connection(connection).ready);
         let seen = found
             .as_ref()
             .and_then(Konnector::workload)

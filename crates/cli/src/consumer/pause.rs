@@ -52,8 +52,8 @@ impl Pause {
             .await?;
         let now = binding
             .until(&cluster, "the konnector", global.timeout, |now| {
-                let verdict = now.verdict();
-                let settled = verdict.observed && (suspend || !verdict.is(Reason::Suspended));
+                let readiness = now.readiness();
+                let settled = readiness.observed && (suspend || !readiness.is(Reason::Suspended));
                 (!settled).then(|| "the change is saved, but the konnector has not seen it".into())
             })
             .await?;

@@ -1,4 +1,4 @@
-//! `recover` and `prune`: settling copies that the provider has and this cluster lacks.
+//! `recover` and `prune`: restoring or deleting copies that the provider has and this cluster lacks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::bindings::Filter;
-use super::{Bound, SEE_CHECK, Setup, Verdict};
+use super::{Bound, Readiness, SEE_CHECK, Setup};
 use crate::cluster::{Cluster, Ref};
 use crate::failure::{Failure, Result};
 use crate::options::{Consent, Global};
@@ -38,8 +38,8 @@ impl Recover {
     pub async fn run(self, global: &Global) -> Result<()> {
         let cluster = Cluster::connect(global).await?;
         let setup = self.compared(&cluster, global.timeout).await?;
-        let (fenced, bindings) = self.scope(&setup)?;
-        if bindings.is_empty() && fenced.is_empty() {
+        let (contested, bindings) = self.scope(&setup)?;
+        if bindings.is_empty() && contested.is_empty() {
             screen::done(
                 "Nothing to recover: no other cluster holds a consumer ID of this one, and no copy is stranded",
             );
@@ -52,7 +52,7 @@ impl Recover {
         }
 
         let mut page = Page::data();
-        for (name, (connection, holder)) in &fenced {
+        for (name, (connection, holder)) in &contested {
             let id = connection.spec.consumer_id.as_deref().unwrap_or(holder);
             page.heading(&format!(
                 "{name}: the cluster {holder} holds the consumer ID {id}"
@@ -61,12 +61,12 @@ impl Recover {
         }
         for binding in bindings
             .iter()
-            .filter(|binding| !fenced.contains_key(binding.connection()))
+            .filter(|binding| !contested.contains_key(binding.connection()))
         {
             stranded(&mut page, binding);
         }
         page.gap().print()?;
-        let question = if fenced.is_empty() {
+        let question = if contested.is_empty() {
             "Restore these objects here?"
         } else {
             "Take over, and restore what is missing? If the other cluster still runs, it stops syncing."
@@ -75,13 +75,13 @@ impl Recover {
             return Ok(());
         }
 
-        for (connection, holder) in fenced.values() {
+        for (connection, holder) in contested.values() {
             take_over(&cluster, connection, holder, global.timeout).await?;
         }
         for binding in bindings {
             let missing: i32 = binding.apis().map(missing).sum();
             if missing > 0 {
-                settle(&cluster, binding, "Restore", global.timeout).await?;
+                resolve_stranded(&cluster, binding, "Restore", global.timeout).await?;
                 screen::done(&format!(
                     "Restored {} of {}",
                     text::count(missing, "object"),
@@ -102,7 +102,7 @@ impl Recover {
             self.filter.name.as_deref(),
             self.filter.namespace.as_deref(),
         )?;
-        let fenced: BTreeMap<_, _> = bindings
+        let contested: BTreeMap<_, _> = bindings
             .iter()
             .filter_map(|binding| setup.connection(binding.connection()))
             .filter_map(|c| {
@@ -113,7 +113,7 @@ impl Recover {
             })
             .collect();
         bindings.retain(|binding| binding.apis().any(|api| missing(api) > 0));
-        Ok((fenced, bindings))
+        Ok((contested, bindings))
     }
 
     /// The cluster's state once the konnector has compared it with the provider's.
@@ -129,13 +129,14 @@ impl Recover {
                     .select(self.filter.name.as_deref(), namespace)?
                     .into_iter()
                     .find_map(|binding| {
-                        let link = Verdict::connection(setup.connection(binding.connection())?);
+                        let connectivity =
+                            Readiness::connection(setup.connection(binding.connection())?);
                         let counted = binding.apis().count() > 0
                             && binding.apis().all(|api| api.recovery.is_some());
-                        let waits = if link.is(Reason::ConsumerIDInUse) {
+                        let waits = if connectivity.is(Reason::ConsumerIDInUse) {
                             !counted
                         } else {
-                            link.is(Reason::Pending) || !binding.verdict().observed
+                            connectivity.is(Reason::Pending) || !binding.readiness().observed
                         };
                         waits.then(|| format!("{} has not been compared yet", binding.at))
                     });
@@ -152,7 +153,7 @@ impl Prune {
         let namespace = self.filter.namespace.as_deref();
         let setup = Setup::read(&cluster, namespace).await?;
         let mut bindings = setup.select(self.filter.name.as_deref(), namespace)?;
-        // Under a fence the copies are another cluster's.
+        // While another cluster holds the consumer ID, the copies are its own.
         bindings.retain(|binding| {
             binding
                 .apis()
@@ -171,7 +172,7 @@ impl Prune {
         for binding in &bindings {
             // The request would wait in the annotation, and later delete what nobody has reviewed.
             if let Some(idle) =
-                Some(binding.verdict()).filter(|v| !v.observed || v.is(Reason::Suspended))
+                Some(binding.readiness()).filter(|v| !v.observed || v.is(Reason::Suspended))
             {
                 return Err(Failure::new(format!(
                     "{} is not syncing: {}",
@@ -189,7 +190,7 @@ impl Prune {
             return Ok(());
         }
         for binding in bindings {
-            settle(&cluster, binding, "Delete", global.timeout).await?;
+            resolve_stranded(&cluster, binding, "Delete", global.timeout).await?;
         }
         screen::done(&format!("Deleted {copies}"));
         Ok(())
@@ -267,7 +268,7 @@ async fn take_over(
         Ok(if done {
             Poll::Done(())
         } else {
-            Poll::Pending(Verdict::connection(&now).message)
+            Poll::Pending(Readiness::connection(&now).message)
         })
     })
     .await?;
@@ -276,7 +277,12 @@ async fn take_over(
 }
 
 /// Asks the konnector to `Restore` or `Delete` the stranded copies, and sees it done.
-async fn settle(cluster: &Cluster, binding: &Bound, action: &str, timeout: Duration) -> Result<()> {
+async fn resolve_stranded(
+    cluster: &Cluster,
+    binding: &Bound,
+    action: &str,
+    timeout: Duration,
+) -> Result<()> {
     let names = |binding: &Bound| {
         binding
             .apis()

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::bindings::Filter;
-use super::{Bound, Konnector, Setup, Verdict};
+use super::{Bound, Konnector, Readiness, Setup};
 use crate::cluster::{Cluster, Workload};
 use crate::failure::Result;
 use crate::options::{Global, Output};
@@ -30,7 +30,7 @@ struct ConnectionReport<'a> {
     #[serde(rename = "consumerID", skip_serializing_if = "Option::is_none")]
     consumer_id: Option<&'a str>,
     #[serde(flatten)]
-    verdict: Verdict,
+    readiness: Readiness,
     bindings: Vec<BindingReport<'a>>,
 }
 
@@ -40,7 +40,7 @@ struct BindingReport<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<&'a str>,
     #[serde(flatten)]
-    verdict: Verdict,
+    readiness: Readiness,
     apis: &'a [BoundApi],
     #[serde(skip)]
     bound: &'a Bound,
@@ -108,9 +108,9 @@ impl Status {
 
 fn report<'a>(setup: &'a Setup, name: String, bindings: &[&'a Bound]) -> ConnectionReport<'a> {
     let connection = setup.connection(&name);
-    let missing = || Verdict {
+    let missing = || Readiness {
         message: "it does not exist, or you may not read it".into(),
-        ..Verdict::of(&kube::core::ObjectMeta::default(), &[])
+        ..Readiness::of(&kube::core::ObjectMeta::default(), &[])
     };
     let bindings = bindings
         .iter()
@@ -118,14 +118,14 @@ fn report<'a>(setup: &'a Setup, name: String, bindings: &[&'a Bound]) -> Connect
         .map(|bound| BindingReport {
             name: &bound.at.name,
             namespace: bound.at.namespace.as_deref(),
-            verdict: bound.verdict(),
+            readiness: bound.readiness(),
             apis: &bound.status.bound_apis,
             bound,
         });
     ConnectionReport {
         bindings: bindings.collect(),
         consumer_id: connection.and_then(|connection| connection.spec.consumer_id.as_deref()),
-        verdict: connection.map_or_else(missing, Verdict::connection),
+        readiness: connection.map_or_else(missing, Readiness::connection),
         name,
     }
 }
@@ -177,11 +177,11 @@ fn draw(page: &mut Page, report: &ConnectionReport) {
     node(
         page,
         "",
-        &report.verdict,
+        &report.readiness,
         &format!("Connection {}", report.name),
         &id,
     );
-    if !report.verdict.ready {
+    if !report.readiness.ready {
         let indent = if report.bindings.is_empty() {
             ""
         } else {
@@ -190,27 +190,33 @@ fn draw(page: &mut Page, report: &ConnectionReport) {
         explain(
             page,
             indent,
-            &report.verdict.reason,
-            &report.verdict.message,
+            &report.readiness.reason,
+            &report.readiness.message,
             &report.name,
         );
     }
     for (at, binding) in report.bindings.iter().enumerate() {
         let (branch, trunk) = limbs("", at + 1 == report.bindings.len());
-        let (verdict, target) = (&binding.verdict, binding.bound.arguments());
-        node(page, &branch, verdict, &binding.bound.at.to_string(), "");
-        if !verdict.ready
+        let (readiness, target) = (&binding.readiness, binding.bound.arguments());
+        node(page, &branch, readiness, &binding.bound.at.to_string(), "");
+        if !readiness.ready
             && !binding
                 .apis
                 .iter()
-                .any(|api| api.reason.as_ref() == Some(&verdict.reason))
+                .any(|api| api.reason.as_ref() == Some(&readiness.reason))
         {
             let indent = if binding.apis.is_empty() {
                 trunk.clone()
             } else {
                 format!("{trunk}│")
             };
-            explain(page, &indent, &verdict.reason, &verdict.message, &target);
+            explain(
+                page,
+                &indent,
+                &readiness.reason,
+                &readiness.message,
+                &target,
+            );
         }
         if let Some(skipped) = binding.bound.skipped() {
             page.item(&format!("{trunk}│  "), Tone::Warn, skipped);
@@ -251,11 +257,11 @@ fn draw(page: &mut Page, report: &ConnectionReport) {
     }
 }
 
-fn node(page: &mut Page, branch: &str, verdict: &Verdict, title: &str, note: &str) {
-    let (tone, state) = if verdict.ready {
+fn node(page: &mut Page, branch: &str, readiness: &Readiness, title: &str, note: &str) {
+    let (tone, state) = if readiness.ready {
         (Tone::Good, "Ready")
     } else {
-        (tone(&verdict.reason), &*verdict.reason)
+        (tone(&readiness.reason), &*readiness.reason)
     };
     page.line(&[
         (Tone::Plain, branch),

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::bindings::{Target, export_of};
-use super::{Bound, Setup, Verdict};
+use super::{Bound, Readiness, Setup};
 use crate::cluster::{Cluster, Kind, Ref, decode};
 use crate::failure::{Failure, Result};
 use crate::options::{Consent, Global};
@@ -78,7 +78,7 @@ impl Unbind {
             page.item("  ", Tone::Dim, &at.to_string());
         }
         let question = match binding.filter(|_| self.delete) {
-            Some(binding) => list_doomed(&mut page, &cluster, &setup, binding).await?,
+            Some(binding) => list_deletions(&mut page, &cluster, &setup, binding).await?,
             None => "Unbind? Every object stays, here and at the provider.".into(),
         };
         page.gap().print()?;
@@ -155,10 +155,10 @@ async fn remove(
         };
         let conditions =
             decode::<Option<Vec<_>>>(live["status"]["conditions"].take())?.unwrap_or_default();
-        let verdict = Verdict::of(&decode(live["metadata"].take())?, &conditions);
-        let known = verdict.observed && !verdict.ready;
+        let readiness = Readiness::of(&decode(live["metadata"].take())?, &conditions);
+        let known = readiness.observed && !readiness.ready;
         Ok(Poll::Pending(if known {
-            verdict.message
+            readiness.message
         } else {
             "the konnector has not released it".into()
         }))
@@ -169,7 +169,7 @@ async fn remove(
 }
 
 /// Lists what `Delete` would take, and gives the question to ask about it.
-async fn list_doomed(
+async fn list_deletions(
     page: &mut Page,
     cluster: &Cluster,
     setup: &Setup,
@@ -189,7 +189,7 @@ async fn list_doomed(
             .list(&kind, binding.at.namespace.as_deref(), "")
             .await?
         {
-            if let Some(copy) = fate(setup, binding, &api.name, &object) {
+            if let Some(copy) = copy_outcome(setup, binding, &api.name, &object) {
                 let at = kind.item(&object);
                 rows.push([
                     api.name.clone(),
@@ -218,7 +218,7 @@ async fn list_doomed(
 }
 
 /// What becomes of an object's copy, if the object is deleted at all. In doubt it counts as deleted.
-fn fate(setup: &Setup, binding: &Bound, api: &str, object: &Value) -> Option<&'static str> {
+fn copy_outcome(setup: &Setup, binding: &Bound, api: &str, object: &Value) -> Option<&'static str> {
     let metadata = &object["metadata"];
     let covers = |other: &Bound| {
         other.at != binding.at
@@ -266,19 +266,22 @@ mod tests {
             connections: Vec::new(),
             bindings,
         };
-        let fate = |of: usize, metadata| {
-            fate(
+        let copy_outcome = |of: usize, metadata| {
+            copy_outcome(
                 &setup,
                 &setup.bindings[of],
                 "dbs.example.com",
                 &json!({"metadata": metadata}),
             )
         };
-        assert_eq!(fate(0, json!({"namespace": "web"})), None);
-        assert_eq!(fate(1, json!({"namespace": "web"})), None);
-        assert_eq!(fate(0, json!({"namespace": "lab"})), Some("deleted"));
+        assert_eq!(copy_outcome(0, json!({"namespace": "web"})), None);
+        assert_eq!(copy_outcome(1, json!({"namespace": "web"})), None);
+        assert_eq!(
+            copy_outcome(0, json!({"namespace": "lab"})),
+            Some("deleted")
+        );
         let orphan =
             json!({"namespace": "x", "annotations": {annotation::DELETION_POLICY: "Orphan"}});
-        assert_eq!(fate(0, orphan), Some("kept (Orphan)"));
+        assert_eq!(copy_outcome(0, orphan), Some("kept (Orphan)"));
     }
 }

@@ -54,8 +54,8 @@ impl Uninstall {
                 .iter()
                 .filter_map(|connection| own_secret(&setup, connection)),
         );
-        let objects = holding(&cluster, &kinds, None, finalizer::SYNCER).await?;
-        let secrets = held_secrets(&cluster, &setup, &home).await?;
+        let objects = with_finalizer(&cluster, &kinds, None, finalizer::SYNCER).await?;
+        let secrets = secrets_with_finalizer(&cluster, &setup, &home).await?;
         if workload.is_none()
             && [&parts, &own, &objects, &secrets]
                 .iter()
@@ -103,14 +103,14 @@ impl Uninstall {
             screen::done("Stopped the konnector");
         }
         // First while the bindings still name the APIs, then for what a konnector has marked since.
-        release(&cluster, &objects, finalizer::SYNCER).await?;
+        remove_finalizer(&cluster, &objects, finalizer::SYNCER).await?;
         for at in &own {
             cluster.delete(at, None).await?;
         }
-        release(&cluster, &[own, secrets].concat(), finalizer::CLEANUP).await?;
-        release(
+        remove_finalizer(&cluster, &[own, secrets].concat(), finalizer::CLEANUP).await?;
+        remove_finalizer(
             &cluster,
-            &holding(&cluster, &kinds, None, finalizer::SYNCER).await?,
+            &with_finalizer(&cluster, &kinds, None, finalizer::SYNCER).await?,
             finalizer::SYNCER,
         )
         .await?;
@@ -173,15 +173,15 @@ async fn installed(cluster: &Cluster, home: &str) -> Result<Vec<Ref>> {
     Ok(found)
 }
 
-async fn held_secrets(cluster: &Cluster, setup: &Setup, home: &str) -> Result<Vec<Ref>> {
+async fn secrets_with_finalizer(cluster: &Cluster, setup: &Setup, home: &str) -> Result<Vec<Ref>> {
     let named = setup
         .connections
         .iter()
         .map(|connection| connection.spec.kubeconfig_secret_ref.namespace.as_str());
-    let mut held = Vec::new();
+    let mut found = Vec::new();
     for namespace in named.chain([home]).collect::<BTreeSet<_>>() {
-        held.extend(
-            holding(
+        found.extend(
+            with_finalizer(
                 cluster,
                 &[Kind::of::<Secret>()],
                 Some(namespace),
@@ -190,7 +190,7 @@ async fn held_secrets(cluster: &Cluster, setup: &Setup, home: &str) -> Result<Ve
             .await?,
         );
     }
-    Ok(held)
+    Ok(found)
 }
 
 fn finalizers(object: &Value) -> impl Iterator<Item = &Value> {
@@ -200,7 +200,7 @@ fn finalizers(object: &Value) -> impl Iterator<Item = &Value> {
         .flatten()
 }
 
-async fn holding(
+async fn with_finalizer(
     cluster: &Cluster,
     kinds: &[Kind],
     namespace: Option<&str>,
@@ -220,7 +220,7 @@ async fn holding(
 }
 
 /// Removes our finalizer, and leaves any other.
-async fn release(cluster: &Cluster, objects: &[Ref], ours: &str) -> Result<()> {
+async fn remove_finalizer(cluster: &Cluster, objects: &[Ref], ours: &str) -> Result<()> {
     let mut step = Step::begin("Removing finalizers");
     for (done, at) in objects.iter().enumerate() {
         if done % 100 == 0 {

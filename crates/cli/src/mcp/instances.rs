@@ -225,7 +225,7 @@ impl Place {
     /// The report once the instance has settled, or as it is when the time is up.
     async fn settled(&self, mut object: Value, seconds: u64) -> Result<Value> {
         let deadline = Instant::now() + Duration::from_secs(seconds.min(MAX_WAIT_SECONDS));
-        while State::of(&object).0.is_passing() && Instant::now() < deadline {
+        while State::of(&object).0.is_transient() && Instant::now() < deadline {
             sleep(Duration::from_millis(250)).await;
             match self.again(&object).await {
                 Ok(Some(now)) => object = now,

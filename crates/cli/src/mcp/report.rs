@@ -57,7 +57,7 @@ impl State {
     }
 
     /// Whether waiting is likely to change it.
-    pub fn is_passing(self) -> bool {
+    pub fn is_transient(self) -> bool {
         matches!(self, Self::Pending | Self::NotReady | Self::Deleting)
     }
 }

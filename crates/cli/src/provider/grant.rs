@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::SEE_CHECK;
 use crate::cluster::{Cluster, Ref};
-use crate::consumer::Verdict;
+use crate::consumer::Readiness;
 use crate::failure::{Failure, Result};
 use crate::input;
 use crate::options::{self, Consent, Global};
@@ -252,7 +252,7 @@ async fn find(cluster: &Cluster, name: &str) -> Result<Grant> {
 async fn until_ready(cluster: &Cluster, name: &str, global: &Global) -> Result<Grant> {
     wait::until("the issuer", global.timeout, SEE_CHECK, async || {
         let grant = find(cluster, name).await?;
-        let verdict = Verdict::of(
+        let readiness = Readiness::of(
             &grant.metadata,
             grant
                 .status
@@ -261,11 +261,11 @@ async fn until_ready(cluster: &Cluster, name: &str, global: &Global) -> Result<G
         );
         if grant.is_ready() {
             Ok(Poll::Done(grant))
-        } else if verdict.is(Reason::Pending) {
-            Ok(Poll::Pending(verdict.message))
+        } else if readiness.is(Reason::Pending) {
+            Ok(Poll::Pending(readiness.message))
         } else {
             Err(
-                Failure::new(format!("Grant {name} is not Ready: {}", verdict.message))
+                Failure::new(format!("Grant {name} is not Ready: {}", readiness.message))
                     .next(format!("`kubectl describe grant {name}` shows more.")),
             )
         }

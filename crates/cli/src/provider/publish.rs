@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::SEE_CHECK;
 use crate::cluster::{self, Cluster, Ref};
-use crate::consumer::Verdict;
+use crate::consumer::Readiness;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Global, stop_if_dry};
 use crate::screen::Format;
@@ -241,17 +241,17 @@ async fn until_ready(cluster: &Cluster, name: &str, global: &Global) -> Result<(
             return Err(Failure::new(format!("Export {name} was deleted meanwhile"))
                 .next("Run the command again."));
         };
-        let verdict = Verdict::of(
+        let readiness = Readiness::of(
             &export.metadata,
             &export.status.unwrap_or_default().conditions,
         );
-        if verdict.ready {
+        if readiness.ready {
             Ok(Poll::Done(()))
-        } else if verdict.is(Pending) || verdict.is(APINotExported) {
-            Ok(Poll::Pending(verdict.message))
+        } else if readiness.is(Pending) || readiness.is(APINotExported) {
+            Ok(Poll::Pending(readiness.message))
         } else {
             Err(
-                Failure::new(format!("Export {name} is not Ready: {}", verdict.message)).next(
+                Failure::new(format!("Export {name} is not Ready: {}", readiness.message)).next(
                     format!("Run this again with other flags, or `kubectl edit export {name}`."),
                 ),
             )

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Ref, Workload, decode};
 use crate::consumer::status::command_for;
-use crate::consumer::{Bound, Konnector, SEE_CHECK, Setup, Verdict, ensure_same_provider};
+use crate::consumer::{Bound, Konnector, Readiness, SEE_CHECK, Setup, ensure_same_provider};
 use crate::failure::{Failure, Result};
 use crate::screen;
 use crate::wait::{self, Poll};
@@ -106,11 +106,11 @@ pub async fn until_ready(cluster: &Cluster, at: &Ref, timeout: Duration) -> Resu
         ) else {
             return Err(Failure::new("the bundle was deleted meanwhile").next(SEE_CHECK));
         };
-        let (link, sync) = (Verdict::connection(&connection), binding.verdict());
-        if sync.ready && link.ready {
+        let (connectivity, sync) = (Readiness::connection(&connection), binding.readiness());
+        if sync.ready && connectivity.ready {
             return Ok(Poll::Done(()));
         }
-        if let Some(stuck) = [&link, &sync]
+        if let Some(stuck) = [&connectivity, &sync]
             .into_iter()
             .find(|v| FINAL.iter().any(|reason| v.is(*reason)))
         {
@@ -121,11 +121,11 @@ pub async fn until_ready(cluster: &Cluster, at: &Ref, timeout: Duration) -> Resu
             ))
             .next(next.unwrap_or_else(|| "`kbind status` shows the state of each API.".into())));
         }
-        if link.observed {
-            return Ok(Poll::Pending(if link.ready {
+        if connectivity.observed {
+            return Ok(Poll::Pending(if connectivity.ready {
                 sync.message
             } else {
-                link.message
+                connectivity.message
             }));
         }
         Ok(Poll::Pending(

@@ -120,7 +120,7 @@ impl Tenant {
             .consumer_id
             .as_ref()
             .map(|id| format!(" under the name {id}"));
-        let data: Vec<_> = owners.iter().map(holding).collect();
+        let data: Vec<_> = owners.iter().map(describe_owner).collect();
         let data = format!(
             "{} of {}{}",
             data.join(" and "),
@@ -160,7 +160,7 @@ fn connected(export: &Export, me: &Me, setup: &Setup) -> Vec<Tenant> {
     tenants
 }
 
-fn holding(owner: &Owner) -> String {
+fn describe_owner(owner: &Owner) -> String {
     let who = match &owner.group {
         Some(group) => format!("team {group} has"),
         None => "you have".to_owned(),
