@@ -55,10 +55,8 @@ impl Login {
         let gateway = Gateway::new(address, global)?;
         let provider: Provider = gateway.get(paths::PROVIDER).await?;
         let token = match self.token {
-            Some(token) if token == "-" => {
-                String::from_utf8_lossy(&input::bytes(Path::new("-"))?).into_owned()
-            }
-            Some(token) => token,
+            Some(token) if token == "-" => input::bytes(Path::new("-"))?,
+            Some(token) => token.into_bytes(),
             None if !provider
                 .auth_methods
                 .iter()
@@ -69,8 +67,10 @@ impl Login {
                     gateway.address
                 )));
             }
-            None if self.device => device::login(&gateway, global.timeout).await?,
-            None => browser::login(&gateway, !self.no_browser, global.timeout).await?,
+            None if self.device => device::login(&gateway, global.timeout).await?.into_bytes(),
+            None => browser::login(&gateway, !self.no_browser, global.timeout)
+                .await?
+                .into_bytes(),
         };
         let token = bearer(&token)?;
         let gateway = gateway.with_token(
@@ -189,8 +189,9 @@ fn variable_token() -> Option<String> {
 }
 
 /// A token as people paste it, made fit for a header.
-fn bearer(token: &str) -> Result<SecretString> {
-    let token = token.trim_start_matches('\u{feff}').trim();
+fn bearer(token: impl AsRef<[u8]>) -> Result<SecretString> {
+    let token = kbind_text::yaml::text(token.as_ref()).unwrap_or_default();
+    let token = token.trim();
     let token = token.strip_prefix("Bearer ").unwrap_or(token);
     if token.is_empty() || !token.chars().all(|c| c.is_ascii_graphic()) {
         return Err(

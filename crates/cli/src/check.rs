@@ -5,6 +5,9 @@ mod provider;
 mod report;
 
 use clap::Args;
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
 use kbind_api::gateway::{Me, Provider, paths};
 use kbind_api::names::DEFAULT_NAMESPACE;
 use kube::ResourceExt;
@@ -78,14 +81,8 @@ impl Check {
         if let Some(side) = self.side {
             return Ok(vec![side]);
         }
-        let groups = cluster.read("/apis").await?;
-        let serves = |name: &str| {
-            groups["groups"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(|group| group["name"] == name)
-        };
+        let groups = cluster.groups().await?;
+        let serves = |name: &str| groups.iter().any(|group| group == name);
         Ok(match (serves("core.kbind.io"), serves("iam.kbind.io")) {
             (true, true) => vec![Side::Consumer, Side::Provider],
             (false, true) => vec![Side::Provider],
@@ -95,18 +92,11 @@ impl Check {
 }
 
 async fn version(report: &mut Report, cluster: &Cluster) -> Result<()> {
-    let version = cluster.read("/version").await?;
-    let found = format!(
-        "Kubernetes {} at {}",
-        version["gitVersion"].as_str().unwrap_or("?"),
-        cluster.server
-    );
+    let version = cluster.version().await?;
+    let found = format!("Kubernetes {} at {}", version.git_version, cluster.server);
     // Managed clusters say `30+`.
-    match version["minor"]
-        .as_str()
-        .and_then(|minor| minor.trim_end_matches('+').parse::<u32>().ok())
-    {
-        Some(minor) if minor < OLDEST_MINOR => report.fail(
+    match version.minor.trim_end_matches('+').parse::<u32>() {
+        Ok(minor) if minor < OLDEST_MINOR => report.fail(
             found,
             format!("kbind needs 1.{OLDEST_MINOR} or later: upgrade the cluster."),
         ),
@@ -208,21 +198,32 @@ async fn service(
         .unwrap_or(name);
     let user = format!("system:serviceaccount:{namespace}:{account}");
     let groups = [
-        "system:authenticated",
-        "system:serviceaccounts",
-        &format!("system:serviceaccounts:{namespace}"),
+        "system:authenticated".to_owned(),
+        "system:serviceaccounts".to_owned(),
+        format!("system:serviceaccounts:{namespace}"),
     ];
     let mut denied = Vec::new();
     for (verbs, api) in needs {
         let (resource, group) = api.split_once('.').unwrap_or((api, ""));
         for verb in *verbs {
-            let attributes = json!({"verb": verb, "group": group, "resource": resource});
-            let spec = json!({"user": user, "groups": groups, "resourceAttributes": attributes});
-            let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+            let review = SubjectAccessReview {
+                spec: SubjectAccessReviewSpec {
+                    user: Some(user.clone()),
+                    groups: Some(groups.to_vec()),
+                    resource_attributes: Some(ResourceAttributes {
+                        verb: Some((*verb).to_owned()),
+                        group: Some(group.to_owned()),
+                        resource: Some(resource.to_owned()),
+                        ..ResourceAttributes::default()
+                    }),
+                    ..SubjectAccessReviewSpec::default()
+                },
+                ..SubjectAccessReview::default()
+            };
             let Some(answer) = report.attempt(cluster.create(&review).await) else {
                 return;
             };
-            if answer["status"]["allowed"] != true {
+            if !answer.status.is_some_and(|status| status.allowed) {
                 denied.push(format!("{verb} {api}"));
             }
         }

@@ -2,6 +2,8 @@
 
 use std::error::Error;
 
+use kbind_client::Class;
+
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
@@ -10,6 +12,8 @@ pub struct Failure {
     pub next: Vec<String>,
     /// The HTTP status, where a server answered.
     pub status: Option<u16>,
+    /// What kind of failure it is, where it is that of a call to an API server.
+    pub class: Option<Class>,
 }
 
 impl Failure {
@@ -18,6 +22,7 @@ impl Failure {
             cause: cause.into(),
             next: Vec::new(),
             status: None,
+            class: None,
         }
     }
 
@@ -45,6 +50,18 @@ impl Failure {
 
     pub fn is(&self, status: u16) -> bool {
         self.status == Some(status)
+    }
+
+    pub fn has_class(&self, class: Class) -> bool {
+        self.class == Some(class)
+    }
+
+    /// Whether the server may only be away for a moment.
+    pub fn is_transient(&self) -> bool {
+        match self.status {
+            Some(status) => matches!(status, 429 | 500..),
+            None => self.has_class(Class::Unavailable),
+        }
     }
 }
 

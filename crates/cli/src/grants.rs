@@ -7,9 +7,8 @@ use kbind_api::core::Connection;
 use kbind_api::duration;
 use kbind_api::gateway::{self as wire, GrantInfo, RotateRequest, paths};
 use kbind_api::names::manager;
-use serde_json::json;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Ref};
 use crate::failure::{Failure, Result, tolerate};
 use crate::gateway::Gateway;
 use crate::options::{Consent, Global, Output};
@@ -170,11 +169,11 @@ impl Rotate {
         consumer::ensure_same_provider(&cluster, &at, &bundle)
             .await
             .map_err(|f| f.next(again))?;
-        let mut secret = bundle.objects().swap_remove(0);
-        secret["metadata"] = json!({"namespace": at.namespace, "name": at.name});
-        secret["data"] = json!({&at.key: secret["data"]["kubeconfig"]});
+        let secret = bundle
+            .secret(&at)
+            .ok_or_else(|| Failure::new("the bundle has no Secret").next(again))?;
         cluster
-            .apply(&secret, manager::CLI)
+            .apply(&Ref::to(&secret), &secret, manager::CLI)
             .await
             .map_err(|failure| failure.next(again))?;
         screen::done(&format!(

@@ -28,7 +28,7 @@ pub async fn until<T>(
         let state = match look().await {
             Ok(Poll::Done(value)) => return Ok(value),
             Ok(Poll::Pending(state)) => state,
-            Err(failure) if matches!(failure.status, Some(429 | 500..)) => failure.cause,
+            Err(failure) if failure.is_transient() => failure.cause,
             Err(failure) => return Err(failure),
         };
         if Instant::now() >= deadline {

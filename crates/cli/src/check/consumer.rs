@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use kbind_api::core::Connection;
+use kbind_client::Class;
 use kbind_client::kubeconfig::{self, Allow};
 use kube::ResourceExt;
 
@@ -167,11 +168,11 @@ async fn reach(
     let provider = Cluster::new("of its Secret".into(), config, global).await?;
     let server = &provider.server;
     // Unlike /version, discovery is closed to anonymous callers.
-    match provider.read("/apis").await {
+    match provider.groups().await {
         Ok(_) => report.pass(format!(
             "{server} has a valid certificate, and accepts its credentials"
         )),
-        Err(failure) if failure.is(401) => {
+        Err(failure) if failure.has_class(Class::Unauthorized) => {
             report.fail(format!("{server} no longer accepts its credentials"), RENEW);
         }
         Err(mut failure) => {

@@ -137,10 +137,9 @@ impl Bound {
     pub fn arguments(&self) -> String {
         let namespace = self
             .at
-            .namespace
-            .as_ref()
+            .namespace()
             .map(|namespace| format!(" -n {namespace}"));
-        self.at.name.clone() + &namespace.unwrap_or_default()
+        self.at.name().to_owned() + &namespace.unwrap_or_default()
     }
 
     /// Waits until `missing` has nothing more to say, and gives the binding as it is then.
@@ -210,12 +209,15 @@ impl Setup {
         let here = self
             .bindings
             .iter()
-            .filter(|b| namespace.is_none() || b.at.namespace.as_deref() == namespace);
+            .filter(|b| namespace.is_none() || b.at.namespace() == namespace);
         let Some(name) = name else {
             return Ok(here.collect());
         };
-        let ways: [fn(&Bound) -> &str; 3] =
-            [|b| &b.at.name, Bound::connection, |b| export_of(&b.at.name)];
+        let ways: [fn(&Bound) -> &str; 3] = [
+            |b| b.at.name(),
+            Bound::connection,
+            |b| export_of(b.at.name()),
+        ];
         let mut found = ways
             .iter()
             .map(|way| here.clone().filter(|b| way(b) == name).collect::<Vec<_>>());
@@ -227,7 +229,7 @@ impl Setup {
                 "the context {} has no binding {name}{place}",
                 self.context
             ))
-            .suggest(name, here.map(|b| export_of(&b.at.name)))
+            .suggest(name, here.map(|b| export_of(b.at.name())))
             .next("`kbind status` lists what is bound; --context chooses another cluster.")
         })
     }
@@ -237,7 +239,7 @@ impl Setup {
         // A ClusterBinding has no namespace to tell it from Bindings of the same name.
         let exact = found
             .iter()
-            .find(|b| b.at.namespace.is_none() && b.at.name == target.name);
+            .find(|b| b.at.namespace().is_none() && b.at.name() == target.name);
         match (&found[..], exact) {
             ([one], _) | (_, Some(one)) => Ok(one),
             _ => {
@@ -271,7 +273,6 @@ pub(super) mod tests {
     use kbind_api::core::{ApiRef, ConnectionRef};
 
     use super::*;
-    use crate::cluster::Kind;
 
     pub fn binding(namespace: Option<&str>, name: &str, connection: &str) -> Bound {
         let spec = BindingSpec {
@@ -283,7 +284,7 @@ pub(super) mod tests {
             }],
             ..BindingSpec::default()
         };
-        let at = Kind::of::<Binding>().named(namespace, name);
+        let at = Ref::of::<Binding>(namespace, name);
         Bound {
             at,
             metadata: ObjectMeta::default(),

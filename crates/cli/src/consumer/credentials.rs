@@ -1,11 +1,13 @@
 //! The Secret with a provider's kubeconfig.
 
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
 use k8s_openapi::api::core::v1::Secret;
 use kbind_api::core::SecretKeyRef;
 use kbind_bundle::Bundle;
 use kbind_client::kubeconfig::{self, Allow};
 use secrecy::ExposeSecret;
-use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::failure::{Failure, Result};
@@ -21,14 +23,21 @@ pub async fn stored_kubeconfig(cluster: &Cluster, at: &SecretKeyRef) -> Result<O
 
 /// Fails before credentials are issued that could not be stored.
 pub async fn ensure_may_write(cluster: &Cluster, at: &SecretKeyRef) -> Result<()> {
-    let attributes =
-        json!({"verb": "patch", "resource": "secrets", "namespace": at.namespace, "name": at.name});
-    let review = json!({
-        "apiVersion": "authorization.k8s.io/v1",
-        "kind": "SelfSubjectAccessReview",
-        "spec": {"resourceAttributes": attributes},
-    });
-    if cluster.create(&review).await?["status"]["allowed"] == true {
+    let review = SelfSubjectAccessReview {
+        spec: SelfSubjectAccessReviewSpec {
+            resource_attributes: Some(ResourceAttributes {
+                verb: Some("patch".to_owned()),
+                resource: Some("secrets".to_owned()),
+                namespace: Some(at.namespace.clone()),
+                name: Some(at.name.clone()),
+                ..ResourceAttributes::default()
+            }),
+            ..SelfSubjectAccessReviewSpec::default()
+        },
+        ..SelfSubjectAccessReview::default()
+    };
+    let answer = cluster.create(&review).await?;
+    if answer.status.is_some_and(|status| status.allowed) {
         return Ok(());
     }
     Err(Failure::new(format!(

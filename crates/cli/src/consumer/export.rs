@@ -275,7 +275,7 @@ impl Export {
     fn agreed(&self, setup: &Setup, name: &str) -> Option<Terms> {
         let binding = setup
             .bindings_of(name)
-            .find(|b| b.at.name == name && b.at.namespace == self.namespace)?;
+            .find(|b| b.at.name() == name && b.at.namespace() == self.namespace.as_deref())?;
         Some(Terms {
             apis: binding
                 .spec

@@ -7,7 +7,7 @@ use kbind_api::gateway::{Provider, paths};
 use kbind_api::names::{DEFAULT_NAMESPACE, manager};
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Ref, Workload};
+use crate::cluster::{self, Cluster, Ref, Workload};
 use crate::failure::{Failure, Result};
 use crate::gateway::Gateway;
 use crate::options::{Global, stop_if_dry};
@@ -107,14 +107,16 @@ impl Install {
     pub async fn apply(&self, cluster: &Cluster, timeout: Duration) -> Result<()> {
         let step = Step::begin("Installing the konnector");
         for object in &self.objects {
-            cluster.apply(object, manager::INSTALLER).await?;
+            cluster
+                .apply(&Ref::in_manifest(object), object, manager::INSTALLER)
+                .await?;
         }
         drop(step);
         let crds = self
             .objects
             .iter()
             .map(Ref::in_manifest)
-            .filter(|at| at.is_a("CustomResourceDefinition"));
+            .filter(|at| at.resource == cluster::crds());
         for crd in crds {
             wait::until("kbind's CRDs", timeout, super::SEE_CHECK, async || {
                 let live = cluster.get(&crd).await?.unwrap_or_default();
@@ -173,7 +175,7 @@ impl Connect {
                 ));
                 return Ok(());
             }
-            if present.at().namespace.as_deref() != Some(DEFAULT_NAMESPACE) {
+            if present.at().namespace() != Some(DEFAULT_NAMESPACE) {
                 return Err(Failure::new(format!(
                     "{} is a konnector that kbind did not install",
                     present.at()

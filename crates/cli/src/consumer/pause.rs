@@ -2,11 +2,11 @@
 
 use clap::Args;
 use kbind_api::conditions::Reason;
-use serde_json::json;
 
 use super::Setup;
 use super::bindings::Target;
 use crate::cluster::Cluster;
+use crate::cluster::patch::{Patch, Spec};
 use crate::failure::{Failure, Result};
 use crate::options::{Global, stop_if_dry};
 use crate::screen;
@@ -48,7 +48,7 @@ impl Pause {
             return Ok(());
         }
         cluster
-            .patch(at, &json!({"spec": {"suspend": suspend.then_some(true)}}))
+            .patch(at, &Patch::Spec(Spec::Suspend(suspend.then_some(true))))
             .await?;
         let now = binding
             .until(&cluster, "the konnector", global.timeout, |now| {

@@ -8,10 +8,10 @@ use kbind_api::conditions::Reason;
 use kbind_api::core::{BoundApi, Connection};
 use kbind_api::names::annotation::{STRANDED, TAKE_OVER};
 use kube::ResourceExt;
-use serde_json::{Value, json};
 
 use super::bindings::Filter;
 use super::{Bound, Readiness, SEE_CHECK, Setup};
+use crate::cluster::patch::Patch;
 use crate::cluster::{Cluster, Ref};
 use crate::failure::{Failure, Result};
 use crate::options::{Consent, Global};
@@ -242,10 +242,6 @@ fn stranded(page: &mut Page, binding: &Bound) {
     }
 }
 
-fn annotation(key: &str, value: Option<&str>) -> Value {
-    json!({"metadata": {"annotations": {key: value}}})
-}
-
 async fn take_over(
     cluster: &Cluster,
     connection: &Connection,
@@ -254,10 +250,10 @@ async fn take_over(
 ) -> Result<()> {
     let at = Ref::to(connection);
     cluster
-        .patch(&at, &annotation(TAKE_OVER, Some(holder)))
+        .patch(&at, &Patch::annotation(TAKE_OVER, Some(holder)))
         .await?;
     wait::until("the take-over", timeout, SEE_CHECK, async || {
-        let Some(now) = cluster.get_as::<Connection>(None, &at.name).await? else {
+        let Some(now) = cluster.get_as::<Connection>(None, at.name()).await? else {
             return Err(Failure::new(format!("{at} was deleted meanwhile")).next(SEE_CHECK));
         };
         let held = now
@@ -301,7 +297,7 @@ async fn resolve_stranded(
         .next("Run the command again to review them."));
     }
     cluster
-        .patch(&binding.at, &annotation(STRANDED, Some(action)))
+        .patch(&binding.at, &Patch::annotation(STRANDED, Some(action)))
         .await?;
     let left = |now: &Bound| {
         let left: i32 = now.apis().map(missing).sum();
@@ -316,7 +312,7 @@ async fn resolve_stranded(
     if outcome.is_err() && action == "Delete" {
         // A yes to these copies must not stand for those of another day.
         cluster
-            .patch(&binding.at, &annotation(STRANDED, None))
+            .patch(&binding.at, &Patch::annotation(STRANDED, None))
             .await?;
     }
     outcome.map(drop)

@@ -116,8 +116,8 @@ fn report<'a>(setup: &'a Setup, name: String, bindings: &[&'a Bound]) -> Connect
         .iter()
         .filter(|bound| bound.connection() == name)
         .map(|bound| BindingReport {
-            name: &bound.at.name,
-            namespace: bound.at.namespace.as_deref(),
+            name: bound.at.name(),
+            namespace: bound.at.namespace(),
             readiness: bound.readiness(),
             apis: &bound.status.bound_apis,
             bound,

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use clap::Args;
 use k8s_openapi::api::core::v1::Secret;
-use kbind_api::core::{Connection, Origin};
+use kbind_api::core::{Connection, DeletionPolicy, Origin};
 use kbind_api::names::annotation;
+use kbind_client::Object;
 use kube::ResourceExt;
-use serde_json::{Value, json};
 
 use super::bindings::{Target, export_of};
 use super::{Bound, Readiness, Setup};
-use crate::cluster::{Cluster, Kind, Ref, decode};
+use crate::cluster::patch::{Patch, Spec};
+use crate::cluster::{Cluster, Ref, decode, resource};
 use crate::failure::{Failure, Result};
 use crate::options::{Consent, Global};
 use crate::screen::{self, Page, Tone, text};
@@ -45,7 +46,7 @@ impl Unbind {
             }
         };
         let automatic = connection.zip(binding).filter(|(c, b)| {
-            c.spec.auto_bind && b.at.namespace.is_none() && b.at.name == c.name_any()
+            c.spec.auto_bind && b.at.namespace().is_none() && b.at.name() == c.name_any()
         });
         if let Some((connection, _)) = automatic.filter(|_| self.delete) {
             return Err(Failure::new(format!(
@@ -88,14 +89,18 @@ impl Unbind {
 
         if let Some((connection, _)) = automatic {
             cluster
-                .patch(&Ref::to(connection), &json!({"spec": {"autoBind": false}}))
+                .patch(&Ref::to(connection), &Patch::Spec(Spec::AutoBind(false)))
                 .await?;
         }
         if let Some(binding) = binding {
-            let policy = if self.delete { "Delete" } else { "Orphan" };
+            let policy = if self.delete {
+                DeletionPolicy::Delete
+            } else {
+                DeletionPolicy::Orphan
+            };
             cluster
                 .update(&binding.at, |_| {
-                    Some(json!({"spec": {"deletionPolicy": policy}}))
+                    Some(Patch::Spec(Spec::DeletionPolicy(policy)))
                 })
                 .await?;
             let way_out = if self.delete {
@@ -138,7 +143,7 @@ pub fn own_secret(setup: &Setup, connection: &Connection) -> Option<Ref> {
         .filter(|c| c.spec.kubeconfig_secret_ref.name == at.name)
         .count();
     let from_bundle = at.name == connection.name_any() && export_of(&at.name) != at.name;
-    (from_bundle && users == 1).then(|| Kind::of::<Secret>().named(Some(&at.namespace), &at.name))
+    (from_bundle && users == 1).then(|| Ref::of::<Secret>(Some(&at.namespace), &at.name))
 }
 
 async fn remove(
@@ -181,19 +186,15 @@ async fn list_deletions(
             .crd(&api.name)
             .await?
             .as_ref()
-            .and_then(Kind::served_by)
+            .and_then(resource::served_by)
         else {
             continue;
         };
-        for object in cluster
-            .list(&kind, binding.at.namespace.as_deref(), "")
-            .await?
-        {
+        for object in cluster.list(&kind, binding.at.namespace(), "").await? {
             if let Some(copy) = copy_outcome(setup, binding, &api.name, &object) {
-                let at = kind.item(&object);
                 rows.push([
                     api.name.clone(),
-                    text::qualified(at.namespace.as_deref(), &at.name),
+                    object.key.to_string(),
                     "deleted".into(),
                     copy.into(),
                 ]);
@@ -218,20 +219,23 @@ async fn list_deletions(
 }
 
 /// What becomes of an object's copy, if the object is deleted at all. In doubt it counts as deleted.
-fn copy_outcome(setup: &Setup, binding: &Bound, api: &str, object: &Value) -> Option<&'static str> {
-    let metadata = &object["metadata"];
+fn copy_outcome(
+    setup: &Setup,
+    binding: &Bound,
+    api: &str,
+    object: &Object,
+) -> Option<&'static str> {
     let covers = |other: &Bound| {
         other.at != binding.at
             && other.metadata.deletion_timestamp.is_none()
             && other.spec.apis.iter().any(|bound| bound.name == api)
             && other
                 .at
-                .namespace
-                .as_ref()
-                .is_none_or(|namespace| metadata["namespace"] == **namespace)
+                .namespace()
+                .is_none_or(|namespace| namespace == object.namespace())
     };
-    let marks = &metadata["annotations"];
-    let origin = marks[annotation::ORIGIN].as_str().and_then(Origin::parse);
+    let marks = &object.annotations;
+    let origin = marks.get(annotation::ORIGIN).and_then(Origin::parse);
     let provider = setup
         .connection(binding.connection())
         .and_then(|c| c.status.as_ref()?.remote_cluster_uid.as_ref());
@@ -240,9 +244,9 @@ fn copy_outcome(setup: &Setup, binding: &Bound, api: &str, object: &Value) -> Op
         .is_some_and(|(origin, provider)| origin.place.provider != *provider);
     if elsewhere || setup.bindings_of(binding.connection()).any(covers) {
         None
-    } else if marks[annotation::DELETION_POLICY] == "Orphan" {
+    } else if marks.get(annotation::DELETION_POLICY) == Some("Orphan") {
         Some("kept (Orphan)")
-    } else if marks[annotation::CONFLICT].is_string() {
+    } else if marks.get(annotation::CONFLICT).is_some() {
         Some("kept (not yours)")
     } else {
         Some("deleted")
@@ -251,6 +255,8 @@ fn copy_outcome(setup: &Setup, binding: &Bound, api: &str, object: &Value) -> Op
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
     use crate::consumer::bindings::tests::binding;
 
@@ -266,12 +272,13 @@ mod tests {
             connections: Vec::new(),
             bindings,
         };
-        let copy_outcome = |of: usize, metadata| {
+        let copy_outcome = |of: usize, mut metadata: Value| {
+            metadata["name"] = "db".into();
             copy_outcome(
                 &setup,
                 &setup.bindings[of],
                 "dbs.example.com",
-                &json!({"metadata": metadata}),
+                &Object::from_value(&json!({"metadata": metadata})).unwrap(),
             )
         };
         assert_eq!(copy_outcome(0, json!({"namespace": "web"})), None);

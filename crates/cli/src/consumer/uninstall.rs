@@ -7,15 +7,19 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use kbind_api::core::DeletionPolicy;
 use kbind_api::names::{DEFAULT_NAMESPACE, annotation, finalizer};
-use serde_json::{Value, json};
+use kbind_client::Item;
+use kube::api::ApiResource;
 
 use super::konnector::Install;
 use super::unbind::own_secret;
 use super::{Konnector, Setup};
-use crate::cluster::{self, Cluster, Kind, Ref, Workload};
+use crate::cluster::patch::{Patch, Spec};
+use crate::cluster::{self, Cluster, Ref, Workload, resource};
 use crate::failure::{Failure, Result};
 use crate::options::{Consent, Global};
 use crate::screen::{self, Page, Step, Tone, text};
@@ -94,7 +98,7 @@ impl Uninstall {
         for binding in &setup.bindings {
             cluster
                 .update(&binding.at, |_| {
-                    Some(json!({"spec": {"deletionPolicy": "Orphan"}}))
+                    Some(Patch::Spec(Spec::DeletionPolicy(DeletionPolicy::Orphan)))
                 })
                 .await?;
         }
@@ -140,7 +144,7 @@ fn keeps(page: &mut Page, home: &str) {
 }
 
 /// Every kind whose objects may have our finalizer: what is bound, and what was ever pulled.
-async fn bound_kinds(cluster: &Cluster, setup: &Setup) -> Result<Vec<Kind>> {
+async fn bound_kinds(cluster: &Cluster, setup: &Setup) -> Result<Vec<ApiResource>> {
     let mut apis: BTreeSet<_> = setup
         .bindings
         .iter()
@@ -150,11 +154,17 @@ async fn bound_kinds(cluster: &Cluster, setup: &Setup) -> Result<Vec<Kind>> {
     let crds = cluster.list(&cluster::crds(), None, "").await?;
     let pulled = crds
         .iter()
-        .filter(|crd| crd["metadata"]["annotations"][annotation::SCHEMA_HASH].is_string());
-    apis.extend(pulled.map(|crd| cluster::crds().item(crd).name));
+        .filter(|crd| crd.annotations.get(annotation::SCHEMA_HASH).is_some());
+    apis.extend(pulled.map(|crd| crd.name().to_owned()));
     let mut kinds = Vec::new();
     for api in &apis {
-        kinds.extend(cluster.crd(api).await?.as_ref().and_then(Kind::served_by));
+        kinds.extend(
+            cluster
+                .crd(api)
+                .await?
+                .as_ref()
+                .and_then(resource::served_by),
+        );
     }
     Ok(kinds)
 }
@@ -162,11 +172,14 @@ async fn bound_kinds(cluster: &Cluster, setup: &Setup) -> Result<Vec<Kind>> {
 /// What exists of the konnector's manifest, last first, less its namespace and Deployment.
 async fn installed(cluster: &Cluster, home: &str) -> Result<Vec<Ref>> {
     let manifest = Install::new(Konnector::NAME)?.objects;
-    let lease = Kind::of::<Lease>().named(Some(home), Konnector::NAME);
+    let lease = Ref::of::<Lease>(Some(home), Konnector::NAME);
     let mut found = Vec::new();
     for mut at in manifest.iter().rev().map(Ref::in_manifest).chain([lease]) {
-        at.namespace = at.namespace.map(|_| home.to_owned());
-        if !at.is_a("Namespace") && !at.is_a("Deployment") && cluster.get(&at).await?.is_some() {
+        if at.namespace().is_some() {
+            at.key = at.key.in_namespace(home.into());
+        }
+        if !at.is_a::<Namespace>() && !at.is_a::<Deployment>() && cluster.get(&at).await?.is_some()
+        {
             found.push(at);
         }
     }
@@ -183,7 +196,7 @@ async fn secrets_with_finalizer(cluster: &Cluster, setup: &Setup, home: &str) ->
         found.extend(
             with_finalizer(
                 cluster,
-                &[Kind::of::<Secret>()],
+                &[resource::of::<Secret>()],
                 Some(namespace),
                 finalizer::CLEANUP,
             )
@@ -193,16 +206,9 @@ async fn secrets_with_finalizer(cluster: &Cluster, setup: &Setup, home: &str) ->
     Ok(found)
 }
 
-fn finalizers(object: &Value) -> impl Iterator<Item = &Value> {
-    object["metadata"]["finalizers"]
-        .as_array()
-        .into_iter()
-        .flatten()
-}
-
 async fn with_finalizer(
     cluster: &Cluster,
-    kinds: &[Kind],
+    kinds: &[ApiResource],
     namespace: Option<&str>,
     ours: &str,
 ) -> Result<Vec<Ref>> {
@@ -212,8 +218,8 @@ async fn with_finalizer(
         found.extend(
             objects
                 .iter()
-                .filter(|o| finalizers(o).any(|f| f == ours))
-                .map(|o| kind.item(o)),
+                .filter(|object| object.has_finalizer(ours))
+                .map(|object| Ref::item(kind, object)),
         );
     }
     Ok(found)
@@ -226,12 +232,7 @@ async fn remove_finalizer(cluster: &Cluster, objects: &[Ref], ours: &str) -> Res
         if done % 100 == 0 {
             step.show(&format!("{done} of {}", objects.len()));
         }
-        let without_ours = |live: &Value| {
-            let others: Vec<_> = finalizers(live).filter(|name| *name != ours).collect();
-            (others.len() < finalizers(live).count())
-                .then(|| json!({"metadata": {"finalizers": others}}))
-        };
-        cluster.update(at, without_ours).await?;
+        cluster.remove_finalizer(at, ours).await?;
     }
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! `upgrade`: accepting schemas that `updatePolicy: Compatible` holds back.
 
 use clap::Args;
-use serde_json::{Value, json};
+use kbind_api::core::BindingSpec;
+use kbind_client::Object;
 
 use super::Setup;
 use super::bindings::Filter;
 use crate::cluster::Cluster;
+use crate::cluster::patch::{Patch, Spec};
 use crate::diff;
 use crate::failure::Result;
 use crate::options::{Consent, Global};
@@ -51,15 +53,11 @@ impl Upgrade {
             return Ok(());
         }
         for (binding, api, schema) in held {
-            let hash = Value::from(schema.hash.as_str());
-            let accept = |live: &Value| {
-                let mut accepted = live["spec"]["acceptedSchemas"]
-                    .as_array()
-                    .cloned()
-                    .unwrap_or_default();
-                (!accepted.contains(&hash)).then(|| {
-                    accepted.push(hash.clone());
-                    json!({"spec": {"acceptedSchemas": accepted}})
+            let accept = |live: &Object| {
+                let mut accepted = live.parse_field::<BindingSpec>("spec")?.accepted_schemas;
+                (!accepted.contains(&schema.hash)).then(|| {
+                    accepted.push(schema.hash.clone());
+                    Patch::Spec(Spec::AcceptedSchemas(accepted))
                 })
             };
             cluster.update(&binding.at, accept).await?;

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use kbind_api::gateway::{Catalog, paths};
+use kbind_client::Class;
+use kube::api::ObjectMeta;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -110,11 +112,13 @@ impl Server {
                 let service = Service::of(detail.clone(), Some(&api.kind))?;
                 let mut objects = None;
                 if call.namespace.is_none() || !api.namespaced {
-                    objects = tolerate(&[403], cluster.list_whole(&service.kind, None).await)?;
+                    objects = tolerate(&[403], cluster.list_whole(&service.resource, None).await)?;
                 }
                 if objects.is_none() && api.namespaced {
-                    objects =
-                        tolerate(&[403], cluster.list_whole(&service.kind, Some(&home)).await)?;
+                    objects = tolerate(
+                        &[403],
+                        cluster.list_whole(&service.resource, Some(&home)).await,
+                    )?;
                 }
                 match objects {
                     Some(objects) => rows.extend(
@@ -146,18 +150,22 @@ impl Server {
 
     pub(super) async fn provision(&self, call: Provision) -> Result<Value> {
         let place = call.place(self).await?;
-        let (api, at) = (&place.service.api, &place.at);
+        let at = &place.at;
         let mut object = place.service.content(call.values)?;
-        object["apiVersion"] = format!("{}/{}", api.group, api.version).into();
-        object["kind"] = api.kind.as_str().into();
-        object["metadata"] = json!({"namespace": at.namespace, "name": at.name});
+        object["metadata"] = json!(ObjectMeta {
+            namespace: at.namespace().map(str::to_owned),
+            name: Some(at.name().to_owned()),
+            ..ObjectMeta::default()
+        });
         match place
             .cluster
             .submit(at, Edit::Create(&object), call.dry_run)
             .await
         {
-            Err(failure) if failure.is(409) => Err(Failure::new(format!("{at} exists already"))
-                .next("Choose another name, or change that one with update_instance.")),
+            Err(failure) if failure.has_class(Class::Conflict) => {
+                Err(Failure::new(format!("{at} exists already"))
+                    .next("Choose another name, or change that one with update_instance."))
+            }
             created => {
                 place
                     .written(created?, call.dry_run, call.wait_seconds)
@@ -243,8 +251,8 @@ impl Place {
         report::without_nulls(json!({
             "context": self.cluster.context,
             "template": self.service.detail.export.name,
-            "namespace": self.at.namespace,
-            "name": self.at.name,
+            "namespace": self.at.namespace(),
+            "name": self.at.name(),
             "state": "Deleted",
         }))
     }

@@ -1,10 +1,11 @@
 //! From the names in a call to an API and an object.
 
 use kbind_api::gateway::{ApiSchema, ExportDetail};
+use kube::api::ApiResource;
 use serde_json::{Map, Value, json};
 
 use super::Server;
-use crate::cluster::{Cluster, Kind, Ref};
+use crate::cluster::{Cluster, Ref, resource};
 use crate::consumer::Setup;
 use crate::failure::{Failure, Result, tolerate};
 use crate::{account, options};
@@ -16,7 +17,7 @@ const ENVELOPE: [&str; 4] = ["apiVersion", "kind", "metadata", "status"];
 pub struct Service {
     pub detail: ExportDetail,
     pub api: ApiSchema,
-    pub kind: Kind,
+    pub resource: ApiResource,
 }
 
 /// One instance, which need not exist.
@@ -47,14 +48,18 @@ impl Service {
                     .next("Pass one of them as kind.")
             });
         };
-        let kind = Kind::described(&api).ok_or_else(|| {
+        let resource = resource::described(&api).ok_or_else(|| {
             Failure::new(format!(
                 "the gateway describes {name} as {}, which is no custom API",
                 api.name
             ))
             .next("Tell the provider's admin.")
         })?;
-        Ok(Self { detail, api, kind })
+        Ok(Self {
+            detail,
+            api,
+            resource,
+        })
     }
 
     /// Whether the values are `spec`, as in nearly all APIs, or else the object's own fields.
@@ -106,7 +111,7 @@ impl Service {
 /// Whether a binding covers the API in that namespace, or in any.
 pub fn is_bound(setup: &Setup, api: &str, namespace: Option<&str>) -> bool {
     setup.bindings.iter().any(|binding| {
-        let here = binding.at.namespace.as_deref();
+        let here = binding.at.namespace();
         binding.metadata.deletion_timestamp.is_none()
             && binding.spec.apis.iter().any(|bound| bound.name == api)
             && (here.is_none() || namespace.is_none() || here == namespace)
@@ -154,9 +159,11 @@ impl Server {
         let cluster = self.cluster().await?;
         let namespace =
             Some(self.namespace(&cluster, namespace)?).filter(|_| service.api.namespaced);
-        let at = service
-            .kind
-            .named(namespace.as_deref(), &checked("name", name, options::name)?);
+        let at = Ref::new(
+            &service.resource,
+            namespace.as_deref(),
+            &checked("name", name, options::name)?,
+        );
         // An unbound object would never be served. This also keeps a gateway from pointing the
         // agent at the cluster's own APIs.
         let bound = match Self::setup(&cluster).await? {

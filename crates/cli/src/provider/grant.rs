@@ -9,11 +9,11 @@ use kbind_api::conditions::Reason;
 use kbind_api::iam::{Grant, Terms};
 use kbind_bundle::review::selector_text;
 use kbind_bundle::{Bundle, Credentials};
+use kbind_client::Class;
 use kube::ResourceExt;
-use serde_json::json;
 
 use super::SEE_CHECK;
-use crate::cluster::{Cluster, Ref};
+use crate::cluster::Cluster;
 use crate::consumer::Readiness;
 use crate::failure::{Failure, Result};
 use crate::input;
@@ -153,19 +153,15 @@ impl Approve {
             return Ok(());
         }
         // What is approved is what was shown, even if the tenant asks for more meanwhile.
-        let patch = json!([
-            {"op": "test", "path": "/metadata/uid", "value": grant.metadata.uid},
-            {"op": "test", "path": "/metadata/generation", "value": grant.metadata.generation},
-            {"op": "replace", "path": "/spec", "value": grant.spec},
-        ]);
-        cluster
-            .patch(&Ref::to(&grant), &patch)
-            .await
-            .map_err(|failure| match failure.status {
-                Some(422) => Failure::new(format!("Grant {name} changed while you were asked"))
-                    .next("Run the command again to review it."),
-                _ => failure,
-            })?;
+        match cluster.replace_spec(&grant, &grant.spec).await {
+            Err(failure) if failure.has_class(Class::Invalid) => {
+                return Err(
+                    Failure::new(format!("Grant {name} changed while you were asked"))
+                        .next("Run the command again to review it."),
+                );
+            }
+            outcome => outcome?,
+        }
         until_ready(&cluster, name, global).await?;
         screen::done(&format!(
             "Approved {name}. The tenant now runs `kbind export {}` again",

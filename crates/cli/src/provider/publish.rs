@@ -3,11 +3,18 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use kbind_api::catalog::Export;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use kbind_api::catalog::{Access, Approval, BindingDefaults, Export, ExportSpec, Icon, Isolation};
+use kbind_api::core::{
+    ApiRef, Direction, Reference, RelatedKind, RelatedResource, RelatedSelector,
+};
 use kbind_api::names::label;
+use kbind_client::Object;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::SEE_CHECK;
+use crate::cluster::patch::Patch;
 use crate::cluster::{self, Cluster, Ref};
 use crate::consumer::Readiness;
 use crate::failure::{Failure, Result};
@@ -46,11 +53,11 @@ pub struct Publish {
     #[arg(long, value_name = "GROUP")]
     access_group: Vec<String>,
     /// Whether each tenant gets namespaces of its own; by default the issuer decides
-    #[arg(long, value_parser = ["Tenant", "Shared"])]
-    isolation: Option<String>,
+    #[arg(long, value_parser = one_of::<Isolation>(["Tenant", "Shared"]))]
+    isolation: Option<Isolation>,
     /// Whether an admin approves each Grant
-    #[arg(long, value_parser = ["Automatic", "Manual"])]
-    approval: Option<String>,
+    #[arg(long, value_parser = one_of::<Approval>(["Automatic", "Manual"]))]
+    approval: Option<Approval>,
     /// Print the Export, and change nothing
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -76,8 +83,7 @@ impl Publish {
             .as_deref()
             .or(names[0]["plural"].as_str())
             .unwrap_or_default();
-        let mut export = json!({"apiVersion": "catalog.kbind.io/v1alpha1", "kind": "Export", "metadata": {"name": name}});
-        let at = Ref::in_manifest(&export);
+        let at = Ref::of::<Export>(None, name);
         let present = cluster.get_as::<Export>(None, name).await?;
         if let Some(other) = present.as_ref().filter(|other| {
             self.name.is_none() && !other.spec.apis.iter().any(|api| api.name == self.crds[0])
@@ -88,11 +94,16 @@ impl Publish {
             ))
             .next("Choose another name with --name, or pass this one to replace its APIs."));
         }
-        export["spec"] = self.spec(present.as_ref(), &kinds)?;
-        if export["spec"]["title"].is_null() {
-            export["spec"]["title"] = present
-                .as_ref()
-                .map_or(names[0]["kind"].clone(), |e| e.spec.title.as_str().into());
+        let title = match (&self.title, &present) {
+            (Some(title), _) => title,
+            (None, Some(present)) => &present.spec.title,
+            (None, None) => names[0]["kind"].as_str().unwrap_or_default(),
+        };
+        let export = Export::new(name, self.spec(title, present.as_ref(), &kinds)?);
+        let mut manifest = json!(export);
+        // The type always has an `approval`, and a merge must not reset one that no flag names.
+        if let (None, Some(spec)) = (self.approval, manifest["spec"].as_object_mut()) {
+            spec.remove("approval");
         }
         let crds = self.crds.join(" ");
         if let Some(format) = self.output {
@@ -100,7 +111,7 @@ impl Publish {
                 "Its CRDs need a label: `kubectl label crd {crds} {}=true`",
                 label::EXPORTED
             ));
-            return screen::manifest(format, &[export]);
+            return screen::manifest(format, &[manifest]);
         }
         if self.dry_run {
             screen::note(&format!(
@@ -118,16 +129,16 @@ impl Publish {
 
         // The Export comes first: if it is refused, no CRD is left labelled.
         if present.is_some() {
-            cluster.patch(&at, &export).await?;
+            cluster.patch(&at, &manifest).await?;
             screen::done(&format!("Changed {at}"));
         } else {
             cluster.create(&export).await?;
             screen::done(&format!("Created {at}"));
         }
         for name in &self.crds {
-            let labelled = json!({"metadata": {"labels": {label::EXPORTED: "true"}}});
+            let labelled = Patch::label(label::EXPORTED, "true");
             cluster
-                .patch(&cluster::crds().named(None, name), &labelled)
+                .patch(&Ref::new(&cluster::crds(), None, name), &labelled)
                 .await?;
             screen::done(&format!("Labelled {name}"));
         }
@@ -139,35 +150,41 @@ impl Publish {
     }
 
     /// Only what the flags name, so that a merge never drops an access list.
-    fn spec(&self, present: Option<&Export>, kinds: &[[Value; 2]]) -> Result<Value> {
-        let given = |list: &[String]| !list.is_empty();
-        let mut spec = json!({
-            "apis": self.crds.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
-            "title": self.title,
-            "description": self.description,
-            "docs": self.docs,
-            "icon": self.icon.as_ref().map(|url| json!({"url": url})),
-            "isolation": self.isolation,
-            "approval": self.approval,
-            "access": given(&self.access_group).then(|| json!({"groups": self.access_group})),
-        });
-        if given(&self.deliver_secret) {
-            let references: Vec<_> = self
-                .deliver_secret
+    fn spec(
+        &self,
+        title: &str,
+        present: Option<&Export>,
+        kinds: &[[Value; 2]],
+    ) -> Result<ExportSpec> {
+        let mut spec = ExportSpec {
+            title: title.to_owned(),
+            apis: self
+                .crds
                 .iter()
-                .map(|name| json!({"api": self.crds[0], "name": name}))
-                .collect();
-            let rule = json!({"group": "", "resource": "secrets", "direction": "FromProvider", "selector": {"references": references}});
-            let earlier = present
-                .iter()
-                .flat_map(|export| &export.spec.defaults)
-                .flat_map(|defaults| &defaults.related_resources);
-            let mut rules: Vec<_> = earlier
-                .map(|rule| json!(rule))
-                .filter(|earlier| *earlier != rule)
-                .collect();
-            rules.push(rule);
-            spec["defaults"] = json!({"relatedResources": rules});
+                .cloned()
+                .map(|name| ApiRef { name })
+                .collect(),
+            description: self.description.clone(),
+            docs: self.docs.clone(),
+            icon: self.icon.clone().map(|url| Icon { url }),
+            isolation: self.isolation,
+            approval: self.approval.unwrap_or_default(),
+            access: (!self.access_group.is_empty()).then(|| Access {
+                groups: self.access_group.clone(),
+                ..Access::default()
+            }),
+            ..ExportSpec::default()
+        };
+        if !self.deliver_secret.is_empty() {
+            let rule = self.delivery_rule();
+            let earlier = present.and_then(|export| export.spec.defaults.clone());
+            let mut related_resources = earlier.unwrap_or_default().related_resources;
+            related_resources.retain(|earlier| *earlier != rule);
+            related_resources.push(rule);
+            spec.defaults = Some(BindingDefaults {
+                related_resources,
+                ..BindingDefaults::default()
+            });
         }
         if let Some(path) = &self.example {
             let objects = input::objects(path)?;
@@ -194,16 +211,36 @@ impl Publish {
                 ))
                 .next("Check its apiVersion, kind and metadata.name."));
             }
-            spec["example"] = replacing(
-                present.and_then(|export| export.spec.example.as_ref()),
-                example,
-            );
-        }
-        if let Some(fields) = spec.as_object_mut() {
-            fields.retain(|_, value| !value.is_null());
+            let earlier = present.and_then(|export| export.spec.example.as_ref());
+            spec.example = Some(replacing(earlier, example));
         }
         Ok(spec)
     }
+
+    /// The rule that `--deliver-secret` asks for.
+    fn delivery_rule(&self) -> RelatedResource {
+        let references = self.deliver_secret.iter().map(|name| Reference {
+            api: self.crds[0].clone(),
+            name: name.clone(),
+        });
+        RelatedResource {
+            group: String::new(),
+            resource: RelatedKind::Secrets,
+            direction: Direction::FromProvider,
+            selector: Some(RelatedSelector {
+                references: references.collect(),
+                ..RelatedSelector::default()
+            }),
+        }
+    }
+}
+
+/// A parser of the names that these variants have in a manifest.
+fn one_of<T>(names: [&'static str; 2]) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value::<T>(name.into()))
 }
 
 /// The merge patch that leaves exactly `new` where `old` was.
@@ -225,11 +262,7 @@ async fn crd(cluster: &Cluster, name: &str) -> Result<Value> {
     let all = cluster.list(&cluster::crds(), None, "").await?;
     Err(
         Failure::new(format!("the context {} has no CRD {name}", cluster.context))
-            .suggest(
-                name,
-                all.iter()
-                    .filter_map(|crd| crd["metadata"]["name"].as_str()),
-            )
+            .suggest(name, all.iter().map(Object::name))
             .next("`kubectl get crds` lists them."),
     )
 }

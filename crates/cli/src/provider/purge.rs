@@ -9,10 +9,9 @@ use kbind_api::iam::Grant;
 use kbind_api::iam::retained::{self, Holdings, TenantNamespace};
 use kbind_api::names::{self, label};
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
-use serde_json::Value;
+use kube::api::{ApiResource, ObjectMeta};
 
-use crate::cluster::{self, Cluster, Kind, Ref};
+use crate::cluster::{self, Cluster, Ref, resource};
 use crate::failure::{Failure, Result};
 use crate::options::{self, Consent, Global};
 use crate::screen::{self, Page, Step, Tone, text};
@@ -28,7 +27,7 @@ pub struct Purge {
 }
 
 /// An object to delete, with its UID.
-type Target = (Ref, Option<String>);
+type Deletion = (Ref, Option<String>);
 
 impl Purge {
     pub async fn run(self, global: &Global) -> Result<()> {
@@ -111,14 +110,14 @@ struct Survey {
     grants: BTreeMap<String, BTreeSet<String>>,
     holdings: Holdings,
     /// The namespaced APIs that are or were on offer.
-    kinds: BTreeMap<String, Kind>,
+    kinds: BTreeMap<String, ApiResource>,
 }
 
 impl Survey {
     async fn of(cluster: &Cluster) -> Result<Self> {
         let crds = cluster::crds();
         let exported = cluster.list(&crds, None, label::EXPORTED).await?;
-        let mut apis: BTreeSet<_> = exported.iter().map(|crd| crds.item(crd).name).collect();
+        let mut apis: BTreeSet<_> = exported.iter().map(|crd| crd.name().to_owned()).collect();
         let mut namespaces = BTreeMap::<_, Vec<_>>::new();
         let ours = TenantNamespace::selector();
         for namespace in cluster.list_as::<Namespace>(None, &ours).await? {
@@ -133,7 +132,7 @@ impl Survey {
             let crd = crd.filter(|crd| crd["spec"]["scope"] == "Namespaced");
             kinds.extend(
                 crd.as_ref()
-                    .and_then(Kind::served_by)
+                    .and_then(resource::served_by)
                     .map(|kind| (api, kind)),
             );
         }
@@ -167,13 +166,13 @@ impl Survey {
         cluster: &Cluster,
         grant: &str,
         hash: &str,
-        mut targets: Vec<Target>,
-    ) -> Result<Vec<Target>> {
+        mut targets: Vec<Deletion>,
+    ) -> Result<Vec<Deletion>> {
         let mut exports = cluster.list_as::<Export>(None, "").await?;
         exports.retain(|export| names::grant(&export.name_any(), hash) == grant);
         let apis = exports.iter().flat_map(|export| &export.spec.apis);
         let kinds: Vec<_> = apis.filter_map(|api| self.kinds.get(&api.name)).collect();
-        targets.retain(|(at, _)| kinds.contains(&&at.kind));
+        targets.retain(|(at, _)| kinds.contains(&&at.resource));
         if targets.is_empty() {
             let home = names::home_namespace(hash);
             return Err(Failure::new(format!(
@@ -187,7 +186,7 @@ impl Survey {
     }
 
     /// What purging a tenant deletes: its namespaces or, while it has a Grant, its retained objects.
-    async fn targets(&self, cluster: &Cluster, hash: &str) -> Result<Vec<Target>> {
+    async fn targets(&self, cluster: &Cluster, hash: &str) -> Result<Vec<Deletion>> {
         let namespaces = self.namespaces.get(hash).into_iter().flatten();
         if !self.grants.contains_key(hash) {
             let whole = |namespace: &Namespace| (Ref::to(namespace), namespace.uid());
@@ -202,12 +201,10 @@ impl Survey {
                 if !self.holdings.retains(namespace, api) {
                     continue;
                 }
-                for mut object in cluster.list(kind, Some(&namespace.name), "").await? {
-                    // Its writer may have put anything there.
-                    object["metadata"]["managedFields"] = Value::Null;
-                    let metadata: ObjectMeta = cluster::decode(object["metadata"].clone())?;
+                for object in cluster.list(kind, Some(&namespace.name), "").await? {
+                    let metadata: ObjectMeta = cluster::decode(object.metadata_value())?;
                     if !retained::is_dependent(&metadata) {
-                        targets.push((kind.item(&object), metadata.uid));
+                        targets.push((Ref::item(kind, &object), metadata.uid));
                     }
                 }
             }
@@ -216,7 +213,7 @@ impl Survey {
     }
 }
 
-async fn delete(cluster: &Cluster, targets: &[Target], global: &Global) -> Result<()> {
+async fn delete(cluster: &Cluster, targets: &[Deletion], global: &Global) -> Result<()> {
     for (at, uid) in targets {
         cluster.delete(at, uid.as_deref()).await?;
     }
@@ -245,8 +242,8 @@ async fn list(cluster: &Cluster, survey: &Survey) -> Result<()> {
         let has_data = |namespace: &&Namespace| {
             let mut places = targets
                 .iter()
-                .map(|(at, _)| at.namespace.as_ref().unwrap_or(&at.name));
-            places.any(|place| namespace.metadata.name.as_ref() == Some(place))
+                .map(|(at, _)| at.namespace().unwrap_or(at.name()));
+            places.any(|place| namespace.metadata.name.as_deref() == Some(place))
         };
         let served: Vec<_> = namespaces
             .iter()
@@ -255,7 +252,7 @@ async fn list(cluster: &Cluster, survey: &Survey) -> Result<()> {
             .collect();
         // A tenant that still has a Grant keeps all but these.
         let mut kinds: Vec<_> = survey.kinds.iter().collect();
-        kinds.retain(|(_, kind)| targets.iter().any(|(at, _)| at.kind == **kind));
+        kinds.retain(|(_, kind)| targets.iter().any(|(at, _)| at.resource == **kind));
         let apis: Vec<_> = kinds.into_iter().map(|(api, _)| api.clone()).collect();
         rows.push([
             names::home_namespace(hash),
@@ -294,16 +291,19 @@ async fn contents(
     namespaces: &[Namespace],
 ) -> Result<()> {
     let _step = Step::begin("Looking into the namespaces");
-    let core = [Kind::of::<PersistentVolumeClaim>(), Kind::of::<Secret>()];
+    let core = [
+        resource::of::<PersistentVolumeClaim>(),
+        resource::of::<Secret>(),
+    ];
     for namespace in namespaces.iter().map(ResourceExt::name_any) {
         page.heading(&format!("Namespace {namespace}"));
         for kind in core.iter().chain(survey.kinds.values()) {
             let objects = cluster.list(kind, Some(&namespace), "").await?;
             let names: Vec<_> = objects
                 .iter()
-                .map(|object| kind.item(object).name)
+                .map(|object| object.name().to_owned())
                 .collect();
-            show_kind(page, kind.plural(), &names);
+            show_kind(page, &kind.plural, &names);
         }
     }
     Ok(())
@@ -312,9 +312,9 @@ async fn contents(
 fn show<'a>(page: &mut Page, objects: impl Iterator<Item = &'a Ref>) {
     let mut places = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for at in objects {
-        let kinds = places.entry(at.namespace.as_deref().unwrap_or_default());
-        let names = kinds.or_default().entry(at.kind.plural());
-        names.or_default().push(at.name.clone());
+        let kinds = places.entry(at.namespace().unwrap_or_default());
+        let names = kinds.or_default().entry(at.resource.plural.as_str());
+        names.or_default().push(at.name().to_owned());
     }
     for (namespace, kinds) in places {
         page.heading(&format!("In the namespace {namespace}"));

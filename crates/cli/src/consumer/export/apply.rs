@@ -6,7 +6,7 @@ use kbind_api::conditions::Reason;
 use kbind_api::core::{Connection, ConnectionSpec};
 use kbind_api::names::manager;
 use kbind_bundle::Bundle;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::cluster::{Cluster, Ref, Workload, decode};
 use crate::consumer::status::command_for;
@@ -46,7 +46,7 @@ pub async fn bundle(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result
     }
     // An apply cannot remove what kubectl once wrote, and a rule that the review no longer shows must go.
     if objects[binding]["spec"]["relatedResources"].is_null() {
-        objects[binding]["spec"]["relatedResources"] = json!([]);
+        objects[binding]["spec"]["relatedResources"] = Value::Array(Vec::new());
     }
     for object in &objects {
         let at = Ref::in_manifest(object);
@@ -58,7 +58,7 @@ pub async fn bundle(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result
             return Err(Failure::new(format!("{at} is being deleted"))
                 .next("Run this again when it is gone; `kbind status` shows what it waits for."));
         }
-        let after = cluster.apply(object, manager::CLI).await?;
+        let after = cluster.apply(&at, object, manager::CLI).await?;
         match before.map(|before| changes(&before, &after)) {
             None => screen::done(&format!("Created {at}")),
             Some(changes) if changes.is_empty() => screen::note(&format!("{at} is unchanged")),
@@ -66,10 +66,10 @@ pub async fn bundle(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result
         }
     }
     let name = bundle.name();
-    if at.namespace.is_some()
+    if at.namespace().is_some()
         && setup
             .bindings_of(name)
-            .any(|b| b.at.namespace.is_none() && b.at.name == name)
+            .any(|b| b.at.namespace().is_none() && b.at.name() == name)
     {
         screen::warn(&format!(
             "The ClusterBinding still covers every namespace. To end that, run `kbind unbind {name}`"
@@ -101,7 +101,7 @@ fn changes(before: &Value, after: &Value) -> Vec<String> {
 pub async fn until_ready(cluster: &Cluster, at: &Ref, timeout: Duration) -> Result<()> {
     wait::until(&at.to_string(), timeout, SEE_CHECK, async || {
         let (Some(connection), Some(binding)) = (
-            cluster.get_as::<Connection>(None, &at.name).await?,
+            cluster.get_as::<Connection>(None, at.name()).await?,
             Bound::read(cluster, at).await?,
         ) else {
             return Err(Failure::new("the bundle was deleted meanwhile").next(SEE_CHECK));

@@ -66,10 +66,7 @@ async fn has_our_crds(cluster: &Cluster) -> Result<bool> {
     let schema = if let Some(crd) = crd {
         crd.unwrap_or_default()["spec"]["versions"].take()
     } else {
-        // Every user may read this.
-        cluster
-            .read("/openapi/v3/apis/core.kbind.io/v1alpha1")
-            .await?
+        cluster.openapi::<Connection>().await?
     };
     Ok(schema.to_string().contains(r#""consumerID":"#))
 }
