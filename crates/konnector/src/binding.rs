@@ -16,11 +16,12 @@ mod unbind;
 pub use bound::Bound;
 pub use gate::gate;
 use kbind_api::core::{Binding, ClusterBinding};
+use kbind_client::{Api, Item, Key};
 use kube::Client;
 pub use unbind::release_claims;
 
 use crate::hub::Pass;
-use crate::store::{Item, Key, Resource};
+use crate::store::resources;
 
 /// Asks for the writes that one binding needs.
 pub fn tend(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) {
@@ -58,11 +59,11 @@ pub fn tend(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) {
 }
 
 /// The resource of the binding at `key`.
-pub fn resource(client: &Client, key: &Key) -> Resource {
+pub fn resource(client: &Client, key: &Key) -> Api {
     if key.namespace.is_empty() {
-        Resource::of::<ClusterBinding>(client)
+        resources::of::<ClusterBinding>(client)
     } else {
-        Resource::of::<Binding>(client)
+        resources::of::<Binding>(client)
     }
 }
 

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 pub use context::Context;
 use kbind_api::core::Binding;
+use kbind_client::Item;
 use kbind_service::Service;
 use tokio::time::sleep;
 
@@ -25,7 +26,6 @@ use crate::metrics;
 use crate::options::Options;
 use crate::related::Related;
 use crate::schema::Schemas;
-use crate::store::Item;
 
 /// Changes that come close together share a pass.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -53,7 +53,7 @@ pub async fn run(service: &Service, options: &Options) -> Infallible {
                 service.set_ready(true);
                 pass(&context, &mut sessions, &mut schemas, &related);
             }
-            Some(problem) if !problem.settling && complaint.as_ref() != Some(&problem) => {
+            Some(problem) if !problem.is_transient && complaint.as_ref() != Some(&problem) => {
                 tracing::error!("{}", problem.message);
                 complaint = Some(problem);
             }
@@ -148,7 +148,11 @@ impl Pass<'_> {
                 );
             }
             let links: Vec<_> = links.into_values().collect();
-            let uninstalling = self.context.world.crd(api).is_none_or(|crd| crd.deleting);
+            let uninstalling = self
+                .context
+                .world
+                .crd(api)
+                .is_none_or(|crd| crd.is_deleting());
             lanes
                 .ensure(self.context, shape)
                 .configure(routes, uninstalling, &links);

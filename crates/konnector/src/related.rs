@@ -18,19 +18,20 @@ mod worker;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::core::RelatedKind;
-use kbind_controller::Repairs;
+use kbind_client::Key;
+use kbind_controller::{ALL_NAMESPACES, Priority, Problem, Queue, Repairs};
 use tokio::time::Instant;
 use want::Want;
 
 use crate::binding::Bound;
 use crate::hub::Context;
 use crate::objects::Tally;
-use crate::problem::Problem;
-use crate::store::{EVERYWHERE, Key};
-use crate::work::{Queue, Task, Urgency};
+use crate::work::Task;
 
 const KINDS: [RelatedKind; 2] = [RelatedKind::Secrets, RelatedKind::ConfigMaps];
 /// Namespaces that begin with one of these hold the cluster's own credentials.
@@ -41,12 +42,12 @@ const SYSTEM_NAMES: [&str; 2] = ["kube-root-ca.crt", "openshift-service-ca.crt"]
 pub struct Related {
     context: Rc<Context>,
     /// By realm, oldest binding first.
-    wants: RefCell<BTreeMap<Rc<str>, Rc<[Want]>>>,
+    wants: RefCell<BTreeMap<Arc<str>, Rc<[Want]>>>,
     feeds: feeds::Feeds,
     known: RefCell<BTreeMap<Slot, Entry>>,
     troubles: RefCell<BTreeMap<Slot, Trouble>>,
     /// The realms in which every name has had a turn since their wants changed.
-    warm: RefCell<BTreeSet<Rc<str>>>,
+    warm: RefCell<BTreeSet<Arc<str>>>,
     /// By UID: the generation of each binding whose [`sweep`] is done.
     swept: RefCell<BTreeMap<String, Option<i64>>>,
     queue: Queue<Slot>,
@@ -60,7 +61,13 @@ struct Slot {
     key: Key,
     kind: RelatedKind,
     /// Whose copies these are: see [`want::realm`].
-    realm: Rc<str>,
+    realm: Arc<str>,
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.kind(), self.key)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +135,7 @@ impl Related {
             troubles: RefCell::default(),
             warm: RefCell::default(),
             swept: RefCell::default(),
-            queue: Queue::new(),
+            queue: Queue::default(),
             worker: OnceCell::new(),
         });
         context.related.get_or_init(|| Rc::downgrade(&related));
@@ -146,7 +153,7 @@ impl Related {
             .flat_map(|wants| wants.iter())
             .map(|want| (&*want.uid, want))
             .collect();
-        let mut realms = BTreeMap::<Rc<str>, Vec<Want>>::new();
+        let mut realms = BTreeMap::<Arc<str>, Vec<Want>>::new();
         for want in bindings
             .iter()
             .filter_map(|bound| Want::of(bound, &earlier))
@@ -185,13 +192,13 @@ impl Related {
             self.troubles
                 .borrow_mut()
                 .retain(|slot, _| realms.contains_key(&slot.realm));
-            let changed = |realm: &Rc<str>| realms.get(realm) != before.get(realm);
+            let changed = |realm: &Arc<str>| realms.get(realm) != before.get(realm);
             self.warm.borrow_mut().retain(|realm| !changed(realm));
             let slots = self
-                .slots(EVERYWHERE)
+                .slots(ALL_NAMESPACES)
                 .into_iter()
                 .filter(|slot| changed(&slot.realm));
-            slots.for_each(|slot| self.push(slot, Urgency::Backlog));
+            slots.for_each(|slot| self.push(slot, Priority::Low));
             for lane in self.context.lanes.all() {
                 self.name(&lane.referenced(), changed);
             }
@@ -208,7 +215,7 @@ impl Related {
         let first = Slot {
             key: Key::new(namespace, ""),
             kind: RelatedKind::Secrets,
-            realm: Rc::default(),
+            realm: Arc::default(),
         };
         let known = self.known.borrow();
         let slots = known.range(first..).map(|(slot, _)| slot);
@@ -232,23 +239,23 @@ impl Related {
         self.is_reserved(&slot.key.namespace) || SYSTEM_NAMES.contains(&&*slot.key.name)
     }
 
-    fn push(&self, slot: Slot, urgency: Urgency) {
+    fn push(&self, slot: Slot, priority: Priority) {
         if !self.is_off_limits(&slot) || self.known.borrow().contains_key(&slot) {
-            self.enqueue(slot, urgency);
+            self.enqueue(slot, priority);
         }
     }
 
-    fn enqueue(&self, slot: Slot, urgency: Urgency) {
+    fn enqueue(&self, slot: Slot, priority: Priority) {
         self.known.borrow_mut().entry(slot.clone()).or_default();
         let realm = slot.realm.clone();
-        self.queue.push(slot, &realm, urgency);
+        self.queue.add(slot, &realm, priority);
     }
 
     /// Looks again at every known name in a consumer namespace.
     pub fn requeue(&self, namespace: &str) {
         self.slots(namespace)
             .into_iter()
-            .for_each(|slot| self.push(slot, Urgency::Live));
+            .for_each(|slot| self.push(slot, Priority::Normal));
     }
 
     /// Objects have begun or ceased to name these.
@@ -256,7 +263,7 @@ impl Related {
         self.name(keys, |_| true);
     }
 
-    fn name(&self, keys: &[Key], in_realm: impl Fn(&Rc<str>) -> bool) {
+    fn name(&self, keys: &[Key], in_realm: impl Fn(&Arc<str>) -> bool) {
         for (realm, wants) in self
             .wants
             .borrow()
@@ -276,7 +283,7 @@ impl Related {
                             kind,
                             realm: realm.clone(),
                         },
-                        Urgency::Live,
+                        Priority::Normal,
                     );
                 }
             }
@@ -285,7 +292,7 @@ impl Related {
 
     /// Whether this Connection's provider may hold related copies for a consumer namespace.
     pub fn has_copies(&self, connection: &str, namespace: &str) -> bool {
-        let serves = |realm: &Rc<str>| {
+        let serves = |realm: &Arc<str>| {
             self.wants(realm)
                 .iter()
                 .any(|want| *want.connection == *connection)
@@ -298,7 +305,7 @@ impl Related {
         };
         let unswept =
             |want: &Want| *want.connection == *connection && want.active && !self.is_swept(want);
-        let is_cold = |(realm, wants): (&Rc<str>, &Rc<[Want]>)| {
+        let is_cold = |(realm, wants): (&Arc<str>, &Rc<[Want]>)| {
             serves(realm) && (!self.warm.borrow().contains(realm) || wants.iter().any(unswept))
         };
         self.wants.borrow().iter().any(is_cold)
@@ -327,7 +334,7 @@ impl Related {
         {
             if trouble.is_failure() {
                 standing.objects.add_problem(&slot.key, &trouble.problem);
-            } else if !trouble.problem.settling {
+            } else if !trouble.problem.is_transient {
                 let message = format!("{} {}", slot.kind.kind(), trouble.problem.message);
                 let skipped = Problem::new(trouble.problem.reason, message);
                 standing.skipped.get_or_insert(skipped);
@@ -335,13 +342,17 @@ impl Related {
             unfinished = true;
         }
         let blindness = self.feeds.blindness(want);
-        let idle =
-            self.queue.is_idle(realm) && blindness.as_ref().is_none_or(|problem| !problem.settling);
+        let idle = self.queue.is_idle(realm)
+            && blindness
+                .as_ref()
+                .is_none_or(|problem| !problem.is_transient);
         if idle {
             self.warm.borrow_mut().insert(realm.clone());
         }
         standing.objects.warm = self.warm.borrow().contains(realm)
-            && blindness.as_ref().is_none_or(|problem| !problem.settling);
+            && blindness
+                .as_ref()
+                .is_none_or(|problem| !problem.is_transient);
         standing.is_drained = want.drained
             && want.active
             && self.is_swept(want)

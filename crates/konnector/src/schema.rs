@@ -13,11 +13,14 @@ mod pull;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub use exports::{Exports, Offers};
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Binding, HeldSchema, PullPolicy};
 use kbind_api::names::annotation;
+use kbind_client::Object;
+use kbind_controller::Problem;
 use keeper::{Findings, Keeper};
 pub use local::Shape;
 pub use names::invalid_api;
@@ -25,8 +28,6 @@ pub use names::invalid_api;
 use crate::binding::route::{self, lists};
 use crate::connection::State;
 use crate::hub::Context;
-use crate::problem::Problem;
-use crate::store::Object;
 
 #[derive(Default)]
 pub struct Schemas {
@@ -58,7 +59,7 @@ impl Schemas {
     pub fn update(
         &mut self,
         context: &Rc<Context>,
-        bindings: &[Rc<Binding>],
+        bindings: &[Arc<Binding>],
         connections: &BTreeMap<String, State>,
     ) {
         let in_shard = |name: &str| connections.get(name).is_none_or(|state| state.in_shard);
@@ -133,7 +134,7 @@ impl Schemas {
             .iter()
             .filter(|(_, api)| api.follows.as_deref() == Some(connection));
         own.filter_map(|(name, api)| api.problem.clone().or_else(|| api.held_problem(name)))
-            .min_by_key(|problem| !problem.settling)
+            .min_by_key(|problem| !problem.is_transient)
     }
 }
 

@@ -1,19 +1,18 @@
-//! Objects of any kind: their compact form, the calls on them, and caches that watches fill.
+//! What the konnector adds to the libraries' objects, calls and caches.
+//!
+//! [`resources`] makes each `Api` that it writes through. [`caches`] starts the watches, which
+//! keep each [`object`] in a compact form.
 
-mod cache;
-mod feed;
-mod item;
+mod caches;
 mod object;
-mod resource;
+pub mod resources;
 mod salvage;
-mod shared;
 mod unconfirmed;
 
-pub use cache::{Cache, Change, EVERYWHERE, Lookup};
-pub use feed::Feed;
-pub use item::{Item, Parsed};
-pub use object::{Key, Object, Pairs};
-pub use resource::{IN_FLIGHT, Resource, may_land_until};
+pub use caches::{CacheExt, cache_of, object_cache, objects_of, start_watch};
+#[cfg(test)]
+pub use object::object_of;
+pub use object::{LAST_APPLIED, ObjectExt, compact};
+pub use resources::{IN_FLIGHT, may_land_until};
 pub use salvage::Salvage;
-pub use shared::Json;
 pub use unconfirmed::Unconfirmed;

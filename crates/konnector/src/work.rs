@@ -1,14 +1,12 @@
-//! Running things later: background tasks, the hub's alarm, its one-off jobs, and keyed queues.
+//! Running things later: background tasks, the hub's alarm and its one-off jobs.
 
 mod jobs;
-mod queue;
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 pub use jobs::Jobs;
-pub use queue::{Queue, Urgency};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout_at};

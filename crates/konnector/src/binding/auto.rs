@@ -1,18 +1,18 @@
 //! The ClusterBinding that `autoBind` keeps.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kbind_api::core::{Binding, DeletionPolicy, NamespaceMapping, PullPolicy};
 use kbind_api::names::{annotation, label};
+use kbind_client::{Item, Key, Object};
 use serde_json::{Value, json};
 
 use super::route::{has_connection_as_owner, is_connection, lists};
 use crate::connection::State;
 use crate::hub::Pass;
-use crate::problem::Problem;
+use crate::problem;
 use crate::schema;
-use crate::store::{Item, Key};
 
 pub fn keep(pass: &Pass<'_>, state: &State) {
     let (context, key) = (pass.context, Key::cluster(state.name()));
@@ -55,10 +55,10 @@ pub fn keep(pass: &Pass<'_>, state: &State) {
         Some(binding) if !wanted => {
             context
                 .jobs
-                .ask(job, Rc::clone(&binding).version(), async move {
-                    let deleted = resource.delete(&*binding).await;
+                .ask(job, Arc::clone(&binding).version(), async move {
+                    let deleted = resource.delete::<Object>(&*binding).await;
                     deleted.map(drop).map_err(|failure| {
-                        Problem::local(format!("delete ClusterBinding {key}"), &failure)
+                        problem::local(format!("delete ClusterBinding {key}"), &failure)
                     })
                 });
         }
@@ -79,9 +79,9 @@ pub fn keep(pass: &Pass<'_>, state: &State) {
                 "spec": {"connectionRef": {"name": key.name}, "apis": apis, "deletionPolicy": "Orphan"},
             });
             context.jobs.ask(job, "create", async move {
-                let created = resource.create("", binding).await;
+                let created = resource.create("", &binding).await;
                 cache.observe(created.map_err(|failure| {
-                    Problem::local(format!("create ClusterBinding {key}"), &failure)
+                    problem::local(format!("create ClusterBinding {key}"), &failure)
                 })?);
                 Ok(())
             });

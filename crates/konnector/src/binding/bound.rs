@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::Binding;
+use kbind_client::Item;
+use kbind_controller::Problem;
 
 use super::gate::connection_gate;
 use super::route::{self, Gate, Mode, Route, Routes};
 use crate::connection::State;
 use crate::hub::Pass;
 use crate::objects::{Lane, Tally};
-use crate::problem::Problem;
-use crate::store::Item;
 
 pub struct Bound<'a> {
-    pub binding: &'a Rc<Binding>,
+    pub binding: &'a Arc<Binding>,
     pub connection: Option<&'a State>,
     /// What the Connection alone allows.
     pub gate: Gate,
@@ -41,7 +42,7 @@ pub struct BoundApi<'a> {
 impl<'a> Bound<'a> {
     pub fn new(
         pass: &'a Pass<'a>,
-        binding: &'a Rc<Binding>,
+        binding: &'a Arc<Binding>,
         table: &'a BTreeMap<String, Routes>,
     ) -> Self {
         let apis = route::apis(binding).into_iter().filter_map(|name| {
@@ -121,7 +122,7 @@ impl BoundApi<'_> {
         match &self.tally {
             // A CRD that was never ours to sync may not even be readable.
             _ if matches!(self.gate, Gate::Refused(_))
-                && self.unseen().is_some_and(|problem| !problem.settling) =>
+                && self.unseen().is_some_and(|problem| !problem.is_transient) =>
             {
                 true
             }

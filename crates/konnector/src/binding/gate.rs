@@ -2,13 +2,14 @@
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Binding, NamespaceMapping, PullPolicy};
+use kbind_client::{Item, Object};
+use kbind_controller::Problem;
 
 use super::route::Gate;
 use crate::connection::State;
 use crate::hub::Pass;
-use crate::problem::Problem;
+use crate::problem;
 use crate::schema::{self, invalid_api};
-use crate::store::Object;
 
 /// What the Connection alone allows.
 pub fn connection_gate(binding: &Binding, connection: Option<&State>) -> Gate {
@@ -20,7 +21,7 @@ pub fn connection_gate(binding: &Binding, connection: Option<&State>) -> Gate {
         ));
     };
     if state.unreadable && state.in_shard {
-        return Gate::Closed(Problem::unreadable(format!("the Connection {name}")));
+        return Gate::Closed(problem::unreadable(format!("the Connection {name}")));
     }
     if state.object.spec.suspend || !state.in_shard {
         return Gate::Suspended;
@@ -37,7 +38,7 @@ pub fn connection_gate(binding: &Binding, connection: Option<&State>) -> Gate {
                 Gate::Closed(problem)
             }
         }
-        None if state.place.is_none() => Gate::Closed(Problem::settling(format!(
+        None if state.place.is_none() => Gate::Closed(Problem::transient(format!(
             "Connection {name} is pinning the clusters' identities"
         ))),
         None => Gate::Open,
@@ -125,7 +126,7 @@ fn crd_exists(crd: &Object, is_secretgen: bool, connection: &str) -> Problem {
 fn obstacle(pass: &Pass<'_>, state: &State, api: &str) -> Option<Problem> {
     let name = state.name();
     if pass.context.world.is_crd_unreadable(api) {
-        return Some(Problem::unreadable(format!("the CRD {api}")));
+        return Some(problem::unreadable(format!("the CRD {api}")));
     }
     let Some(exported) = state.exported(api) else {
         let message = format!(
@@ -148,7 +149,12 @@ fn obstacle(pass: &Pass<'_>, state: &State, api: &str) -> Option<Problem> {
                 .unwrap_or(Problem::new(Reason::Pending, message)),
         );
     };
-    if pass.context.world.crd(api).is_none_or(|crd| crd.deleting) {
+    if pass
+        .context
+        .world
+        .crd(api)
+        .is_none_or(|crd| crd.is_deleting())
+    {
         return Some(Problem::new(
             Reason::Pending,
             format!("the CRD {api} is being deleted; the provider's copies stay"),

@@ -1,30 +1,30 @@
 //! The live reads that come before anything is deleted. A cache may be stale or incomplete.
 
 use kbind_api::core::Binding;
-use kbind_client::Failure;
 use kbind_client::untrusted::Untrusted;
 use kbind_client::watch;
+use kbind_client::{Failure, Item, Key, Object};
 use kube::Client;
 
 use super::route::drains;
-use crate::store::{Item, Key, Object, Resource, Salvage};
+use crate::store::{Salvage, resources};
 
 /// Whether a CRD exists and is not being deleted. Deleting a CRD marks its objects exactly as a
 /// user's deletion would, so this is read after the object.
 pub async fn crd_stands(client: &Client, api: &str) -> Result<bool, Failure> {
-    let crd = Resource::crds(client)
+    let crd = resources::crds(client)
         .get_metadata(&Key::cluster(api))
         .await?;
-    Ok(crd.is_some_and(|crd| !crd.deleting))
+    Ok(crd.is_some_and(|crd| !crd.is_deleting()))
 }
 
 /// Whether a user has deleted this binding under `Delete`.
 pub async fn is_draining(client: &Client, key: &Key, uid: &str) -> Result<bool, Failure> {
     let resource = super::resource(client, key);
-    let binding = resource.get_item::<Binding>(key).await?;
+    let binding = resource.get::<Binding>(key).await?;
     Ok(binding
         .is_some_and(|binding| binding.uid() == uid && drains(&binding) && !binding.spec.suspend)
-        && crd_stands(client, &resource.api()).await?)
+        && crd_stands(client, &resource.name()).await?)
 }
 
 /// The bindings that reach this namespace and are not being deleted. One that cannot be read stays.

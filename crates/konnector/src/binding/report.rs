@@ -4,14 +4,14 @@ use kbind_api::conditions::{
     CONFLICTS, CONNECTED, PERMISSION_DENIED, READY, Reason, SYNCED, Setter,
 };
 use kbind_api::core::{self, BindingStatus, ObjectProblem};
+use kbind_client::{Item, Key};
+use kbind_controller::Problem;
 
 use super::bound::{Bound, BoundApi};
 use super::route::{Gate, Mode};
 use super::title;
 use crate::hub::Pass;
 use crate::objects::{LISTED_PROBLEMS, Tally};
-use crate::problem::{Problem, verdict};
-use crate::store::{Item, Key};
 
 const LISTED_STRANDED: usize = 50;
 
@@ -78,18 +78,18 @@ pub fn status(pass: &Pass<'_>, bound: &Bound<'_>, note: Option<&Problem>) -> (Bi
         bound.binding.metadata.generation,
         jiff::Timestamp::now(),
     );
-    verdict(
+    Problem::report(
+        unconnected,
         &mut setter,
         CONNECTED,
-        unconnected,
         &format!("Connection {} is ready", bound.connection_name()),
     );
     match related.skipped.as_ref().filter(|_| unsynced.is_none()) {
         Some(skipped) => setter.set(SYNCED, true, skipped.reason, &skipped.message),
-        None => verdict(
+        None => Problem::report(
+            unsynced,
             &mut setter,
             SYNCED,
-            unsynced,
             "the provider has refused nothing",
         ),
     }
@@ -102,7 +102,7 @@ pub fn status(pass: &Pass<'_>, bound: &Bound<'_>, note: Option<&Problem>) -> (Bi
             .map_or((Reason::AsExpected, otherwise), |p| (p.reason, &p.message));
         setter.set(type_, problem.is_some(), reason, message);
     }
-    verdict(&mut setter, READY, unready, "its APIs are being synced");
+    Problem::report(unready, &mut setter, READY, "its APIs are being synced");
 
     let cold = |api: &&BoundApi<'_>| {
         let schema = pass
@@ -114,11 +114,11 @@ pub fn status(pass: &Pass<'_>, bound: &Bound<'_>, note: Option<&Problem>) -> (Bi
                 .problem()
                 .into_iter()
                 .chain(schema)
-                .any(|problem| problem.settling)
+                .any(|problem| problem.is_transient)
     };
     let settling = apis.iter().any(cold)
         || !related.objects.warm
-        || unready.is_some_and(|problem| problem.settling);
+        || unready.is_some_and(|problem| problem.is_transient);
     (status, settling)
 }
 

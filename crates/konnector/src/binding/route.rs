@@ -1,14 +1,13 @@
 //! The router: a pure function from bindings to the one that answers for each object.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kbind_api::core::{Binding, ConflictPolicy, DeletionPolicy, Place};
 use kbind_api::names::finalizer;
-
-use crate::problem::Problem;
-use crate::store::{Item, Key};
+use kbind_client::{Item, Key};
+use kbind_controller::Problem;
 
 /// What a binding's Connection and schema allow for one API.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +65,7 @@ pub struct Route {
     pub binding: Key,
     pub uid: String,
     pub generation: Option<i64>,
-    pub connection: Rc<str>,
+    pub connection: Arc<str>,
     pub place: Option<Place>,
     pub mode: Mode,
     /// The binding is being deleted.
@@ -153,7 +152,7 @@ pub fn apis(binding: &Binding) -> Vec<&str> {
 }
 
 /// Sorts bindings into their order of precedence.
-pub fn oldest_first(bindings: &mut [Rc<Binding>]) {
+pub fn oldest_first(bindings: &mut [Arc<Binding>]) {
     bindings.sort_by_cached_key(|binding| {
         let key = binding.key();
         (
@@ -188,7 +187,7 @@ pub fn mode(binding: &Binding, standing: &Standing) -> Mode {
 
 /// The routes of each API. `bindings` are oldest first.
 pub fn route(
-    bindings: &[Rc<Binding>],
+    bindings: &[Arc<Binding>],
     standing: impl Fn(&Binding, &str) -> Standing,
 ) -> BTreeMap<String, Routes> {
     let mut table = BTreeMap::<String, Routes>::new();

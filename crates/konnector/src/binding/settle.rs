@@ -6,6 +6,8 @@ use std::rc::Rc;
 use kbind_api::conditions::Reason;
 use kbind_api::core::Binding;
 use kbind_api::names::annotation::{STRANDED, UNSENT_ORPHANS};
+use kbind_client::{Item, Key};
+use kbind_controller::Problem;
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -13,9 +15,8 @@ use super::bound::Bound;
 use super::route::{Gate, Mode};
 use crate::hub::{Context, Pass};
 use crate::objects::stranded::{Settlement, Stranded, create_namespaces};
-use crate::problem::Problem;
+use crate::problem;
 use crate::related::Related;
-use crate::store::{Item, Key};
 
 /// Does what the annotation asks, once all copies are known. Gives what stands in the way.
 pub fn ask(pass: &Pass<'_>, bound: &Bound<'_>) -> Option<Problem> {
@@ -102,7 +103,7 @@ impl Job {
                 )
                 .await;
             let patched = patched.map_err(|failure| {
-                Problem::local(format!("remove the annotation {STRANDED}"), &failure)
+                problem::local(format!("remove the annotation {STRANDED}"), &failure)
             })?;
             self.context.world.bindings(&self.key).observe(patched);
         }
@@ -112,9 +113,9 @@ impl Job {
     /// The binding, if a live read shows that it still makes this request.
     async fn asking(&self, request: &str) -> Result<Option<Binding>, Problem> {
         let live = super::resource(&self.context.client, &self.key)
-            .get_item::<Binding>(&self.key)
+            .get::<Binding>(&self.key)
             .await;
-        let live = live.map_err(|failure| Problem::local("read the binding", &failure))?;
+        let live = live.map_err(|failure| problem::local("read the binding", &failure))?;
         let asks = |binding: &Binding| {
             binding
                 .annotations()

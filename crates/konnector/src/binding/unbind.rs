@@ -1,16 +1,17 @@
 //! The end of a binding: its objects first, then its related copies, then its claims.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kbind_api::conditions::Reason;
+use kbind_client::Item;
+use kbind_controller::Problem;
 
 use super::bound::{Bound, BoundApi};
 use super::route::{Gate, Mode, drains};
 use crate::connection::Link;
 use crate::hub::Pass;
-use crate::problem::Problem;
-use crate::store::Item;
 
 const AT_ONCE: usize = 8;
 const WAY_OUT: &str = "to stop waiting and keep everything, set spec.deletionPolicy: Orphan";
@@ -45,7 +46,10 @@ pub fn blocker(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) -> Option<
     let related = pass.related.tally(bound.binding.uid());
     // Rules that were removed may have left copies, unless the provider is not there to be asked.
     let has_related = !bound.binding.spec.related_resources.is_empty()
-        || bound.gate.problem().is_none_or(|problem| problem.settling);
+        || bound
+            .gate
+            .problem()
+            .is_none_or(|problem| problem.is_transient);
     if has_related && !related.is_drained {
         let failure = related.objects.failure.as_ref().map(|(_, problem)| problem);
         let cause = bound
@@ -75,7 +79,7 @@ pub fn blocker(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) -> Option<
 
 fn because(cause: Option<&Problem>) -> String {
     cause
-        .filter(|problem| !problem.settling)
+        .filter(|problem| !problem.is_transient)
         .map(|problem| format!(": {}", problem.message))
         .unwrap_or_default()
 }
@@ -113,7 +117,7 @@ pub fn release_claims(
     pass: &Pass<'_>,
     link: &Rc<Link>,
     bindings: &[&Bound<'_>],
-    mut namespaces: Vec<Rc<str>>,
+    mut namespaces: Vec<Arc<str>>,
 ) -> bool {
     let apis = || {
         bindings
@@ -154,5 +158,6 @@ pub fn release_claims(
                 .try_collect()
                 .await
         });
-    failure.is_none_or(|problem| problem.settling || problem.reason == Reason::ProviderUnreachable)
+    failure
+        .is_none_or(|problem| problem.is_transient || problem.reason == Reason::ProviderUnreachable)
 }

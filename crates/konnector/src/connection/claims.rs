@@ -3,28 +3,30 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use kbind_api::conditions::{self, READY, Reason};
 use kbind_api::core::Place;
 use kbind_api::iam::NamespaceClaim;
 use kbind_api::names::{self, annotation, label};
-use kbind_client::Failure;
+use kbind_client::{Api, Failure, Item, Key, Target};
+use kbind_controller::{ALL_NAMESPACES, Cache, Lookup, Problem};
 use kube::Client;
 use serde_json::json;
 
 use super::Mapped;
-use crate::problem::Problem;
-use crate::store::{Cache, EVERYWHERE, Item, Key, Lookup, Resource, Unconfirmed};
+use crate::problem;
+use crate::store::{CacheExt, Unconfirmed, cache_of, resources};
 use crate::work::Wake;
 
 pub struct Claims {
     connection: String,
     place: Place,
-    resource: Resource,
+    resource: Api,
     cache: Cache<NamespaceClaim>,
     outdated: Rc<Cell<bool>>,
     table: RefCell<Table>,
-    remapped: RefCell<BTreeSet<Rc<str>>>,
+    remapped: RefCell<BTreeSet<Arc<str>>>,
     /// By consumer namespace. An entry dies with the call, even one that is cancelled.
     filing: RefCell<BTreeMap<String, Weak<()>>>,
     unconfirmed: Unconfirmed,
@@ -33,19 +35,19 @@ pub struct Claims {
 #[derive(Default)]
 struct Table {
     /// By consumer namespace.
-    answers: BTreeMap<Rc<str>, Mapped>,
+    answers: BTreeMap<Arc<str>, Mapped>,
     /// By provider namespace.
-    back: BTreeMap<Rc<str>, Rc<str>>,
+    back: BTreeMap<Arc<str>, Arc<str>>,
 }
 
 impl Claims {
     pub(super) fn watch(client: &Client, connection: &str, place: &Place, wake: &Wake) -> Self {
         let (resource, outdated) = (
-            Resource::of::<NamespaceClaim>(client),
+            resources::of::<NamespaceClaim>(client),
             Rc::new(Cell::new(true)),
         );
         let (flag, wake) = (outdated.clone(), wake.clone());
-        let cache = Cache::of(client, resource.query(&place.namespace), move |_| {
+        let cache = cache_of(client, resource.query(&place.namespace), move |_| {
             flag.set(true);
             wake.now();
         });
@@ -64,13 +66,13 @@ impl Claims {
 
     /// Why the claims are not known.
     pub(super) fn problem(&self) -> Option<Problem> {
-        (!self.cache.knows(EVERYWHERE)).then(|| match self.cache.failure(EVERYWHERE) {
+        (!self.cache.knows(ALL_NAMESPACES)).then(|| match self.cache.watch_error(ALL_NAMESPACES) {
             Some(failure) if failure.code() == Some(404) => Problem::new(
                 Reason::Pending,
                 "the provider serves no NamespaceClaims; namespaceMapping: Claimed needs kbind's issuer there",
             ),
-            Some(failure) => Problem::remote("watch NamespaceClaims", &failure),
-            None => Problem::settling("listing NamespaceClaims"),
+            Some(failure) => problem::remote("watch NamespaceClaims", &failure),
+            None => Problem::transient("listing NamespaceClaims"),
         })
     }
 
@@ -86,12 +88,12 @@ impl Claims {
             let mut table = Table::default();
             for claim in self
                 .cache
-                .all()
+                .known_in(ALL_NAMESPACES)
                 .iter()
                 .filter(|claim| claim.key() == self.key(&claim.spec.namespace))
             {
                 let (here, answer) = (
-                    Rc::<str>::from(claim.spec.namespace.as_str()),
+                    Arc::<str>::from(claim.spec.namespace.as_str()),
                     answer(claim),
                 );
                 if let Mapped::To(there) = &answer {
@@ -122,12 +124,12 @@ impl Claims {
         }
     }
 
-    pub(super) fn unmap(&self, namespace: &str) -> Option<Rc<str>> {
+    pub(super) fn unmap(&self, namespace: &str) -> Option<Arc<str>> {
         self.table().back.get(namespace).cloned()
     }
 
     /// The provider namespaces of those consumer namespaces that `wanted` picks.
-    pub(super) fn granted(&self, wanted: impl Fn(&str) -> bool) -> BTreeSet<Rc<str>> {
+    pub(super) fn granted(&self, wanted: impl Fn(&str) -> bool) -> BTreeSet<Arc<str>> {
         self.table()
             .back
             .iter()
@@ -137,11 +139,11 @@ impl Claims {
     }
 
     /// The consumer namespaces that have a claim.
-    pub fn namespaces(&self) -> Vec<Rc<str>> {
+    pub fn namespaces(&self) -> Vec<Arc<str>> {
         self.table().answers.keys().cloned().collect()
     }
 
-    pub(super) fn take_remapped(&self) -> BTreeSet<Rc<str>> {
+    pub(super) fn take_remapped(&self) -> BTreeSet<Arc<str>> {
         drop(self.table());
         self.remapped.take()
     }
@@ -165,7 +167,7 @@ impl Claims {
             },
             "spec": {"consumerID": self.place.consumer_id, "namespace": namespace},
         });
-        match self.resource.create(&self.place.namespace, claim).await {
+        match self.resource.create(&self.place.namespace, &claim).await {
             Ok(claim) => self.cache.observe(claim),
             Err(failure) if failure.is_conflict() => {}
             Err(failure) => {
@@ -193,9 +195,9 @@ impl Claims {
         if let Some(claim) = self.cache.get(&self.key(namespace)).present() {
             let deleted = self.resource.delete(&*claim).await;
             let left = deleted.map_err(|failure| {
-                Problem::remote(format!("release the claim for {namespace}"), &failure)
+                problem::remote(format!("release the claim for {namespace}"), &failure)
             })?;
-            self.cache.observe_delete(&claim, left);
+            self.cache.observe_delete(&Target::from(&*claim), left);
             self.outdated.set(true);
         }
         Ok(())

@@ -3,15 +3,17 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kbind_api::conditions::Reason;
 use kbind_api::core::ExportedApi;
 use kbind_api::names::{annotation, label};
-use kbind_client::Failure;
 use kbind_client::untrusted::Untrusted;
 use kbind_client::watch::{self, Query};
+use kbind_client::{Api, Failure, Item, Object};
+use kbind_controller::{ALL_NAMESPACES, Cache, Problem};
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -19,8 +21,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::Link;
 use super::lineage::Verdict;
 use crate::hub::Context;
-use crate::problem::Problem;
-use crate::store::{Cache, EVERYWHERE, Item, Object, Resource, Unconfirmed};
+use crate::problem;
+use crate::store::{CacheExt, Unconfirmed, cache_of, resources};
 use crate::work::Wake;
 
 const DURATION: Duration = Duration::from_mins(1);
@@ -33,7 +35,7 @@ const FAREWELL: Duration = Duration::from_secs(15);
 
 pub struct Heartbeat {
     link: Rc<Link>,
-    resource: Resource,
+    resource: Api,
     leases: Cache<Lease>,
     wake: Wake,
     /// The mark of the last renewal that was judged, or made.
@@ -61,12 +63,12 @@ fn mark(lease: &Lease) -> Option<String> {
 }
 
 fn unwritten(failure: &Failure) -> Problem {
-    Problem::remote("write the heartbeat Lease", failure)
+    problem::remote("write the heartbeat Lease", failure)
 }
 
 impl Heartbeat {
     pub fn start(context: &Context, link: &Rc<Link>) -> Rc<Self> {
-        let (resource, wake) = (Resource::of::<Lease>(&link.client), context.wake.clone());
+        let (resource, wake) = (resources::of::<Lease>(&link.client), context.wake.clone());
         // Another Connection may use the same explicit ID, under a Lease of another name.
         let fields = if link.has_fence {
             String::new()
@@ -80,7 +82,7 @@ impl Heartbeat {
         Rc::new(Self {
             link: link.clone(),
             resource,
-            leases: Cache::of(&link.client, query, move |_| wake.now()),
+            leases: cache_of(&link.client, query, move |_| wake.now()),
             wake: context.wake.clone(),
             judged: RefCell::default(),
             renewed: RefCell::default(),
@@ -102,7 +104,7 @@ impl Heartbeat {
     /// the identity of this one.
     pub fn fenced_by(&self) -> Option<String> {
         self.leases
-            .all()
+            .known_in(ALL_NAMESPACES)
             .iter()
             .find_map(|lease| self.rival(lease).map(str::to_owned))
             .or_else(|| {
@@ -113,24 +115,24 @@ impl Heartbeat {
             })
     }
 
-    fn own(&self) -> Option<Rc<Lease>> {
+    fn own(&self) -> Option<Arc<Lease>> {
         self.leases.get(&self.link.lease).present()
     }
 
     /// Why we cannot be sure that no other cluster has the consumer ID.
     pub fn doubt(&self) -> Option<Problem> {
-        if !self.leases.knows(EVERYWHERE) {
-            match self.leases.failure(EVERYWHERE) {
-                None => return Some(Problem::settling("listing Leases")),
+        if !self.leases.knows(ALL_NAMESPACES) {
+            match self.leases.watch_error(ALL_NAMESPACES) {
+                None => return Some(Problem::transient("listing Leases")),
                 Some(failure) if self.link.has_fence => {
-                    return Some(Problem::remote("watch Leases", &failure));
+                    return Some(problem::remote("watch Leases", &failure));
                 }
                 Some(_) => {}
             }
         }
         if !self.link.lineage.is_trusted() {
             let cause = self.refusal().or_else(|| self.link.lineage.wait());
-            return Some(cause.unwrap_or_else(|| Problem::settling("taking the Lease")));
+            return Some(cause.unwrap_or_else(|| Problem::transient("taking the Lease")));
         }
         let fresh = self
             .renewed
@@ -139,7 +141,7 @@ impl Heartbeat {
             .is_some_and(|(time, _)| time.elapsed() < DURATION);
         (self.link.has_fence && !self.parted.get() && !(fresh && self.own().is_some())).then(|| {
             self.refusal()
-                .unwrap_or_else(|| Problem::settling("taking the Lease"))
+                .unwrap_or_else(|| Problem::transient("taking the Lease"))
         })
     }
 
@@ -147,7 +149,7 @@ impl Heartbeat {
         self.refusal
             .borrow()
             .clone()
-            .filter(|problem| !problem.settling)
+            .filter(|problem| !problem.is_transient)
     }
 
     /// Whether the first attempt to write the Lease is still to end.
@@ -191,7 +193,7 @@ impl Heartbeat {
         if let Some(expiry) = expiry.filter(|expiry| *expiry > Instant::now()) {
             context.wake.at(expiry);
         }
-        let known = self.leases.knows(EVERYWHERE);
+        let known = self.leases.knows(ALL_NAMESPACES);
         let outdated = (known && self.own().is_none()) || (taken_back && self.was_taken());
         let next = due.filter(|due| *due > Instant::now() && !outdated);
         let wait = self.link.lineage.waits_until();
@@ -224,7 +226,7 @@ impl Heartbeat {
             }));
         };
         match watch::list(&link.client, &self.resource.query(&link.namespace), each).await {
-            Err(failure) if !failure.is_denied() => Err(Problem::remote("list Leases", &failure)),
+            Err(failure) if !failure.is_denied() => Err(problem::remote("list Leases", &failure)),
             _ => Ok(found),
         }
     }
@@ -271,7 +273,8 @@ impl Heartbeat {
         // Without an explicit consumer ID, the sync does not depend on a Lease that can be written.
         if verdict == Verdict::Knock
             && renewed.as_ref().is_err_and(|problem| {
-                !problem.settling && matches!(problem.reason, Reason::Forbidden | Reason::Refused)
+                !problem.is_transient
+                    && matches!(problem.reason, Reason::Forbidden | Reason::Refused)
             })
             && !self.link.has_fence
         {
@@ -312,7 +315,7 @@ impl Heartbeat {
         let written = async {
             match self.write(lease.clone()).await {
                 Err(failure) if failure.is_missing_namespace() => {
-                    Resource::create_namespace(&self.link.client, &self.link.namespace).await?;
+                    resources::create_namespace(&self.link.client, &self.link.namespace).await?;
                     self.write(lease).await
                 }
                 other => other,
@@ -331,9 +334,9 @@ impl Heartbeat {
             spec.acquire_time = spec.renew_time.clone();
         }
         let written: Lease = if lease.metadata.resource_version.is_some() {
-            self.resource.replace(&lease.key(), json!(lease)).await?
+            self.resource.replace(&lease.key(), &lease).await?
         } else {
-            let created = self.resource.create(&self.link.namespace, json!(lease));
+            let created = self.resource.create(&self.link.namespace, &lease);
             created
                 .await
                 .inspect_err(|failure| self.unconfirmed.note(failure))?
@@ -351,10 +354,10 @@ impl Heartbeat {
     pub fn take_over(self: &Rc<Self>, context: &Context, from: &str) {
         let (heartbeat, rival) = (self.clone(), from.to_owned());
         context.jobs.ask(self.job(), from, async move {
-            let failed = |failure| Problem::remote("take the Lease", &failure);
-            let mut leases = heartbeat.leases.all();
+            let failed = |failure| problem::remote("take the Lease", &failure);
+            let mut leases = heartbeat.leases.known_in(ALL_NAMESPACES);
             leases.retain(|lease| heartbeat.rival(lease) == Some(&rival));
-            let mut leases: Vec<_> = leases.into_iter().map(Rc::unwrap_or_clone).collect();
+            let mut leases: Vec<_> = leases.into_iter().map(Arc::unwrap_or_clone).collect();
             let (key, lineage) = (&heartbeat.link.lease, &heartbeat.link.lineage);
             // A clone's Lease has this cluster's identity, and may be gone.
             if rival == heartbeat.link.cluster {
@@ -410,7 +413,7 @@ impl Heartbeat {
             heartbeat.farewells.set(attempts);
             heartbeat.parted.set(!lost || attempts >= FAREWELLS);
             heartbeat.renewed.take();
-            outcome.map_err(|failure| Problem::remote("remove the heartbeat Lease", &failure))
+            outcome.map_err(|failure| problem::remote("remove the heartbeat Lease", &failure))
         });
     }
 
@@ -425,7 +428,7 @@ impl Heartbeat {
         if let Some(lease) = lease.filter(|lease| holder(lease) == Some(&self.link.cluster))
             && lineage.holds(&lease).await == Ok(true)
         {
-            self.resource.delete(&lease).await?;
+            self.resource.delete::<Object>(&lease).await?;
             lineage.forget(key).await;
         }
         Ok(())
@@ -433,20 +436,20 @@ impl Heartbeat {
 
     async fn has_copies(&self, api: &ExportedApi) -> Result<bool, Failure> {
         let version = api.versions.first().map_or("", String::as_str);
-        let resource = Resource::new(
+        let resource = resources::named(
             &self.link.client,
             &format!("{}/{version}", api.group),
             "",
             &api.resource,
         );
-        let mut scopes = self.link.scopes([EVERYWHERE.into()]);
+        let mut scopes = self.link.scopes([ALL_NAMESPACES.into()]);
         if api.scope == "Namespaced" && self.link.claims.is_none() {
             scopes.insert(self.link.lease.namespace.clone());
         }
         for scope in scopes {
             let query = Query {
                 labels: format!("{}=true", label::MANAGED),
-                ..resource.metadata_query(&scope)
+                ..resource.query(&scope).metadata_only()
             };
             let ours = |copy: &Object| {
                 copy.annotations.get(annotation::CONSUMER) == Some(&self.link.consumer_id)

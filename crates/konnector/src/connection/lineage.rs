@@ -13,17 +13,17 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kbind_api::conditions::Reason;
 use kbind_api::names::{self, annotation, label};
-use kbind_client::Failure;
+use kbind_client::{Api, Failure, Item, Key, Object};
+use kbind_controller::Problem;
 use kbind_service::leader::Predecessor;
 use kube::ResourceExt;
 use renewal::{Author, Renewal};
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::heartbeat::holder;
 use crate::hub::Context;
-use crate::problem::Problem;
-use crate::store::{Item, Key, Resource};
+use crate::problem;
+use crate::store::resources;
 
 /// A running konnector renews its Lease well within this.
 const WAIT: Duration = Duration::from_secs(45);
@@ -31,7 +31,7 @@ const WAIT: Duration = Duration::from_secs(45);
 const OVERRUN: SignedDuration = SignedDuration::from_secs(15);
 
 pub struct Lineage {
-    records: Resource,
+    records: Api,
     /// The konnector's.
     namespace: String,
     provider: String,
@@ -69,7 +69,7 @@ pub enum Verdict {
 impl Lineage {
     pub fn new(context: &Context, provider: &str) -> Self {
         Self {
-            records: Resource::of::<Lease>(&context.client),
+            records: resources::of::<Lease>(&context.client),
             namespace: context.namespace.clone(),
             provider: provider.to_owned(),
             cluster: context.cluster.clone(),
@@ -214,7 +214,7 @@ impl Lineage {
     pub async fn forget(&self, key: &Key) {
         if let Ok(record) = self.read(key).await
             && record.metadata.uid.is_some()
-            && let Err(failure) = self.records.delete(&record).await
+            && let Err(failure) = self.records.delete::<Object>(&record).await
         {
             tracing::debug!(lease = %record.key(), "cannot remove: {failure}");
         }
@@ -270,10 +270,10 @@ impl Lineage {
         let mut blank = Lease::default();
         blank.metadata.namespace = Some(self.namespace.clone());
         blank.metadata.name = Some(name);
-        match self.records.get_item(&blank.key()).await {
+        match self.records.get(&blank.key()).await {
             Ok(record) => Ok(record.unwrap_or(blank)),
             Err(failure) if is_refusal(&failure) => Ok(blank),
-            Err(failure) => Err(Problem::local(
+            Err(failure) => Err(problem::local(
                 format!("read the Lease {}", blank.key()),
                 &failure,
             )),
@@ -284,8 +284,8 @@ impl Lineage {
         let (key, labels) = (record.key(), record.labels_mut());
         labels.insert(label::MANAGED.to_owned(), "true".to_owned());
         let written: Result<Lease, _> = match record.metadata.resource_version {
-            Some(_) => self.records.replace(&key, json!(record)).await,
-            None => self.records.create(&self.namespace, json!(record)).await,
+            Some(_) => self.records.replace(&key, &record).await,
+            None => self.records.create(&self.namespace, &record).await,
         };
         match written {
             Ok(_) => Ok(()),
@@ -293,7 +293,7 @@ impl Lineage {
                 tracing::warn!(lease = %key, "cannot write, so a restart will wait: {failure}");
                 Ok(())
             }
-            Err(failure) => Err(Problem::local(format!("write the Lease {key}"), &failure)),
+            Err(failure) => Err(problem::local(format!("write the Lease {key}"), &failure)),
         }
     }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use k8s_openapi::api::coordination::v1::Lease;
 use kbind_api::core::{NamespaceMapping, Place};
 use kbind_api::names;
-use kbind_client::Failure;
+use kbind_client::{Failure, Key};
+use kbind_controller::{ALL_NAMESPACES, Problem};
 use kube::Client;
 use tokio::sync::{Notify, Semaphore};
 
@@ -16,15 +17,14 @@ use super::claims::Claims;
 use super::heartbeat::holder;
 use super::lineage::Lineage;
 use crate::hub::Context;
-use crate::problem::Problem;
-use crate::store::{EVERYWHERE, Key, Resource};
+use crate::store::resources;
 
 /// A large CRD takes megabytes here, and seconds of the API server's CPU.
 const PULLS: usize = 2;
 
 pub struct Link {
     /// The Connection's.
-    pub name: Rc<str>,
+    pub name: Arc<str>,
     pub client: Client,
     /// The namespace of the kubeconfig's context.
     pub namespace: String,
@@ -43,14 +43,14 @@ pub struct Link {
     /// Under an explicit consumer ID nothing syncs without the Lease.
     pub(super) has_fence: bool,
     /// The provider namespaces in which a copy has changed since the last pass.
-    pub(super) stirred: RefCell<BTreeSet<Rc<str>>>,
+    pub(super) stirred: RefCell<BTreeSet<Arc<str>>>,
     poke: Rc<Notify>,
 }
 
 /// The provider namespace that stands for a consumer namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mapped {
-    To(Rc<str>),
+    To(Arc<str>),
     Unclaimed,
     Pending,
     Refused(Problem),
@@ -87,7 +87,7 @@ impl Link {
     /// Whether a live read shows that the consumer ID is still this cluster's. The watch on the
     /// Lease may not have shown a take-over yet.
     pub async fn holds_consumer_id(&self) -> Result<bool, Failure> {
-        let lease = match Resource::of::<Lease>(&self.client).get(&self.lease).await {
+        let lease = match resources::of::<Lease>(&self.client).get(&self.lease).await {
             Err(failure) if !self.has_fence && matches!(failure.code(), Some(403 | 404)) => None,
             other => other?,
         };
@@ -110,20 +110,20 @@ impl Link {
     }
 
     /// The consumer namespace that a provider namespace stands for.
-    pub fn unmap(&self, namespace: &str) -> Option<Rc<str>> {
+    pub fn unmap(&self, namespace: &str) -> Option<Arc<str>> {
         match &self.claims {
             Some(claims) => claims.unmap(namespace),
             None => Some(namespace.into()),
         }
     }
 
-    /// What to watch at the provider for these consumer namespaces, which may be [`EVERYWHERE`].
-    pub fn scopes(&self, namespaces: impl IntoIterator<Item = Rc<str>>) -> BTreeSet<Rc<str>> {
+    /// What to watch at the provider for these consumer namespaces, which may be [`ALL_NAMESPACES`].
+    pub fn scopes(&self, namespaces: impl IntoIterator<Item = Arc<str>>) -> BTreeSet<Arc<str>> {
         let namespaces: BTreeSet<_> = namespaces.into_iter().collect();
-        let everywhere = namespaces.contains(EVERYWHERE);
+        let everywhere = namespaces.contains(ALL_NAMESPACES);
         match &self.claims {
             Some(claims) => claims.granted(|here| everywhere || namespaces.contains(here)),
-            None if everywhere => [EVERYWHERE.into()].into(),
+            None if everywhere => [ALL_NAMESPACES.into()].into(),
             None => namespaces,
         }
     }
@@ -136,7 +136,7 @@ impl Link {
     }
 
     /// The consumer namespaces whose mapping has changed since the last call.
-    pub fn take_remapped(&self) -> BTreeSet<Rc<str>> {
+    pub fn take_remapped(&self) -> BTreeSet<Arc<str>> {
         self.claims
             .as_ref()
             .map(Claims::take_remapped)
@@ -144,7 +144,7 @@ impl Link {
     }
 
     /// Something happens to a copy in this provider namespace, so Events are likely there.
-    pub fn stir(&self, namespace: &Rc<str>) {
+    pub fn stir(&self, namespace: &Arc<str>) {
         self.stirred.borrow_mut().insert(namespace.clone());
     }
 

@@ -5,9 +5,11 @@ mod rota;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Event;
+use kbind_client::Key;
 use kbind_client::watch::Query;
 use kbind_controller::events::Note;
 use tokio::sync::mpsc;
@@ -16,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::rota::{News, Rota};
 use super::{Link, events};
 use crate::hub::Context;
-use crate::store::{Key, Resource};
+use crate::store::resources;
 use crate::work::Task;
 
 /// More than this many waiting Events are dropped.
@@ -49,7 +51,7 @@ impl Mirror {
 
     /// Reads Events wherever the lanes watch copies.
     pub fn follow(&self, context: &Context) {
-        let (resource, mut queries) = (Resource::of::<Event>(&self.link.client), BTreeMap::new());
+        let (resource, mut queries) = (resources::of::<Event>(&self.link.client), BTreeMap::new());
         for lane in context.lanes.all() {
             // A claimed namespace holds little else, and one watch serves all of its APIs.
             let fields = match self.link.claims {
@@ -71,7 +73,7 @@ impl Mirror {
 
 async fn relay(
     context: Rc<Context>,
-    connection: Rc<str>,
+    connection: Arc<str>,
     mut news: mpsc::Receiver<News>,
 ) -> Option<Infallible> {
     let (mut minute, mut counts) = (Instant::now(), BTreeMap::<_, u32>::new());

@@ -8,13 +8,14 @@ use std::time::Duration;
 use kbind_client::Failure;
 use kbind_client::backoff::Backoff;
 use kbind_client::rest;
+use kbind_controller::Problem;
 use kbind_service::readiness::Obstacle;
 use kube::Client;
 use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::problem::Problem;
+use crate::problem;
 use crate::work::{Task, Wake};
 
 /// With two deadlines, a dead provider shows within a minute.
@@ -90,7 +91,7 @@ impl Probe {
     pub fn start(client: &Client, wake: &Wake) -> Self {
         let findings = Rc::new(Findings {
             identity: RefCell::default(),
-            problem: RefCell::new(Some(Problem::settling("contacting the provider"))),
+            problem: RefCell::new(Some(Problem::transient("contacting the provider"))),
             contact: Cell::new(Instant::now()),
             poke: Rc::default(),
         });
@@ -147,7 +148,7 @@ impl Findings {
                 Err(failure) => {
                     // One lost answer is no outage.
                     if failures > 0 {
-                        self.problem.replace(Some(Problem::remote(
+                        self.problem.replace(Some(problem::remote(
                             "read the cluster's identity",
                             &failure,
                         )));

@@ -8,6 +8,7 @@ use kbind_api::conditions::{
 };
 use kbind_api::core::{Connection, ConnectionStatus};
 use kbind_api::names::annotation;
+use kbind_controller::{Lookup, Problem};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -15,8 +16,7 @@ use super::session::Live;
 use super::{State, secret};
 use crate::binding::{self, Bound};
 use crate::hub::Pass;
-use crate::problem::{Problem, verdict};
-use crate::store::{Lookup, Resource};
+use crate::store::resources;
 
 /// How long a take-over waits for objects that stay pending.
 const TAKE_BACK: Duration = Duration::from_mins(1);
@@ -25,7 +25,7 @@ pub fn tend(pass: &Pass<'_>, state: &State, bindings: &[&Bound<'_>]) {
     let (context, connection) = (pass.context, &state.object);
     let (cache, resource) = (
         &context.world.connections.cache,
-        Resource::of::<Connection>(&context.client),
+        resources::of::<Connection>(&context.client),
     );
     let deleting = connection.metadata.deletion_timestamp.is_some();
     if deleting && (state.is_finished() || context.world.is_uninstalling(&resource)) {
@@ -86,7 +86,7 @@ fn keep_alive(pass: &Pass<'_>, state: &State, live: &Live, bindings: &[&Bound<'_
             .err()
             .into_iter()
             .chain(&claims)
-            .any(|problem| problem.settling);
+            .any(|problem| problem.is_transient);
         if !live.heartbeat.has_parted() && !unknown {
             live.heartbeat.part(context, exported(state));
         }
@@ -186,10 +186,10 @@ fn status(pass: &Pass<'_>, state: &State) -> (ConnectionStatus, bool) {
         state.object.metadata.generation,
         jiff::Timestamp::now(),
     );
-    verdict(
+    Problem::report(
+        state.secret_problem.as_ref(),
         &mut setter,
         SECRET_VALID,
-        state.secret_problem.as_ref(),
         if secret_leaves {
             "the kubeconfig is usable; its Secret is being deleted, and stays until this Connection is gone"
         } else {
@@ -200,10 +200,10 @@ fn status(pass: &Pass<'_>, state: &State) -> (ConnectionStatus, bool) {
         Some(problem) => setter.set(CONNECTED, false, problem.reason, &problem.message),
         None => setter.set(CONNECTED, true, connected.0, &connected.1),
     }
-    verdict(
+    Problem::report(
+        schema.as_ref(),
         &mut setter,
         SCHEMA_IN_SYNC,
-        schema.as_ref(),
         "the CRDs here are as the schema policy asks",
     );
     let denial = state
@@ -220,10 +220,10 @@ fn status(pass: &Pass<'_>, state: &State) -> (ConnectionStatus, bool) {
             "no request that it needs was denied",
         ),
     }
-    verdict(
+    Problem::report(
+        unready,
         &mut setter,
         READY,
-        unready,
         "bindings can use this Connection",
     );
     let settling = untried
@@ -231,7 +231,7 @@ fn status(pass: &Pass<'_>, state: &State) -> (ConnectionStatus, bool) {
             .problem
             .iter()
             .chain(&schema)
-            .any(|problem| problem.settling);
+            .any(|problem| problem.is_transient);
     (status, settling)
 }
 

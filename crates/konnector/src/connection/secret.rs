@@ -1,22 +1,24 @@
 //! A Connection's Secret: reading the kubeconfig from it, and keeping it while it is needed.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use kbind_api::conditions::Reason;
 use kbind_api::core::Connection;
+use kbind_client::{Item, Key};
+use kbind_controller::{Lookup, Problem};
 
 use super::State;
 use crate::hub::{Context, Pass};
-use crate::problem::Problem;
-use crate::store::{Item, Key, Lookup, Resource};
+use crate::problem;
+use crate::store::resources;
 
 pub fn key(connection: &Connection) -> Key {
     let reference = &connection.spec.kubeconfig_secret_ref;
     Key::new(&reference.namespace, &reference.name)
 }
 
-pub fn find(context: &Context, connection: &Connection) -> Option<Rc<Secret>> {
+pub fn find(context: &Context, connection: &Connection) -> Option<Arc<Secret>> {
     context.world.secrets.get(&key(connection)).present()
 }
 
@@ -29,8 +31,11 @@ pub fn kubeconfig(context: &Context, connection: &Connection) -> Result<Vec<u8>,
             "the Secret {key} must be in the konnector's namespace, {own}; create it and the Connection anew there"
         )));
     }
-    if matches!(context.world.secrets.get(&key), Lookup::Unknown) {
-        return Err(Problem::unreadable(format!("the Secret {key}")));
+    if matches!(
+        context.world.secrets.get(&key),
+        Lookup::Unknown | Lookup::Unreadable
+    ) {
+        return Err(problem::unreadable(format!("the Secret {key}")));
     }
     let secret = find(context, connection).ok_or_else(|| {
         missing(format!(
@@ -52,9 +57,9 @@ pub fn kubeconfig(context: &Context, connection: &Connection) -> Result<Vec<u8>,
 pub fn hold_secrets(pass: &Pass<'_>) {
     let (context, world) = (pass.context, &pass.context.world);
     let namespace_ends = match world.namespace(&context.namespace) {
-        Lookup::Present(namespace) => namespace.deleting,
+        Lookup::Present(namespace) => namespace.is_deleting(),
         Lookup::Absent => true,
-        Lookup::Unknown => false,
+        Lookup::Unknown | Lookup::Unreadable => false,
     };
     for secret in world.secrets.all() {
         let users: Vec<_> = pass
@@ -76,7 +81,7 @@ pub fn hold_secrets(pass: &Pass<'_>) {
         };
         context.hold(
             &world.secrets,
-            Resource::of::<Secret>(&context.client),
+            resources::of::<Secret>(&context.client),
             &secret,
             held,
         );

@@ -3,11 +3,14 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Binding, Connection, ConnectionStatus, ExportedApi, Place};
 use kbind_api::names::{annotation, digest};
 use kbind_client::kubeconfig;
+use kbind_client::{Item, Key};
+use kbind_controller::Problem;
 use kube::Client;
 use tokio::time::Instant;
 
@@ -16,9 +19,7 @@ use super::mirror::Mirror;
 use super::probe::{Identity, Probe};
 use super::{Link, secret};
 use crate::hub::Context;
-use crate::problem::Problem;
 use crate::schema::{Exports, Offers};
-use crate::store::{Item, Key};
 
 /// By the Connection's name.
 #[derive(Default)]
@@ -50,7 +51,7 @@ pub(super) struct Live {
     reason = "independent facts about one Connection"
 )]
 pub struct State {
-    pub object: Rc<Connection>,
+    pub object: Arc<Connection>,
     pub in_shard: bool,
     /// Known from the pins and the Secret alone, so also while the provider is down.
     pub place: Option<Place>,
@@ -98,7 +99,7 @@ impl Sessions {
     pub fn observe(
         &mut self,
         context: &Rc<Context>,
-        bindings: &[Rc<Binding>],
+        bindings: &[Arc<Binding>],
     ) -> BTreeMap<String, State> {
         let (mut before, mut states) = (std::mem::take(&mut self.0), BTreeMap::new());
         for connection in context.world.connections.all() {
@@ -228,7 +229,7 @@ fn identity_change(which: &str, pinned: Option<&str>, now: &str) -> Option<Probl
 }
 
 impl State {
-    fn new(context: &Context, connection: &Rc<Connection>, bindings: &[Rc<Binding>]) -> Self {
+    fn new(context: &Context, connection: &Arc<Connection>, bindings: &[Arc<Binding>]) -> Self {
         let own = bindings.iter().filter(|binding| {
             Some(&binding.spec.connection_ref.name) == connection.metadata.name.as_ref()
         });
@@ -327,7 +328,7 @@ impl State {
         let out_of_reach = self
             .problem
             .as_ref()
-            .is_some_and(|problem| !problem.settling)
+            .is_some_and(|problem| !problem.is_transient)
             && self
                 .live
                 .as_ref()

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use kbind_api::carried::is_ownership_mark;
 use kbind_api::names::{annotation, digest};
+use kbind_client::object::{Json, Pairs};
+use kbind_client::{Api, Object};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::fields::covers;
-use crate::store::{Json, Object, Pairs, Resource};
+use crate::store::{LAST_APPLIED, ObjectExt};
 
 /// Which labels and annotations stay behind.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +19,7 @@ pub struct Skip(pub Vec<String>);
 impl Skip {
     fn skips(&self, key: &str, value: &str) -> bool {
         let is_listed = |prefix: &String| !prefix.is_empty() && key.starts_with(prefix);
-        is_ownership_mark(key, value) || self.0.iter().any(is_listed)
+        key == LAST_APPLIED || is_ownership_mark(key, value) || self.0.iter().any(is_listed)
     }
 
     fn carried<'a>(&self, pairs: &'a Pairs) -> BTreeMap<&'a str, &'a str> {
@@ -77,12 +79,12 @@ impl<'a> Content<'a> {
     }
 
     pub fn to_value(&self) -> Value {
-        self.with_metadata(self.source.to_value())
+        self.with_metadata(self.source.content_value())
     }
 
     /// [`Self::to_value`], unless a field nests too deep to be parsed.
     pub fn whole(&self) -> Option<Value> {
-        let (value, is_whole) = self.source.parse();
+        let (value, is_whole) = self.source.parse_content();
         is_whole.then(|| self.with_metadata(value))
     }
 
@@ -97,11 +99,11 @@ impl<'a> Content<'a> {
     }
 
     /// The JSON text of an object with this body, byte for byte.
-    pub fn manifest(&self, resource: &Resource, metadata: &Value) -> serde_json::Result<String> {
+    pub fn manifest(&self, resource: &Api, metadata: &Value) -> serde_json::Result<String> {
         let body = self.source.body.iter();
         serde_json::to_string(&Manifest {
-            api_version: &resource.api_version,
-            kind: &resource.kind,
+            api_version: &resource.resource().api_version,
+            kind: &resource.resource().kind,
             metadata,
             body: body.map(|(name, value)| (&**name, value)).collect(),
         })
@@ -118,7 +120,7 @@ impl<'a> Content<'a> {
         let untouched = self.has_same_body(copy)
             && has(&copy.labels, &self.labels)
             && has(&copy.annotations, &self.annotations);
-        let is_covered = |sent| covers(&sent, &copy.to_value(), copy.owned_value().as_ref());
+        let is_covered = |sent| covers(&sent, &copy.content_value(), copy.owned_value().as_ref());
         if untouched || self.whole().is_some_and(is_covered) {
             Currency::Current
         } else {
@@ -146,11 +148,12 @@ impl<'a> Content<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::store::object_of;
 
     #[test]
     fn tracking_marks_stay_behind_and_do_not_move_the_hash() {
         let object =
-            |labels| Object::of(&json!({"metadata": {"name": "a", "labels": labels}, "spec": {}}));
+            |labels| object_of(&json!({"metadata": {"name": "a", "labels": labels}, "spec": {}}));
         let marked = object(json!({
             "team": "a", "notkbind.io/x": "1", "app.kubernetes.io/managed-by": "Helm",
             "core.kbind.io/managed": "true", "kapp.k14s.io/app": "1", "corp.example/id": "7",

@@ -6,10 +6,11 @@
 use std::collections::BTreeSet;
 
 use kbind_api::names::{annotation, digest};
+use kbind_client::Object;
 use serde_json::Value;
 
 use super::fields::{field, project};
-use crate::store::Object;
+use crate::store::ObjectExt;
 
 const DIGITS: usize = 6;
 /// Content with more fields gets an empty list.
@@ -69,12 +70,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::store::object_of;
 
     #[test]
     fn the_stored_form_selects_what_was_sent_whoever_owns_it_now() {
         let stored = "9872360496b88e19c5";
         assert_eq!(list(&json!({"spec": {"a": 1, "l": []}})), stored);
-        let copy = Object::of(
+        let copy = object_of(
             &json!({"metadata": {"name": "w", "annotations": {annotation::SENT_FIELDS: stored}}}),
         );
         assert_eq!(

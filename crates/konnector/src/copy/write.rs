@@ -2,18 +2,18 @@
 
 use kbind_api::conditions::Reason;
 use kbind_api::names::{annotation, label};
-use kbind_client::Failure;
+use kbind_client::{Api, Failure, Key, Object};
 use serde_json::{Value, json};
 
 use super::fields::{emptied, transfer};
 use super::{Content, sent};
-use crate::store::{Key, Object, Resource};
+use crate::store::{ObjectExt, resources};
 
 /// The annotations that say whose a copy is.
 pub type Marks<'a> = &'a [(&'static str, &'a str)];
 
 pub struct Writer<'a> {
-    pub resource: &'a Resource,
+    pub resource: &'a Api,
     pub content: &'a Content<'a>,
     pub marks: Marks<'a>,
 }
@@ -29,7 +29,7 @@ impl Writer<'_> {
     pub async fn create_with_namespace(&self, key: &Key) -> Result<Object, Failure> {
         match self.create(key).await {
             Err(failure) if failure.is_missing_namespace() => {
-                Resource::create_namespace(&self.resource.client, &key.namespace).await?;
+                resources::create_namespace(self.resource.client(), &key.namespace).await?;
                 self.create(key).await
             }
             other => other,
@@ -38,13 +38,14 @@ impl Writer<'_> {
 
     pub async fn update(&self, copy: &Object) -> Result<Object, Failure> {
         // Once the old version is removed, the API server forgets which fields were ours.
-        if !copy.has_old_version {
+        if !copy.has_old_version() {
             match self.rewrite(copy).await {
                 Err(failure) if is_version_clash(&failure) => {}
                 other => return other,
             }
         }
-        self.rewrite(&self.resource.migrate(copy).await?).await
+        self.rewrite(&self.resource.migrate_managed_fields(copy).await?)
+            .await
     }
 
     async fn rewrite(&self, copy: &Object) -> Result<Object, Failure> {
@@ -59,7 +60,7 @@ impl Writer<'_> {
         {
             let mut sent = self.content.to_value();
             sent["metadata"].take();
-            emptied(&sent, &copy.to_value(), &owned, "", &mut keys);
+            emptied(&sent, &copy.content_value(), &owned, "", &mut keys);
         }
         if keys.is_empty() {
             return self.overwrite(copy).await;
@@ -68,7 +69,7 @@ impl Writer<'_> {
             .iter()
             .map(|path| json!({"op": "remove", "path": path}))
             .collect();
-        self.overwrite(&self.resource.edit(copy, "", removals).await?)
+        self.overwrite(&self.resource.json_patch(copy, "", removals).await?)
             .await
     }
 
@@ -78,20 +79,23 @@ impl Writer<'_> {
     pub async fn adopt(&self, copy: &Object) -> Result<Object, Failure> {
         let sent = self.content.to_value();
         let outdated = copy.annotations.get(annotation::CONTENT_HASH) != Some(&self.content.hash);
-        let earlier = sent::listed_part(copy, &copy.to_value(), None).filter(|_| outdated);
+        let earlier = sent::listed_part(copy, &copy.content_value(), None).filter(|_| outdated);
         // The API server drops an entry that owns nothing.
         let mut ours = json!({"f:metadata": {"f:labels": {format!("f:{}", label::MANAGED): {}}}});
         let (mut entries, mut tracked) = (self.resource.managed_fields(copy).await?, None);
         if entries.is_empty() && earlier.is_some() {
             // At the first apply, even an empty one, the API server lists all fields under a stand-in.
             let empty = json!({
-                "apiVersion": self.resource.api_version, "kind": self.resource.kind,
+                "apiVersion": self.resource.resource().api_version, "kind": self.resource.resource().kind,
                 "metadata": {"name": copy.key.name, "uid": copy.uid, "resourceVersion": copy.version},
             });
-            let applied: Object = self.resource.apply(&copy.key, empty.to_string()).await?;
+            let applied: Object = self
+                .resource
+                .apply_json(&copy.key, empty.to_string())
+                .await?;
             entries = self
                 .resource
-                .managed_fields(tracked.insert(applied))
+                .managed_fields(&*tracked.insert(applied))
                 .await?;
         }
         let copy = tracked.as_ref().unwrap_or(copy);
@@ -102,9 +106,9 @@ impl Writer<'_> {
             .filter(Value::is_object)
             .collect();
         entries.retain_mut(|entry| {
-            entry["apiVersion"] = self.resource.api_version.as_str().into();
+            entry["apiVersion"] = self.resource.resource().api_version.as_str().into();
             if entry["subresource"].is_null() {
-                let is_ours = entry["manager"] == self.resource.manager;
+                let is_ours = entry["manager"] == self.resource.manager();
                 for sent in earlier.iter().chain([&sent]) {
                     transfer(
                         (!is_ours).then_some(sent),
@@ -116,9 +120,9 @@ impl Writer<'_> {
             entry["fieldsV1"] != json!({})
         });
         entries.push(json!({
-            "manager": self.resource.manager,
+            "manager": self.resource.manager(),
             "operation": "Apply",
-            "apiVersion": self.resource.api_version,
+            "apiVersion": self.resource.resource().api_version,
             "fieldsType": "FieldsV1",
             "fieldsV1": ours,
         }));
@@ -150,7 +154,7 @@ impl Writer<'_> {
             metadata["annotations"][name] = json!(value);
         }
         self.resource
-            .apply(key, content.manifest(self.resource, &metadata)?)
+            .apply_json(key, content.manifest(self.resource, &metadata)?)
             .await
     }
 }

@@ -4,16 +4,19 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use kbind_api::conditions::{self, Condition, READY, Reason};
 use kbind_api::names::finalizer;
-use kbind_client::Failure;
 use kbind_client::kubeconfig::Allow;
+use kbind_client::{Api, Failure, Item, Key, Object};
+use kbind_controller::{Cache, Change};
 use kbind_service::Service;
 use kbind_service::leader::Predecessor;
 use kube::Client;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -22,9 +25,8 @@ use crate::binding::route::is_held;
 use crate::copy::Skip;
 use crate::objects::Lanes;
 use crate::options::Options;
-use crate::problem::Problem;
+use crate::problem;
 use crate::related::Related;
-use crate::store::{Cache, Change, Item, Key, Resource};
 use crate::work::{Jobs, Wake};
 
 /// How long status keeps its word while things settle, as after a restart.
@@ -58,9 +60,9 @@ impl Context {
     pub fn new(service: &Service, options: &Options, cluster: String) -> Rc<Self> {
         Rc::new_cyclic(|context: &Weak<Self>| {
             let (wake, context) = (Wake::default(), context.clone());
-            let changed = move |change| {
+            let changed = move |change: &Change<Object>| {
                 if let Some(context) = context.upgrade() {
-                    context.namespace_changed(&change);
+                    context.namespace_changed(change);
                 }
             };
             let shard = options
@@ -93,13 +95,13 @@ impl Context {
         }
     }
 
-    fn namespace_changed(&self, change: &Change) {
-        match change {
-            Change::Item { key, .. } => {
+    fn namespace_changed(&self, change: &Change<Object>) {
+        match change.key() {
+            Some(key) => {
                 self.with_related(|related| related.requeue(&key.name));
                 self.wake.soon();
             }
-            Change::Scope(_) => self.wake.now(),
+            None => self.wake.now(),
         }
     }
 
@@ -148,11 +150,11 @@ impl Context {
     }
 
     /// Adds or removes our finalizer. True if the object is that way already.
-    pub fn hold<K: kube::Resource + Item>(
+    pub fn hold<K: kube::Resource + Item + DeserializeOwned + 'static>(
         &self,
         cache: &Cache<K>,
-        resource: Resource,
-        object: &Rc<K>,
+        resource: Api,
+        object: &Arc<K>,
         held: bool,
     ) -> bool {
         if is_held(&**object) == held {
@@ -177,11 +179,11 @@ impl Context {
         false
     }
 
-    pub fn patch<K: Item>(
+    pub fn patch<K: Item + DeserializeOwned + 'static>(
         &self,
         cache: &Cache<K>,
-        resource: Resource,
-        object: &Rc<K>,
+        resource: Api,
+        object: &Arc<K>,
         patch: Value,
     ) {
         self.write(cache, resource, object, async move |resource, object| {
@@ -189,34 +191,34 @@ impl Context {
         });
     }
 
-    pub fn write_status<K: Item>(
+    pub fn write_status<K: Item + DeserializeOwned + 'static>(
         &self,
         cache: &Cache<K>,
-        resource: Resource,
-        object: &Rc<K>,
+        resource: Api,
+        object: &Arc<K>,
         status: &impl Serialize,
     ) {
         let step = json!({"op": "add", "path": "/status", "value": status});
         self.write(cache, resource, object, async move |resource, object| {
-            resource.edit(object, "/status", vec![step]).await
+            resource.json_patch(object, "/status", vec![step]).await
         });
     }
 
     /// One job for each object, so that its writes never race each other.
-    fn write<K: Item>(
+    fn write<K: Item + DeserializeOwned + 'static>(
         &self,
         cache: &Cache<K>,
-        resource: Resource,
-        object: &Rc<K>,
-        write: impl AsyncFnOnce(&Resource, &K) -> Result<K, Failure> + 'static,
+        resource: Api,
+        object: &Arc<K>,
+        write: impl AsyncFnOnce(&Api, &K) -> Result<K, Failure> + 'static,
     ) {
-        let name = format!("update {} {}", resource.kind, object.key());
+        let name = format!("update {} {}", resource.resource().kind, object.key());
         let (cache, seen, what) = (cache.clone(), object.clone(), name.clone());
         self.jobs.ask(name, object.version(), async move {
             match write(&resource, &seen).await {
                 Ok(written) => cache.observe(written),
                 Err(failure) if failure.code() == Some(404) => {}
-                Err(failure) => return Err(Problem::local(what, &failure)),
+                Err(failure) => return Err(problem::local(what, &failure)),
             }
             Ok(())
         });

@@ -1,29 +1,31 @@
 //! The objects of one of our own kinds, with a stand-in for each that cannot be read.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::conditions::{READY, Reason, Setter};
+use kbind_client::{Api, Item, Key, Object};
+use kbind_controller::{ALL_NAMESPACES, Cache, Lookup};
 use serde_json::json;
 
 use super::Context;
 use super::world::waking;
-use crate::problem::Problem;
-use crate::store::{Cache, EVERYWHERE, Item, Key, Lookup, Object, Resource, Salvage};
+use crate::problem;
+use crate::store::{ObjectExt, Salvage};
 use crate::work::Wake;
 
 pub struct Kind<K> {
     pub cache: Cache<K>,
-    resource: Resource,
+    resource: Api,
     wake: Wake,
     /// The same objects unparsed, watched only while one cannot be read.
     raw: RefCell<Option<Cache<Object>>>,
 }
 
-impl<K: Item + Salvage> Kind<K> {
-    pub fn watch(resource: Resource, wake: &Wake) -> Self {
+impl<K: Item + Salvage + 'static> Kind<K> {
+    pub fn watch(resource: Api, wake: &Wake) -> Self {
         Self {
-            cache: waking(&resource.client, resource.query(EVERYWHERE), wake),
+            cache: waking(resource.client(), resource.query(ALL_NAMESPACES), wake),
             resource,
             wake: wake.clone(),
             raw: RefCell::default(),
@@ -37,29 +39,29 @@ impl<K: Item + Salvage> Kind<K> {
             *raw = None;
             return true;
         }
-        let query = self.resource.query(EVERYWHERE);
-        let raw = raw.get_or_insert_with(|| waking(&self.resource.client, query, &self.wake));
-        raw.knows(EVERYWHERE)
+        let query = self.resource.query(ALL_NAMESPACES);
+        let raw = raw.get_or_insert_with(|| waking(self.resource.client(), query, &self.wake));
+        raw.knows(ALL_NAMESPACES)
             && !keys
                 .iter()
                 .any(|key| matches!(raw.get(key), Lookup::Absent))
     }
 
     pub fn is_unreadable(&self, key: &Key) -> bool {
-        matches!(self.cache.get(key), Lookup::Unknown)
+        matches!(self.cache.get(key), Lookup::Unknown | Lookup::Unreadable)
     }
 
-    pub fn get(&self, key: &Key) -> Option<Rc<K>> {
+    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
         match self.cache.get(key) {
-            Lookup::Unknown => {
+            Lookup::Unknown | Lookup::Unreadable => {
                 let object = self.raw.borrow().as_ref()?.get(key).present()?;
-                K::salvage(&object).map(Rc::new)
+                K::salvage(&object).map(Arc::new)
             }
             known => known.present(),
         }
     }
 
-    pub fn all(&self) -> Vec<Rc<K>> {
+    pub fn all(&self) -> Vec<Arc<K>> {
         let (mut all, unreadable) = (self.cache.all(), self.cache.unreadable());
         if !unreadable.is_empty() {
             all.retain(|item| !unreadable.contains(&item.key()));
@@ -84,7 +86,7 @@ impl<K: Item + Salvage> Kind<K> {
             {
                 continue;
             }
-            let problem = Problem::unreadable(format!("this {}", self.resource.kind));
+            let problem = problem::unreadable(format!("this {}", self.resource.resource().kind));
             let (mut conditions, now) = (Vec::new(), jiff::Timestamp::now());
             let mut setter = Setter::new(&mut conditions, Some(object.generation), now);
             setter.set(READY, false, problem.reason, &problem.message);

@@ -1,17 +1,19 @@
 //! The caches of this cluster that the hub decides on.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use kbind_api::core::{Binding, ClusterBinding, Connection};
 use kbind_client::watch::Query;
+use kbind_client::{Api, Item, Key, Object};
+use kbind_controller::{ALL_NAMESPACES, Cache, Change, Lookup, Problem};
 use kube::Client;
+use serde::de::DeserializeOwned;
 
 use super::Context;
 use super::kind::Kind;
 use crate::binding::route::oldest_first;
-use crate::problem::Problem;
-use crate::store::{Cache, Change, EVERYWHERE, Item, Key, Lookup, Object, Resource};
+use crate::store::{cache_of, objects_of, resources};
 use crate::work::Wake;
 
 pub struct World {
@@ -28,9 +30,13 @@ pub struct World {
     pub namespaces: Cache<Object>,
 }
 
-pub(super) fn waking<T: Item>(client: &Client, query: Query, wake: &Wake) -> Cache<T> {
+pub(super) fn waking<T: Item + DeserializeOwned + 'static>(
+    client: &Client,
+    query: Query,
+    wake: &Wake,
+) -> Cache<T> {
     let wake = wake.clone();
-    Cache::of(client, query.essential(), move |_| wake.now())
+    cache_of(client, query.essential(), move |_| wake.now())
 }
 
 impl World {
@@ -39,33 +45,40 @@ impl World {
         namespace: &str,
         shard: Option<&str>,
         wake: &Wake,
-        namespace_changed: impl Fn(Change) + 'static,
+        namespace_changed: impl Fn(&Change<Object>) + 'static,
     ) -> Self {
-        let connections = Resource::of::<Connection>(client);
+        let connections = resources::of::<Connection>(client);
         let selected = |labels: &str| Query {
             labels: labels.to_owned(),
-            ..connections.metadata_query(EVERYWHERE)
+            ..connections.query(ALL_NAMESPACES).metadata_only()
         };
         // Helm's releases are large, and never a kubeconfig.
         let secrets = Query {
             fields: "type!=helm.sh/release.v1".to_owned(),
-            ..Resource::of::<Secret>(client).query(namespace)
+            ..resources::of::<Secret>(client).query(namespace)
         };
         Self {
             connections: Kind::watch(connections.clone(), wake),
             shard: shard.map(|labels| waking(client, selected(labels), wake)),
-            cluster_bindings: Kind::watch(Resource::of::<ClusterBinding>(client), wake),
-            bindings: Kind::watch(Resource::of::<Binding>(client), wake),
-            crds: waking(
+            cluster_bindings: Kind::watch(resources::of::<ClusterBinding>(client), wake),
+            bindings: Kind::watch(resources::of::<Binding>(client), wake),
+            crds: objects_of(
                 client,
-                Resource::crds(client).metadata_query(EVERYWHERE),
-                wake,
+                resources::crds(client)
+                    .query(ALL_NAMESPACES)
+                    .metadata_only()
+                    .essential(),
+                {
+                    let wake = wake.clone();
+                    move |_| wake.now()
+                },
             ),
             secrets: waking(client, secrets, wake),
-            namespaces: Cache::of(
+            namespaces: objects_of(
                 client,
-                Resource::namespaces(client)
-                    .metadata_query(EVERYWHERE)
+                resources::namespaces(client)
+                    .query(ALL_NAMESPACES)
+                    .metadata_only()
                     .essential(),
                 namespace_changed,
             ),
@@ -74,8 +87,8 @@ impl World {
 
     /// Why nothing can be decided yet.
     pub fn unknown(&self) -> Option<Problem> {
-        fn check<T: Item>(cache: &Cache<T>, what: &str) -> Option<Problem> {
-            (!cache.knows(EVERYWHERE)).then(|| match cache.failure(EVERYWHERE) {
+        fn check<T>(cache: &Cache<T>, what: &str) -> Option<Problem> {
+            (!cache.knows(ALL_NAMESPACES)).then(|| match cache.watch_error(ALL_NAMESPACES) {
                 Some(failure) => {
                     let next = match failure.code() {
                         Some(404) => {
@@ -88,7 +101,7 @@ impl World {
                         format!("cannot list {what}: {failure}{next}"),
                     )
                 }
-                None => Problem::settling(format!("listing {what}")),
+                None => Problem::transient(format!("listing {what}")),
             })
         }
         let shard = self.shard.as_ref();
@@ -107,7 +120,7 @@ impl World {
                 ];
                 complete
                     .contains(&false)
-                    .then(|| Problem::settling("listing what cannot be read"))
+                    .then(|| Problem::transient("listing what cannot be read"))
             })
     }
 
@@ -137,24 +150,28 @@ impl World {
     }
 
     /// Both kinds, oldest first.
-    pub fn all_bindings(&self) -> Vec<Rc<Binding>> {
+    pub fn all_bindings(&self) -> Vec<Arc<Binding>> {
         let mut all = self.cluster_bindings.all();
         all.extend(self.bindings.all());
         oldest_first(&mut all);
         all
     }
 
-    pub fn crd(&self, api: &str) -> Option<Rc<Object>> {
+    pub fn crd(&self, api: &str) -> Option<Arc<Object>> {
         self.crds.get(&Key::cluster(api)).present()
     }
 
     pub fn is_crd_unreadable(&self, api: &str) -> bool {
-        matches!(self.crds.get(&Key::cluster(api)), Lookup::Unknown)
+        matches!(
+            self.crds.get(&Key::cluster(api)),
+            Lookup::Unknown | Lookup::Unreadable
+        )
     }
 
     /// Whether the CRD of one of our own kinds is being deleted.
-    pub fn is_uninstalling(&self, resource: &Resource) -> bool {
-        self.crd(&resource.api()).is_some_and(|crd| crd.deleting)
+    pub fn is_uninstalling(&self, resource: &Api) -> bool {
+        self.crd(&resource.name())
+            .is_some_and(|crd| crd.is_deleting())
     }
 
     pub fn namespace(&self, name: &str) -> Lookup<Object> {

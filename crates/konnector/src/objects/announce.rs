@@ -5,6 +5,8 @@ use std::cell::RefCell;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kbind_api::conditions::Reason;
 use kbind_api::names::annotation;
+use kbind_client::Object;
+use kbind_controller::Problem;
 use kbind_controller::events::Note;
 
 use super::lane::Lane;
@@ -12,8 +14,7 @@ use super::memo::Memo;
 use super::{plan, status};
 use crate::connection::events;
 use crate::metrics::COPIES_DELETED;
-use crate::problem::Problem;
-use crate::store::Object;
+use crate::store::ObjectExt;
 
 impl Lane {
     pub(super) async fn announce(&self, source: &Object, memo: &RefCell<Memo>, problem: &Problem) {
@@ -65,16 +66,6 @@ impl Lane {
 
     /// How an Event names a consumer object.
     pub fn reference(&self, source: &Object) -> ObjectReference {
-        ObjectReference {
-            api_version: Some(self.local.api_version.clone()),
-            kind: Some(self.local.kind.clone()),
-            namespace: self
-                .shape
-                .namespaced
-                .then(|| source.key.namespace.to_string()),
-            name: Some(source.key.name.to_string()),
-            uid: Some(source.uid.to_string()),
-            ..ObjectReference::default()
-        }
+        self.local.reference(&source.key, &source.uid)
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use kbind_api::conditions::Reason;
 use kbind_api::core::{NamespaceMapping, Origin};
 use kbind_api::names::{annotation, finalizer, label, manager};
-use kbind_client::Failure;
+use kbind_client::{Failure, Item, Key, Object, Target};
+use kbind_controller::Problem;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -19,8 +20,8 @@ use super::worker::Sight;
 use crate::binding::live;
 use crate::binding::route::{Route, lists};
 use crate::copy::{Content, Currency, Writer, is_server_error, refusal};
-use crate::problem::Problem;
-use crate::store::{IN_FLIGHT, Item, Key, Object, may_land_until};
+use crate::problem;
+use crate::store::{IN_FLIGHT, ObjectExt, compact, may_land_until, resources};
 
 /// Why a turn ends before the plan is to rest.
 pub enum Halt {
@@ -42,11 +43,11 @@ pub(super) struct Turn<'a> {
 }
 
 pub(super) fn local(what: &'static str) -> impl Fn(Failure) -> Halt {
-    move |failure| halt(Problem::local(what, &failure), &failure)
+    move |failure| halt(problem::local(what, &failure), &failure)
 }
 
 fn remote(what: &'static str) -> impl Fn(Failure) -> Halt {
-    move |failure| halt(Problem::remote(what, &failure), &failure)
+    move |failure| halt(problem::remote(what, &failure), &failure)
 }
 
 fn halt(problem: Problem, failure: &Failure) -> Halt {
@@ -122,8 +123,10 @@ impl Turn<'_> {
     }
 
     fn observe(&self, source: Object) {
-        if source.deleting && source.finalizers.is_empty() {
-            self.lane.sources.observe_delete(&source, None);
+        if source.is_deleting() && source.finalizers.is_empty() {
+            self.lane
+                .sources
+                .observe_delete(&Target::from(&source), None);
         } else {
             self.lane.sources.observe(source);
         }
@@ -157,7 +160,7 @@ impl Turn<'_> {
     /// The sync does not depend on it, so a refusal holds nothing up.
     async fn migrate(&self) -> Result<(), Halt> {
         let source = self.source();
-        match self.lane.local.migrate(source).await {
+        match self.lane.local.migrate_managed_fields(source).await {
             Ok(migrated) => self.observe(migrated),
             Err(failure) if failure.is_conflict() => return Err(Halt::Stale),
             Err(failure) => {
@@ -170,7 +173,7 @@ impl Turn<'_> {
 
     /// What a failed write at the provider says about this object, if anything.
     fn verdict(&self, what: &'static str, failure: &Failure) -> Result<Problem, Halt> {
-        let (mut memo, problem) = (self.memo.borrow_mut(), Problem::remote(what, failure));
+        let (mut memo, problem) = (self.memo.borrow_mut(), problem::remote(what, failure));
         if failure.is_terminating_namespace() && memo.trouble().lost {
             return Ok(plan::copy_deleted());
         }
@@ -219,14 +222,14 @@ impl Turn<'_> {
                 ("create its copy", writer.create_with_namespace(key).await)
             }
             (_, None, NamespaceMapping::Claimed) => ("create its copy", writer.create(key).await),
-            (_, Some(copy), _) if *step == Step::Adopt || copy.owned.is_none() => {
+            (_, Some(copy), _) if *step == Step::Adopt || copy.owned().is_none() => {
                 ("adopt its copy", writer.adopt(copy).await)
             }
             (_, Some(copy), _) => ("update its copy", writer.update(copy).await),
         };
 
         let copy = match written {
-            Ok(copy) => copy,
+            Ok(copy) => compact(copy),
             Err(failure) => {
                 if *step == Step::Create
                     && refusal(&failure).is_none()
@@ -243,7 +246,7 @@ impl Turn<'_> {
         let mut memo = self.memo.borrow_mut();
         let recognised = self.content.currency(&copy) == Currency::Current
             && record::is_current(source, &copy)
-            && copy.owned.is_some()
+            && copy.owned().is_some()
             && copy.labels.get(label::MANAGED).is_some();
         if !recognised {
             memo.trouble().accepted = Some(fingerprint(self.content, &copy));
@@ -266,10 +269,13 @@ impl Turn<'_> {
         };
         // A later process reads from the manager whether there has been a copy.
         let mut resource = self.lane.local.clone();
-        if self.memo.borrow().had_copy != Some(true) && source.mirrors != Some(true) {
-            resource.manager = manager::NOTICE;
+        if self.memo.borrow().had_copy != Some(true) && source.mirrors() != Some(true) {
+            resource = resources::with_manager(&resource, manager::NOTICE);
         }
-        let (shown, refused) = match resource.edit(source, subresource, vec![step]).await {
+        let (shown, refused) = match resource
+            .json_patch::<Object>(source, subresource, vec![step])
+            .await
+        {
             Ok(written) => {
                 self.memo.borrow_mut().wrote_status(status.as_ref());
                 let shown = written.status_value();
@@ -326,10 +332,12 @@ impl Turn<'_> {
         let left = self
             .lane
             .local
-            .delete(self.source())
+            .delete::<Object>(self.source())
             .await
             .map_err(local("delete the object"))?;
-        self.lane.sources.observe_delete(self.source(), left);
+        self.lane
+            .sources
+            .observe_delete(&self.source().into(), left);
         self.lane.index(&self.source().key);
         Ok(())
     }
@@ -346,19 +354,19 @@ impl Turn<'_> {
             .await
             .map_err(local("read the object"))?;
         require(live.is_some_and(|live| live.uid == source.uid && live.version == source.version))?;
-        if !source.deleting {
+        if !source.is_deleting() {
             self.confirm_unbinding().await?;
         }
         self.confirm_not_kept().await?;
         let stands = live::crd_stands(&self.lane.context.client, &self.lane.shape.api).await;
         require(stands.map_err(local("read its CRD"))?)?;
 
-        match provider.resource.delete(copy).await {
+        match provider.resource.delete::<Object>(copy).await {
             Ok(left) => {
                 tracing::info!(api = self.lane.shape.api, object = %source.key, "deleted its copy at the provider");
                 self.memo.borrow_mut().deleted_copy();
                 let gone = left.is_none();
-                provider.copies.observe_delete(copy, left);
+                provider.copies.observe_delete(&copy.into(), left);
                 if gone {
                     self.no_create_in_flight()?;
                     return self.release_without_copy().await;

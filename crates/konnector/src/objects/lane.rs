@@ -3,8 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use kbind_api::core::NamespaceMapping;
+use kbind_client::{Api, Key, Object};
+use kbind_controller::{ALL_NAMESPACES, Cache, Change, Priority, Queue};
 use kbind_jsonpath::Template;
 use tokio::time::Instant;
 
@@ -17,8 +20,8 @@ use crate::connection::Link;
 use crate::hub::Context;
 use crate::metrics::COPIES_DELETED;
 use crate::schema::Shape;
-use crate::store::{Cache, Change, EVERYWHERE, Key, Object, Resource};
-use crate::work::{Queue, Task, Urgency};
+use crate::store::{CacheExt, object_cache};
+use crate::work::Task;
 
 /// The running lanes, by API.
 #[derive(Clone, Default)]
@@ -67,13 +70,13 @@ type Memos = BTreeMap<Key, (Box<str>, Rc<RefCell<Memo>>)>;
 pub struct Lane {
     pub shape: Rc<Shape>,
     pub(super) context: Rc<Context>,
-    pub(super) local: Resource,
+    pub(super) local: Api,
     pub(super) sources: Cache<Object>,
     pub(super) routes: RefCell<Rc<Routes>>,
     /// The CRD is being deleted.
     pub(super) uninstalling: Cell<bool>,
     /// By Connection.
-    pub(super) providers: RefCell<BTreeMap<Rc<str>, Rc<Provider>>>,
+    pub(super) providers: RefCell<BTreeMap<Arc<str>, Rc<Provider>>>,
     pub(super) queue: Queue<Key>,
     pub(super) memos: RefCell<Memos>,
     pub(super) tallies: Tallies,
@@ -84,7 +87,7 @@ pub struct Lane {
 /// This API at one provider.
 pub struct Provider {
     pub link: Rc<Link>,
-    pub resource: Resource,
+    pub resource: Api,
     pub copies: Cache<Object>,
 }
 
@@ -94,18 +97,18 @@ impl Lane {
         COPIES_DELETED.with_label_values(&[&shape.api]);
         Rc::new_cyclic(|lane: &Weak<Self>| {
             let lane = lane.clone();
-            let notify = move |change| {
+            let notify = move |change: &Change<Object>| {
                 if let Some(lane) = lane.upgrade() {
                     lane.source_changed(change);
                 }
             };
             Self {
                 local: shape.resource(&context.client),
-                sources: Cache::new(&context.client, notify),
+                sources: object_cache(&context.client, notify),
                 routes: RefCell::default(),
                 uninstalling: Cell::new(false),
                 providers: RefCell::default(),
-                queue: Queue::new(),
+                queue: Queue::default(),
                 memos: RefCell::default(),
                 tallies: Tallies::default(),
                 started: Instant::now(),
@@ -123,7 +126,7 @@ impl Lane {
             self.routes.replace(Rc::new(routes));
             changed = true;
         }
-        self.sources.watch(self.source_scopes(), |namespace| {
+        self.sources.watch_only(self.source_scopes(), |namespace| {
             self.local.query(namespace)
         });
 
@@ -136,7 +139,7 @@ impl Lane {
             let provider = kept.unwrap_or_else(|| self.connect(link));
             provider
                 .copies
-                .watch(self.copy_scopes(&provider), |namespace| {
+                .watch_only(self.copy_scopes(&provider), |namespace| {
                     provider.resource.query(namespace)
                 });
             self.providers
@@ -144,13 +147,13 @@ impl Lane {
                 .insert(link.name.clone(), provider);
         }
         if changed || !before.is_empty() {
-            self.requeue(EVERYWHERE);
+            self.requeue(ALL_NAMESPACES);
         }
     }
 
     fn connect(self: &Rc<Self>, link: &Rc<Link>) -> Rc<Provider> {
         let (lane, via) = (Rc::downgrade(self), link.clone());
-        let notify = move |change| {
+        let notify = move |change: &Change<Object>| {
             if let Some(lane) = lane.upgrade() {
                 lane.copy_changed(&via, change);
             }
@@ -158,20 +161,20 @@ impl Lane {
         Rc::new(Provider {
             link: link.clone(),
             resource: self.shape.resource(&link.client),
-            copies: Cache::new(&link.client, notify),
+            copies: object_cache(&link.client, notify),
         })
     }
 
     /// With only Bindings, only their namespaces.
-    fn source_scopes(&self) -> BTreeSet<Rc<str>> {
+    fn source_scopes(&self) -> BTreeSet<Arc<str>> {
         let routes = self.routes.borrow();
         let mut scopes: BTreeSet<_> = routes
             .0
             .iter()
             .map(|route| route.binding.namespace.clone())
             .collect();
-        if scopes.is_empty() || scopes.contains(EVERYWHERE) || !self.shape.namespaced {
-            return [EVERYWHERE.into()].into();
+        if scopes.is_empty() || scopes.contains(ALL_NAMESPACES) || !self.shape.namespaced {
+            return [ALL_NAMESPACES.into()].into();
         }
         // A binding that was forced away has left finalizers behind.
         let mut left = self.sources.scopes();
@@ -180,7 +183,7 @@ impl Lane {
             !scopes.contains(scope)
                 && self
                     .sources
-                    .within(scope)
+                    .known_in(scope)
                     .iter()
                     .any(|s| is_held(s) && unreached(s))
         });
@@ -188,7 +191,7 @@ impl Lane {
         scopes
     }
 
-    fn copy_scopes(&self, provider: &Provider) -> BTreeSet<Rc<str>> {
+    fn copy_scopes(&self, provider: &Provider) -> BTreeSet<Arc<str>> {
         let (link, routes) = (&provider.link, self.routes.borrow());
         let routes = routes
             .0
@@ -198,16 +201,16 @@ impl Lane {
         // Credentials that may not list everywhere may still work in some namespaces.
         if self.shape.namespaced
             && link.mapping == NamespaceMapping::Identity
-            && scopes.contains(EVERYWHERE)
+            && scopes.contains(ALL_NAMESPACES)
             && provider
                 .copies
-                .failure(EVERYWHERE)
+                .watch_error(ALL_NAMESPACES)
                 .is_some_and(|failure| failure.is_denied())
         {
             scopes.insert(link.namespace.as_str().into());
             scopes.extend(
                 self.sources
-                    .all()
+                    .known_in(ALL_NAMESPACES)
                     .iter()
                     .map(|source| source.key.namespace.clone()),
             );
@@ -219,7 +222,7 @@ impl Lane {
         self.providers.borrow().get(connection).cloned()
     }
 
-    pub fn source(&self, key: &Key) -> Option<Rc<Object>> {
+    pub fn source(&self, key: &Key) -> Option<Arc<Object>> {
         self.sources.get(key).present()
     }
 
@@ -234,61 +237,71 @@ impl Lane {
 
     /// Whether the cache shows that the API has no object at all.
     pub fn is_empty(&self) -> bool {
-        self.sources.knows(EVERYWHERE) && self.sources.all().is_empty()
+        self.sources.knows(ALL_NAMESPACES) && self.sources.known_in(ALL_NAMESPACES).is_empty()
     }
 
-    /// Looks again at every object in a namespace, or [`EVERYWHERE`].
+    /// Looks again at every object in a namespace, or [`ALL_NAMESPACES`].
     pub fn requeue(&self, namespace: &str) {
         self.tallies.discard();
-        for source in self.sources.within(namespace) {
-            self.push(&source, Urgency::Backlog);
+        for source in self.sources.known_in(namespace) {
+            self.push(&source, Priority::Low);
         }
         self.context.wake.now();
     }
 
-    fn push(&self, source: &Object, urgency: Urgency) {
+    fn push(&self, source: &Object, priority: Priority) {
         let routes = self.routes.borrow();
         let group = assign(&routes, source)
             .route()
             .map(|route| route.connection.clone());
         self.queue
-            .push(source.key.clone(), &group.unwrap_or_default(), urgency);
+            .add(source.key.clone(), &group.unwrap_or_default(), priority);
     }
 
-    fn source_changed(&self, change: Change) {
+    fn source_changed(&self, change: &Change<Object>) {
         match change {
-            Change::Item { key, new } => {
-                self.index(&key);
-                match self.source(&key) {
+            Change::Object { key, .. } | Change::Unreadable { key, .. } => {
+                let new = matches!(change, Change::Object { old: None, .. });
+                self.index(key);
+                match self.source(key) {
                     Some(source) => {
-                        self.push(&source, if new { Urgency::Live } else { Urgency::Edit });
+                        self.push(
+                            &source,
+                            if new {
+                                Priority::Normal
+                            } else {
+                                Priority::High
+                            },
+                        );
                     }
-                    None => drop(self.memos.borrow_mut().remove(&key)),
+                    None => drop(self.memos.borrow_mut().remove(key)),
                 }
                 self.progressed();
             }
-            Change::Scope(namespace) => {
+            Change::Echo { .. } | Change::Relisted(_) => {}
+            Change::Synced(namespace) | Change::Health(namespace) => {
                 self.reindex();
-                self.requeue(&namespace);
+                self.requeue(namespace);
             }
         }
     }
 
-    fn copy_changed(&self, link: &Link, change: Change) {
+    fn copy_changed(&self, link: &Link, change: &Change<Object>) {
         match change {
-            Change::Item { key, .. } => {
+            Change::Object { key, .. } | Change::Unreadable { key, .. } => {
                 let source = link
                     .unmap(&key.namespace)
                     .and_then(|here| self.source(&key.in_namespace(here)));
                 if let Some(source) = source {
-                    self.push(&source, Urgency::Live);
+                    self.push(&source, Priority::Normal);
                 }
                 self.progressed();
             }
-            Change::Scope(namespace) => {
+            Change::Echo { .. } | Change::Relisted(_) => {}
+            Change::Synced(namespace) | Change::Health(namespace) => {
                 // A watch that failed may be the first sign of a dead or different provider.
                 link.probe_now();
-                self.requeue(&link.unmap(&namespace).unwrap_or_default());
+                self.requeue(&link.unmap(namespace).unwrap_or_default());
             }
         }
     }
@@ -323,7 +336,12 @@ impl Lane {
             .flat_map(Index::objects)
             .cloned()
             .collect();
-        keys.extend(self.sources.all().iter().map(|source| source.key.clone()));
+        keys.extend(
+            self.sources
+                .known_in(ALL_NAMESPACES)
+                .iter()
+                .map(|source| source.key.clone()),
+        );
         for key in &keys {
             self.index(key);
         }
@@ -348,8 +366,8 @@ impl Lane {
             .collect()
     }
 
-    /// The namespaces in which this Connection's copies are watched, or [`EVERYWHERE`].
-    pub fn watched(&self, connection: &str) -> Vec<Rc<str>> {
+    /// The namespaces in which this Connection's copies are watched, or [`ALL_NAMESPACES`].
+    pub fn watched(&self, connection: &str) -> Vec<Arc<str>> {
         self.provider(connection)
             .map(|provider| provider.copies.scopes())
             .unwrap_or_default()

@@ -7,15 +7,15 @@ use std::time::Duration;
 use kbind_api::conditions::Reason;
 use kbind_api::names::annotation;
 use kbind_client::backoff::Backoff;
-use kbind_controller::Repairs;
+use kbind_client::{Item, Object};
+use kbind_controller::{Problem, Repairs};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::plan::{Lessons, Outcome};
 use super::record;
 use crate::copy::Content;
-use crate::problem::Problem;
-use crate::store::Object;
+use crate::store::ObjectExt;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
 const REFUSAL: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
@@ -172,7 +172,7 @@ impl Memo {
     pub fn saw(&mut self, content: &Content<'_>, copy: &Object) {
         (self.accounted, self.had_copy) = (true, Some(true));
         if let Some(trouble) = self.past_trouble() {
-            trouble.lost &= copy.deleting;
+            trouble.lost &= copy.is_deleting();
         }
         if copy.annotations.get(annotation::CONTENT_HASH) == Some(&content.hash)
             && record::is_current(content.source, copy)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kbind_api::core::{Binding, DeletionPolicy};
 use kbind_api::names::annotation::UNSENT_ORPHANS;
+use kbind_client::{Item, Key, Object};
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
@@ -15,7 +16,7 @@ use super::plan::{self, Step};
 use super::record;
 use crate::binding;
 use crate::binding::route::{Route, lists};
-use crate::store::{Key, Object, Resource};
+use crate::store::resources;
 
 /// How long an orphan waits for the provider to take its last edit.
 const LAST_EDIT: Duration = Duration::from_secs(3);
@@ -40,7 +41,7 @@ impl Lane {
     pub(super) fn is_kept_by(&self, route: &Route, source: &Object) -> bool {
         keeps(route, source) && {
             let namespace = self.context.world.namespace(&source.key.namespace);
-            namespace.present().is_some_and(|it| it.deleting)
+            namespace.present().is_some_and(|it| it.is_deleting())
         }
     }
 }
@@ -59,11 +60,11 @@ impl Turn<'_> {
         {
             return Ok(());
         }
-        let live = Resource::namespaces(client)
+        let live = resources::namespaces(client)
             .get_metadata(&Key::cluster(namespace))
             .await
             .map_err(local("read its namespace"))?;
-        if live.is_some_and(|live| !live.deleting) {
+        if live.is_some_and(|live| !live.is_deleting()) {
             return Ok(());
         }
         let resource = binding::resource(client, &source.key);

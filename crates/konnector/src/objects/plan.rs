@@ -3,15 +3,17 @@
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Origin, Place};
 use kbind_api::names::{annotation, finalizer, label};
+use kbind_client::{Item, Object};
+use kbind_controller::Problem;
 use serde_json::Value;
 
 use super::record;
 use super::status::{self, Generations};
 use crate::binding::route::{Assignment, Mode, Route, Routes};
 use crate::copy::{Content, Currency};
-use crate::problem::Problem;
+use crate::problem;
 use crate::schema::Shape;
-use crate::store::Object;
+use crate::store::ObjectExt;
 
 /// What the provider has under the object's name.
 #[derive(Clone, Copy, Debug)]
@@ -168,7 +170,7 @@ fn had_copy(seen: &Seen<'_>) -> bool {
     let source = seen.content.source;
     let shows_one = |origin: Origin| {
         let theirs = |shown| status::tells_of_loss(&shown) || status::without_ours(shown).is_some();
-        source.mirrors.unwrap_or(origin.uid == *source.uid)
+        source.mirrors().unwrap_or(origin.uid == *source.uid)
             && source.status_value().is_some_and(theirs)
     };
     origin(source).is_some_and(|origin| seen.lessons.had_copy.unwrap_or_else(|| shows_one(origin)))
@@ -179,13 +181,13 @@ pub fn plan(seen: &Seen<'_>) -> Step {
     let rest = Step::Rest(Outcome::Pending);
     let held = is_held(source);
     let mode = seen.assignment.route().map(|route| route.mode);
-    if mode == Some(Mode::Suspended) || (source.deleting && !held) {
+    if mode == Some(Mode::Suspended) || (source.is_deleting() && !held) {
         return rest;
     }
-    if source.deleting && mode != Some(Mode::Fenced) && keeps_copy(seen) {
+    if source.is_deleting() && mode != Some(Mode::Fenced) && keeps_copy(seen) {
         return orphan(seen);
     }
-    if source.deleting && (seen.uninstalling || mode == Some(Mode::Fenced)) {
+    if source.is_deleting() && (seen.uninstalling || mode == Some(Mode::Fenced)) {
         return Step::Release;
     }
     match seen.assignment {
@@ -197,7 +199,7 @@ pub fn plan(seen: &Seen<'_>) -> Step {
                 place: Some(place), ..
             },
         ) if !seen.uninstalling => match route.mode {
-            Mode::Sync | Mode::Drain if source.deleting => end(seen, place),
+            Mode::Sync | Mode::Drain if source.is_deleting() => end(seen, place),
             Mode::Sync => sync(seen, route, place),
             Mode::Drain => drain(seen, place),
             _ => rest,
@@ -209,7 +211,7 @@ pub fn plan(seen: &Seen<'_>) -> Step {
 fn sync(seen: &Seen<'_>, route: &Route, place: &Place) -> Step {
     let (source, lessons) = (seen.content.source, seen.lessons);
     // Nothing converts between the versions of a CRD of ours, so users' applies would fail.
-    if source.has_old_version && seen.shape.ours && !lessons.migrated {
+    if source.has_old_version() && seen.shape.ours && !lessons.migrated {
         return Step::Migrate;
     }
     let copy = match seen.remote {
@@ -227,7 +229,7 @@ fn sync(seen: &Seen<'_>, route: &Route, place: &Place) -> Step {
     let ours = copy
         .filter(|(_, owner)| *owner == Owner::Us)
         .map(|(copy, _)| copy);
-    let ending = ours.is_some_and(|copy| copy.deleting);
+    let ending = ours.is_some_and(Item::is_deleting);
     if !lessons.lost && (ending || (copy.is_none() && had_copy(seen))) {
         return Step::AnnounceLoss;
     }
@@ -236,8 +238,10 @@ fn sync(seen: &Seen<'_>, route: &Route, place: &Place) -> Step {
     }
     let write = match copy {
         None => Some(Step::Create),
-        Some((copy, _)) if copy.deleting => None,
-        Some((copy, owner)) if owner == Owner::Nobody || copy.owned.is_none() => Some(Step::Adopt),
+        Some((copy, _)) if copy.is_deleting() => None,
+        Some((copy, owner)) if owner == Owner::Nobody || copy.owned().is_none() => {
+            Some(Step::Adopt)
+        }
         Some((copy, Owner::Us)) => match seen.content.currency(copy) {
             Currency::Outdated => Some(Step::Update),
             Currency::Current if copy.labels.get(label::MANAGED).is_some() => {
@@ -344,7 +348,7 @@ fn end(seen: &Seen<'_>, place: &Place) -> Step {
         _ => {}
     }
     match lessons.undeletable {
-        _ if copy.deleting => show(seen, mirror, None, Outcome::Pending),
+        _ if copy.is_deleting() => show(seen, mirror, None, Outcome::Pending),
         Some(problem) => stuck(seen, mirror, problem.clone()),
         None if lessons.outfought && lessons.deleted => stuck(seen, mirror, contested()),
         None => Step::DeleteCopy,
@@ -370,7 +374,7 @@ fn show(
 ) -> Step {
     let source = seen.content.source;
     let conflict = problem
-        .filter(|problem| problem.is_conflict())
+        .filter(|problem| problem::is_conflict(problem))
         .map(|problem| problem.reason);
     if source.annotations.get(annotation::CONFLICT) != conflict.map(Reason::as_str) {
         return Step::Annotate(conflict);

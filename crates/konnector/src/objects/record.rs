@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use kbind_api::carried::is_kbind_key;
 use kbind_api::names::{annotation, label};
+use kbind_client::Object;
+use kbind_client::object::Pairs;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::store::{Object, Pairs};
 
 /// The konnector writes these itself.
 const MARKS: [&str; 9] = [

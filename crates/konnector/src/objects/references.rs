@@ -2,24 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::core::Place;
 use kbind_api::names::MAX_NAME;
+use kbind_client::{Api, Key, Object};
+use kbind_controller::Lookup;
 use kbind_jsonpath::Template;
 
 use super::lane::Lane;
 use super::plan::origin;
 use crate::connection::Mapped;
-use crate::store::{Key, Lookup, Object, Resource};
+use crate::store::ObjectExt;
 
 /// The most names that one template may give for one object.
 const MAX_PER_OBJECT: usize = 64;
 
 pub struct Index {
     template: Rc<Template>,
-    by_object: BTreeMap<Key, BTreeSet<Rc<str>>>,
+    by_object: BTreeMap<Key, BTreeSet<Arc<str>>>,
     /// What is named, and the name of an object that names it.
-    by_target: BTreeSet<(Key, Rc<str>)>,
+    by_target: BTreeSet<(Key, Arc<str>)>,
 }
 
 impl Index {
@@ -32,7 +35,7 @@ impl Index {
     }
 
     /// Takes in an object's new state, and gives what it has begun or ceased to name.
-    pub fn update(&mut self, key: &Key, object: Option<&Object>, resource: &Resource) -> Vec<Key> {
+    pub fn update(&mut self, key: &Key, object: Option<&Object>, resource: &Api) -> Vec<Key> {
         let new = object
             .map(|object| names(&self.template, object, object, resource))
             .unwrap_or_default();
@@ -58,7 +61,7 @@ impl Index {
     /// The objects that name `target`.
     pub fn naming<'a>(&'a self, target: &'a Key) -> impl Iterator<Item = Key> + 'a {
         self.by_target
-            .range((target.clone(), Rc::from(""))..)
+            .range((target.clone(), Arc::from(""))..)
             .take_while(move |(named, _)| named == target)
             .map(|(named, object)| Key {
                 namespace: named.namespace.clone(),
@@ -77,8 +80,11 @@ impl Index {
 
 impl Lane {
     /// The objects that are synced to `place` and name `target`; `None` if that is not known.
-    pub fn naming(&self, template: &str, target: &Key, place: &Place) -> Option<Vec<Rc<Object>>> {
-        if matches!(self.sources.get(target), Lookup::Unknown) {
+    pub fn naming(&self, template: &str, target: &Key, place: &Place) -> Option<Vec<Arc<Object>>> {
+        if matches!(
+            self.sources.get(target),
+            Lookup::Unknown | Lookup::Unreadable
+        ) {
             return None;
         }
         let indexes = self.references.borrow();
@@ -91,7 +97,12 @@ impl Lane {
     }
 
     /// What a template gives for `object`, if it had the status of `other`.
-    pub fn names(&self, template: &Template, object: &Object, other: &Object) -> BTreeSet<Rc<str>> {
+    pub fn names(
+        &self,
+        template: &Template,
+        object: &Object,
+        other: &Object,
+    ) -> BTreeSet<Arc<str>> {
         names(template, object, other, &self.local)
     }
 
@@ -111,11 +122,11 @@ fn names(
     template: &Template,
     object: &Object,
     with_status: &Object,
-    resource: &Resource,
-) -> BTreeSet<Rc<str>> {
-    let mut value = object.to_value();
-    value["apiVersion"] = resource.api_version.as_str().into();
-    value["kind"] = resource.kind.as_str().into();
+    resource: &Api,
+) -> BTreeSet<Arc<str>> {
+    let mut value = object.content_value();
+    value["apiVersion"] = resource.resource().api_version.as_str().into();
+    value["kind"] = resource.resource().kind.as_str().into();
     if template.may_read("status") {
         let status = with_status.status.as_ref();
         value["status"] = status.map(|status| status.parse().0).unwrap_or_default();
@@ -125,7 +136,7 @@ fn names(
         .into_iter()
         .filter(|name| is_name(name))
         .take(MAX_PER_OBJECT)
-        .map(Rc::from)
+        .map(Arc::from)
         .collect()
 }
 

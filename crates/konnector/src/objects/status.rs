@@ -4,9 +4,8 @@
 use std::collections::BTreeSet;
 
 use kbind_api::conditions::{OBJECT_SYNCED, READY, Reason};
+use kbind_controller::Problem;
 use serde_json::{Value, json};
-
-use crate::problem::Problem;
 
 const OBSERVED: &str = "observedGeneration";
 

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kbind_api::core::Origin;
 use kbind_api::names::{annotation, finalizer};
+use kbind_client::{Key, Object};
+use kbind_controller::Problem;
 use serde_json::json;
 
 use super::lane::{Lane, Provider};
@@ -14,8 +17,8 @@ use super::record;
 use crate::binding::live;
 use crate::binding::route::{Mode, Route};
 use crate::copy::{Content, sent_part};
-use crate::problem::Problem;
-use crate::store::{Key, Object, Resource};
+use crate::problem;
+use crate::store::resources;
 
 const AT_ONCE: usize = 8;
 
@@ -30,7 +33,7 @@ pub struct Stranded {
     lane: Rc<Lane>,
     provider: Rc<Provider>,
     route: Route,
-    copies: Vec<(Key, Rc<Object>)>,
+    copies: Vec<(Key, Arc<Object>)>,
 }
 
 impl Stranded {
@@ -56,7 +59,7 @@ impl Stranded {
     }
 
     /// The consumer namespaces that they belong in.
-    pub fn namespaces(&self) -> BTreeSet<Rc<str>> {
+    pub fn namespaces(&self) -> BTreeSet<Arc<str>> {
         self.copies
             .iter()
             .map(|(key, _)| key.namespace.clone())
@@ -96,15 +99,15 @@ impl Stranded {
         object["metadata"]["annotations"][annotation::ORIGIN] = origin.to_json().into();
         let created = async {
             if content.whole().is_some() {
-                return local.create::<Object>(&key.namespace, object).await;
+                return local.create::<Object>(&key.namespace, &object).await;
             }
             // What cannot be parsed comes back byte for byte, with any additions of the provider.
             let manifest = content.manifest(local, &object["metadata"])?;
-            local.post(&key.namespace, manifest.into_bytes()).await
+            local.create_json(&key.namespace, manifest).await
         };
         match created.await {
             Err(failure) if !failure.is_conflict() => {
-                Err(Problem::local(format!("restore {key}"), &failure))
+                Err(problem::local(format!("restore {key}"), &failure))
             }
             _ => {
                 tracing::info!(api = self.lane.shape.api, object = %key, "restored from its copy");
@@ -116,23 +119,23 @@ impl Stranded {
     async fn delete(&self, key: &Key, copy: &Object) -> Result<(), Problem> {
         let (client, api) = (&self.lane.context.client, &self.lane.shape.api);
         let holds = self.provider.link.holds_consumer_id().await;
-        if !holds.map_err(|failure| Problem::remote("read the Lease", &failure))? {
-            return Err(Problem::settling("the consumer ID has been taken over"));
+        if !holds.map_err(|failure| problem::remote("read the Lease", &failure))? {
+            return Err(Problem::transient("the consumer ID has been taken over"));
         }
-        let unread = |failure| Problem::local(format!("read {key}"), &failure);
+        let unread = |failure| problem::local(format!("read {key}"), &failure);
         let source = self.lane.local.get_metadata(key).await.map_err(unread)?;
         let still_syncing = self.lane.routes.borrow().0.contains(&self.route);
         if source.is_some() {
             return Ok(());
         }
         if !still_syncing || !live::crd_stands(client, api).await.map_err(unread)? {
-            return Err(Problem::settling(format!("{api} is no longer synced")));
+            return Err(Problem::transient(format!("{api} is no longer synced")));
         }
-        let deleted = self.provider.resource.delete(copy).await;
+        let deleted = self.provider.resource.delete::<Object>(copy).await;
         let left =
-            deleted.map_err(|failure| Problem::remote(format!("delete {}", copy.key), &failure))?;
+            deleted.map_err(|failure| problem::remote(format!("delete {}", copy.key), &failure))?;
         tracing::info!(api, object = %key, "deleted its stranded copy");
-        self.provider.copies.observe_delete(copy, left);
+        self.provider.copies.observe_delete(&copy.into(), left);
         Ok(())
     }
 }
@@ -140,12 +143,12 @@ impl Stranded {
 /// Creates the consumer namespaces that a restore needs.
 pub async fn create_namespaces(
     client: &kube::Client,
-    names: &BTreeSet<Rc<str>>,
+    names: &BTreeSet<Arc<str>>,
 ) -> Result<(), Problem> {
     for name in names {
-        let created = Resource::create_namespace(client, name).await;
+        let created = resources::create_namespace(client, name).await;
         created
-            .map_err(|failure| Problem::local(format!("create the namespace {name}"), &failure))?;
+            .map_err(|failure| problem::local(format!("create the namespace {name}"), &failure))?;
     }
     Ok(())
 }

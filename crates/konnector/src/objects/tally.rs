@@ -3,11 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kbind_api::core::Recovery;
 use kbind_api::names::annotation;
-use kbind_client::Failure;
+use kbind_client::{Failure, Item, Key, Object};
+use kbind_controller::{ALL_NAMESPACES, Lookup, Problem};
 use tokio::time::Instant;
 
 use super::lane::{Lane, Provider};
@@ -15,8 +17,8 @@ use super::plan::{Outcome, Owner, assign, is_held, owner};
 use crate::binding::route::{Assignment, Mode, Route, Routes};
 use crate::connection::Mapped;
 use crate::copy::Content;
-use crate::problem::Problem;
-use crate::store::{EVERYWHERE, Key, Lookup, Object};
+use crate::problem;
+use crate::store::CacheExt;
 
 pub const LISTED_PROBLEMS: usize = 10;
 /// Counting takes a pass over all objects, so it is not done for each of them.
@@ -115,7 +117,7 @@ impl Lane {
             .map(|route| (&route.uid, self.begin(route)))
             .collect();
         let memos = self.memos.borrow();
-        for source in self.sources.all() {
+        for source in self.sources.known_in(ALL_NAMESPACES) {
             let assignment = assign(&routes, &source);
             let unbound = matches!(assignment, Assignment::Unbound | Assignment::Elsewhere(_));
             // A Binding must outlast the objects whose copies it keeps from another binding.
@@ -158,12 +160,12 @@ impl Lane {
         let namespace = if self.shape.namespaced {
             &route.binding.namespace
         } else {
-            EVERYWHERE
+            ALL_NAMESPACES
         };
-        let unseen = match self.sources.failure(namespace) {
-            Some(failure) => Some(Problem::local(format!("watch {api}"), &failure)),
+        let unseen = match self.sources.watch_error(namespace) {
+            Some(failure) => Some(problem::local(format!("watch {api}"), &failure)),
             None if self.sources.knows(namespace) => None,
-            None => Some(Problem::settling(format!("listing {api}"))),
+            None => Some(Problem::transient(format!("listing {api}"))),
         };
         let provider = self
             .provider(&route.connection)
@@ -175,7 +177,7 @@ impl Lane {
             && [&unseen, &unreached]
                 .into_iter()
                 .flatten()
-                .all(|problem| !problem.settling)
+                .all(|problem| !problem.is_transient)
         {
             warm.insert(route.uid.clone());
         }
@@ -203,7 +205,7 @@ impl Lane {
         let (Assignment::Bound(route) | Assignment::Undecided(route)) = assignment else {
             return;
         };
-        let to_delete = route.mode == Mode::Drain && self.shape.ours && !source.deleting;
+        let to_delete = route.mode == Mode::Drain && self.shape.ours && !source.is_deleting();
         if route.leaving && (is_held(source) || to_delete) {
             tally.remaining.push(source.key.clone());
         }
@@ -230,10 +232,10 @@ impl Lane {
         &self,
         routes: &'a Routes,
         provider: &Provider,
-    ) -> Vec<(&'a Route, Key, Rc<Object>)> {
-        let copies = provider.copies.all().into_iter();
+    ) -> Vec<(&'a Route, Key, Arc<Object>)> {
+        let copies = provider.copies.known_in(ALL_NAMESPACES).into_iter();
         copies
-            .filter(|copy| provider.is_ours(copy) && !copy.deleting)
+            .filter(|copy| provider.is_ours(copy) && !copy.is_deleting())
             .filter_map(|copy| {
                 let key = copy
                     .key
@@ -267,16 +269,17 @@ impl Lane {
         let mut holdings = Holdings::default();
         for copy in provider
             .copies
-            .within(&there)
+            .known_in(&there)
             .iter()
             .filter(|copy| provider.is_ours(copy))
         {
             let source = self.source(&Key::new(namespace, &copy.key.name));
             holdings.any = true;
-            let lives = |source: Rc<Object>| {
-                !source.deleting && owner(&source, copy, &provider.link.consumer_id) == Owner::Us
+            let lives = |source: Arc<Object>| {
+                !source.is_deleting()
+                    && owner(&source, copy, &provider.link.consumer_id) == Owner::Us
             };
-            holdings.unsettled |= copy.deleting || !source.is_some_and(lives);
+            holdings.unsettled |= copy.is_deleting() || !source.is_some_and(lives);
         }
         Some(holdings)
     }
@@ -285,7 +288,7 @@ impl Lane {
 impl Tally {
     pub fn add_problem(&mut self, key: &Key, problem: &Problem) {
         let entry = || (key.clone(), problem.clone());
-        if problem.is_conflict() {
+        if problem::is_conflict(problem) {
             self.conflicts += 1;
             self.conflict.get_or_insert_with(entry);
         } else {
@@ -308,10 +311,13 @@ impl Provider {
 
     /// Why this route's copies cannot all be seen.
     fn blindness(&self, route: &Route) -> Option<Problem> {
-        let what = format!("watch {}", self.resource.api());
+        let what = format!("watch {}", self.resource.name());
         let mut scopes = self.link.scopes([route.binding.namespace.clone()]);
-        let denied = self.copies.failure(EVERYWHERE).filter(Failure::is_denied);
-        if let Some(failure) = denied.filter(|_| scopes.contains(EVERYWHERE)) {
+        let denied = self
+            .copies
+            .watch_error(ALL_NAMESPACES)
+            .filter(Failure::is_denied);
+        if let Some(failure) = denied.filter(|_| scopes.contains(ALL_NAMESPACES)) {
             // Where single namespaces work, the objects of the others say so themselves.
             scopes = self
                 .copies
@@ -319,19 +325,19 @@ impl Provider {
                 .into_iter()
                 .filter(|scope| !scope.is_empty())
                 .collect();
-            scopes.retain(|scope| self.copies.own_failure(scope).is_none());
+            scopes.retain(|scope| self.copies.scope_error(scope).is_none());
             if scopes.is_empty() {
-                return Some(Problem::remote(what, &failure));
+                return Some(problem::remote(what, &failure));
             }
         }
         let failure = scopes
             .iter()
-            .find_map(|scope| self.copies.own_failure(scope));
+            .find_map(|scope| self.copies.scope_error(scope));
         let listing = scopes.iter().any(|scope| !self.copies.knows(scope));
         match failure {
-            Some(failure) => Some(Problem::remote(what, &failure)),
+            Some(failure) => Some(problem::remote(what, &failure)),
             None => listing.then(|| {
-                Problem::settling(format!("listing {} at the provider", self.resource.api()))
+                Problem::transient(format!("listing {} at the provider", self.resource.name()))
             }),
         }
     }

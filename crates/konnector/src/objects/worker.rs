@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kbind_api::conditions::Reason;
-use kbind_client::Failure;
+use kbind_client::{Failure, Key, Object};
+use kbind_controller::{Attempt, Limits, Lookup, Problem};
 use tokio::time::Instant;
 
 use super::execute::{Halt, Turn};
@@ -16,8 +18,8 @@ use super::plan::{self, Outcome, Owner, Remote, Seen, Step};
 use crate::connection::Mapped;
 use crate::copy::Content;
 use crate::metrics::SYNC_LAG;
-use crate::problem::Problem;
-use crate::store::{Key, Lookup, Object};
+use crate::problem;
+use crate::store::CacheExt;
 
 /// No object needs this many steps. One that is edited without pause gives way to the others.
 const MAX_STEPS: usize = 10;
@@ -28,7 +30,7 @@ pub(super) enum Sight {
     Unclaimed,
     Blocked(Problem),
     /// The copy's key, and the copy if there is one.
-    At(Key, Option<Rc<Object>>),
+    At(Key, Option<Arc<Object>>),
 }
 
 impl Sight {
@@ -62,12 +64,12 @@ impl Provider {
             Lookup::Present(copy) => Sight::At(key, Some(copy)),
             Lookup::Absent => Sight::At(key, None),
             // A denial everywhere says nothing until the namespace itself has been tried.
-            Lookup::Unknown => match self
+            Lookup::Unknown | Lookup::Unreadable => match self
                 .copies
-                .own_failure(&key.namespace)
+                .scope_error(&key.namespace)
                 .filter(Failure::is_denied)
             {
-                Some(failure) => Sight::Blocked(Problem::remote("watch its copy", &failure)),
+                Some(failure) => Sight::Blocked(problem::remote("watch its copy", &failure)),
                 None => Sight::Unknown,
             },
         }
@@ -76,12 +78,15 @@ impl Provider {
 
 impl Lane {
     pub(super) async fn run(self: Rc<Self>) -> Infallible {
-        let work = async |key: &Key, since| {
-            let again = self.take_turn(key, since).await;
-            self.progressed();
-            again
+        let lane = &self;
+        let work = |key: Key, attempt: Attempt| async move {
+            let again = lane.take_turn(&key, attempt.since).await;
+            lane.progressed();
+            Ok(again.into())
         };
-        self.queue.run(self.context.max_in_flight, work).await
+        self.queue
+            .run(Limits::per_group(self.context.max_in_flight), work)
+            .await
     }
 
     fn memo(&self, source: &Object) -> Rc<RefCell<Memo>> {
@@ -205,7 +210,7 @@ impl Lane {
     }
 
     /// The consumer object whose copy has this key and UID at that provider.
-    pub fn original(&self, connection: &str, key: &Key, uid: &str) -> Option<Rc<Object>> {
+    pub fn original(&self, connection: &str, key: &Key, uid: &str) -> Option<Arc<Object>> {
         let provider = self.provider(connection)?;
         let copy = provider
             .copies

@@ -3,34 +3,36 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::core::{Direction, RelatedKind};
 use kbind_api::names::label;
+use kbind_client::Object;
 use kbind_client::watch::{Event, Query};
+use kbind_controller::{ALL_NAMESPACES, Priority, Problem, Watch};
 
 use super::want::{self, Want};
 use super::{KINDS, Related, Side, Slot};
 use crate::connection::Link;
-use crate::problem::Problem;
-use crate::store::{EVERYWHERE, Feed, Object, Resource};
-use crate::work::Urgency;
+use crate::problem;
+use crate::store::{resources, start_watch};
 
 #[derive(Default)]
-pub struct Feeds(RefCell<BTreeMap<Id, (Source, Feed)>>);
+pub struct Feeds(RefCell<BTreeMap<Id, (Source, Watch)>>);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Id {
     /// `None` in this cluster.
-    connection: Option<Rc<str>>,
+    connection: Option<Arc<str>>,
     kind: RelatedKind,
-    scope: Rc<str>,
+    scope: Arc<str>,
 }
 
 /// A feed lists anew when this changes.
 #[derive(Clone, PartialEq)]
 struct Source {
     /// With the realm that it serves.
-    link: Option<(Rc<Link>, Rc<str>)>,
+    link: Option<(Rc<Link>, Arc<str>)>,
     /// No rule is about this kind, so only our own copies matter.
     copies_only: bool,
     signature: String,
@@ -55,33 +57,34 @@ impl Feeds {
         // Where single namespaces work, a denial everywhere is expected.
         let works = |id: &Id| {
             own.iter().any(|(other, feed)| {
-                (&other.connection, other.kind) == (&id.connection, id.kind) && !feed.is_denied()
+                (&other.connection, other.kind) == (&id.connection, id.kind)
+                    && !feed.status().is_denied()
             })
         };
-        let mut needed = own
-            .iter()
-            .filter(|(id, feed)| !(feed.is_denied() && id.connection.is_some() && works(id)));
+        let mut needed = own.iter().filter(|(id, feed)| {
+            !(feed.status().is_denied() && id.connection.is_some() && works(id))
+        });
         let blindness = needed.find_map(|(id, feed)| {
             let what = format!("watch {}", id.kind.plural());
-            match feed.failure() {
-                Some(failure) if id.connection.is_some() => Some(Problem::remote(what, &failure)),
-                Some(failure) => Some(Problem::local(what, &failure)),
-                None => (!feed.has_listed())
-                    .then(|| Problem::settling(format!("listing {}", id.kind.plural()))),
+            match feed.status().error {
+                Some(failure) if id.connection.is_some() => Some(problem::remote(what, &failure)),
+                Some(failure) => Some(problem::local(what, &failure)),
+                None => (!feed.status().is_synced)
+                    .then(|| Problem::transient(format!("listing {}", id.kind.plural()))),
             }
         });
         // A rule that is gone may have left copies here.
         let listing = feeds.iter().any(|(id, (_, feed))| {
-            id.connection.is_none() && !feed.has_listed() && feed.failure().is_none()
+            id.connection.is_none() && !feed.status().is_synced && feed.status().error.is_none()
         });
-        blindness.or_else(|| listing.then(|| Problem::settling("listing related copies")))
+        blindness.or_else(|| listing.then(|| Problem::transient("listing related copies")))
     }
 
     fn is_denied(&self, id: &Id) -> bool {
         self.0
             .borrow()
             .get(id)
-            .is_some_and(|(_, feed)| feed.is_denied())
+            .is_some_and(|(_, feed)| feed.status().is_denied())
     }
 }
 
@@ -106,8 +109,8 @@ impl Related {
                 .iter()
                 .map(|want| want.binding.namespace.clone())
                 .collect();
-            if scopes.contains(EVERYWHERE) {
-                scopes = [EVERYWHERE.into()].into();
+            if scopes.contains(ALL_NAMESPACES) {
+                scopes = [ALL_NAMESPACES.into()].into();
             }
             for scope in scopes {
                 let mut source = source(
@@ -155,7 +158,7 @@ impl Related {
             kind,
             scope,
         };
-        if self.feeds.is_denied(&id(EVERYWHERE.into())) && scopes.contains(EVERYWHERE) {
+        if self.feeds.is_denied(&id(ALL_NAMESPACES.into())) && scopes.contains(ALL_NAMESPACES) {
             scopes.extend(
                 self.context
                     .lanes
@@ -171,7 +174,7 @@ impl Related {
             .collect()
     }
 
-    fn feed(self: &Rc<Self>, id: &Id, source: Source) -> Feed {
+    fn feed(self: &Rc<Self>, id: &Id, source: Source) -> Watch {
         let client = source
             .link
             .as_ref()
@@ -184,7 +187,9 @@ impl Related {
         };
         let query = Query {
             labels,
-            ..Resource::related(&client, id.kind).metadata_query(&id.scope)
+            ..resources::related(&client, id.kind)
+                .query(&id.scope)
+                .metadata_only()
         };
         let mut reader = Reader {
             related: self.clone(),
@@ -192,14 +197,14 @@ impl Related {
             link: source.link,
             listed: None,
         };
-        Feed::start(&client, query, &self.context.wake, move |event| {
+        start_watch(&client, query, &self.context.wake, move |event| {
             reader.take(event);
         })
     }
 }
 
 fn source<'a>(
-    link: Option<(Rc<Link>, Rc<str>)>,
+    link: Option<(Rc<Link>, Arc<str>)>,
     kind: RelatedKind,
     wants: impl Iterator<Item = &'a Want>,
 ) -> Source {
@@ -217,7 +222,7 @@ fn source<'a>(
 struct Reader {
     related: Rc<Related>,
     id: Id,
-    link: Option<(Rc<Link>, Rc<str>)>,
+    link: Option<(Rc<Link>, Arc<str>)>,
     /// During a list: the known names that it has shown.
     listed: Option<BTreeSet<Slot>>,
 }
@@ -254,7 +259,7 @@ impl Reader {
                             .as_ref()
                             .is_none_or(|(_, realm)| *realm == slot.realm);
                     if ours && !listed.contains(&slot) && self.is_news(&slot, None) == Some(true) {
-                        self.related.push(slot, Urgency::Backlog);
+                        self.related.push(slot, Priority::Low);
                     }
                 }
             }
@@ -313,9 +318,9 @@ impl Reader {
                 self.related.push(
                     slot.clone(),
                     if self.listed.is_some() {
-                        Urgency::Backlog
+                        Priority::Low
                     } else {
-                        Urgency::Live
+                        Priority::Normal
                     },
                 );
             } else if news.is_none() {

@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::core::Direction;
 use kbind_api::names::annotation::{NAMED_BY, RELATED_BINDING, RELATED_BINDING_NAME};
+use kbind_client::{Item, Key, Object};
+use kbind_controller::Lookup;
 
 use super::Slot;
 use super::rule::{Reference, any};
 use super::want::Want;
 use crate::objects::{Lane, Lanes};
-use crate::store::{Key, Lookup, Object};
 
 /// Why a copy stays although no source is selected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +46,7 @@ impl NamedBy {
         })
     }
 
-    pub fn object(&self, slot: &Slot, lanes: &Lanes) -> Option<(Rc<Lane>, Rc<Object>)> {
+    pub fn object(&self, slot: &Slot, lanes: &Lanes) -> Option<(Rc<Lane>, Arc<Object>)> {
         let lane = lanes.get(&self.api)?;
         let object = lane.source(&Key::new(&slot.key.namespace, &self.name))?;
         Some((lane, object))
@@ -82,7 +84,7 @@ impl Want {
         slot: &Slot,
         direction: Direction,
         lanes: &Lanes,
-    ) -> Option<Vec<(Rc<Lane>, Rc<Object>)>> {
+    ) -> Option<Vec<(Rc<Lane>, Arc<Object>)>> {
         let mut namers = Vec::new();
         for reference in self.references(slot, direction) {
             let lane = lanes.get(&reference.api)?;
@@ -101,7 +103,7 @@ impl Want {
         lanes: &Lanes,
     ) -> Option<Need> {
         let namers = self.namers(slot, direction, lanes)?;
-        if namers.iter().any(|(_, object)| !object.deleting) {
+        if namers.iter().any(|(_, object)| !object.is_deleting()) {
             return Some(Need::Named);
         }
         let mut rules = self.rules_for(slot.kind, &slot.key.namespace);
@@ -142,7 +144,7 @@ impl Want {
         };
         let Some((lane, object)) = record
             .object(slot, lanes)
-            .filter(|(_, object)| !object.deleting)
+            .filter(|(_, object)| !object.is_deleting())
         else {
             return Some(false);
         };
@@ -152,8 +154,8 @@ impl Want {
             .map(|reference| {
                 let silent = lane.names(&reference.template, &object, &object).is_empty();
                 match lane.provider_copy(&self.connection, &object.key) {
-                    Lookup::Unknown => None,
-                    Lookup::Present(there) if *there.uid == *record.uid && !there.deleting => {
+                    Lookup::Unknown | Lookup::Unreadable => None,
+                    Lookup::Present(there) if *there.uid == *record.uid && !there.is_deleting() => {
                         let named = lane.names(&reference.template, &object, &there);
                         // Only a restore of etcd takes an object back in time.
                         Some(
@@ -176,7 +178,7 @@ impl Want {
                 continue;
             };
             let objects = lane.naming(&reference.text, &slot.key, &self.place);
-            for object in objects.into_iter().flatten().filter(|o| !o.deleting) {
+            for object in objects.into_iter().flatten().filter(|o| !o.is_deleting()) {
                 // The object here may still show the status of a copy that has been replaced.
                 let there = lane.provider_copy(&self.connection, &object.key).present();
                 let Some(there) = there.filter(|there| {

@@ -6,13 +6,14 @@ use kbind_api::core::Direction;
 use kbind_api::names::annotation::{
     CONSUMER, NAMED_BY, RELATED_BINDING, RELATED_BINDING_NAME, RELATED_OWNER,
 };
+use kbind_client::{Item, Object};
+use kbind_controller::Problem;
 
 use super::Slot;
 use super::need::Need;
 use super::want::Want;
 use crate::copy::{Content, Currency, Skip};
-use crate::problem::Problem;
-use crate::store::Object;
+use crate::store::ObjectExt;
 
 /// These would let the other cluster log in to this one, or have it mint a token.
 const NEVER: [&str; 2] = [
@@ -202,14 +203,14 @@ pub fn plan(seen: &Seen<'_>) -> Step {
         .find(|index| seen.voices[*index].active);
 
     match (seen.source, writer) {
-        (Some(_), Some(writer)) if seen.target.is_some_and(|target| target.deleting) => {
+        (Some(_), Some(writer)) if seen.target.is_some_and(Item::is_deleting) => {
             let message = format!(
                 "the one in {} is being deleted, and a finalizer holds it",
                 seen.sides().1
             );
             Step::Stuck(writer, Problem::new(Reason::Pending, message))
         }
-        _ if seen.target.is_some_and(|target| target.deleting) => Step::Rest,
+        _ if seen.target.is_some_and(Item::is_deleting) => Step::Rest,
         (Some(source), Some(writer)) if is_token(source) && copy.is_none() => {
             let message = format!(
                 "{} is a service-account or bootstrap token, and those are never synced",
@@ -314,7 +315,7 @@ fn write(
     let frozen = target.field("immutable") == Some("true") && !same_data;
     let how = match content.currency(target) {
         _ if frozen || source.field("type") != target.field("type") => Write::Replace,
-        _ if owner != Owner::Us || target.owned.is_none() => Write::Adopt,
+        _ if owner != Owner::Us || target.owned().is_none() => Write::Adopt,
         Currency::Drifted => Write::Repair,
         Currency::Current if marked && target.annotations.get(RELATED_OWNER).is_some() => {
             return Step::Rest;
@@ -330,10 +331,11 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::store::Key;
+    use crate::store::object_of;
+    use kbind_client::Key;
 
     fn secret(annotations: &Value) -> Object {
-        Object::of(
+        object_of(
             &json!({"metadata": {"name": "s", "namespace": "n", "annotations": annotations}, "type": "Opaque"}),
         )
     }

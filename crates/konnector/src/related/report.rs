@@ -2,9 +2,12 @@
 //! object that names it.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::Direction;
+use kbind_client::Object;
+use kbind_controller::Problem;
 use kbind_controller::events::Note;
 
 use super::need::NamedBy;
@@ -12,8 +15,6 @@ use super::want::Want;
 use super::{Related, Slot, Trouble};
 use crate::connection::events;
 use crate::objects::{Lane, Tally};
-use crate::problem::Problem;
-use crate::store::Object;
 
 /// The most objects that get an Event about one name.
 const MAX_TOLD: usize = 32;
@@ -28,7 +29,7 @@ impl Trouble {
 
     /// A token that a broad selector merely sweeps up is no failure.
     pub(super) fn is_failure(&self) -> bool {
-        !self.problem.settling
+        !self.problem.is_transient
             && (self.problem.reason != Reason::RelatedSkipped || !self.told.is_empty())
     }
 }
@@ -46,7 +47,7 @@ impl Related {
     }
 
     /// The objects that name this slot in either direction.
-    pub(super) fn namers(&self, slot: &Slot, want: &Want) -> Vec<(Rc<Lane>, Rc<Object>)> {
+    pub(super) fn namers(&self, slot: &Slot, want: &Want) -> Vec<(Rc<Lane>, Arc<Object>)> {
         [Direction::FromProvider, Direction::FromConsumer]
             .into_iter()
             .filter_map(|direction| want.namers(slot, direction, &self.context.lanes))
@@ -69,7 +70,7 @@ impl Related {
         let earlier = earlier.filter(|earlier| earlier.problem == trouble.problem);
         let mut namers = Vec::new();
         if let Some(want) = wants.iter().find(|want| want.uid == trouble.binding)
-            && !trouble.problem.settling
+            && !trouble.problem.is_transient
         {
             if earlier.is_none() {
                 tracing::warn!(kind = slot.kind.kind(), name = %slot.key, reason = %trouble.problem.reason, "{}", trouble.problem.message);

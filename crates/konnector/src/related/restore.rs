@@ -1,25 +1,27 @@
 //! Brings back the Secrets and ConfigMaps that stranded copies were sent with.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::core::Direction;
 use kbind_api::names::label;
 use kbind_client::watch::Query;
+use kbind_client::{Key, Object};
+use kbind_controller::Problem;
 use serde_json::json;
 
 use super::plan::is_token;
 use super::{KINDS, Related, Slot};
 use crate::copy::Content;
-use crate::problem::Problem;
-use crate::store::{Key, Object, Resource};
+use crate::problem;
+use crate::store::resources;
 
 impl Related {
     /// Recreates the sources of a binding's `FromConsumer` copies in these consumer namespaces.
     pub async fn restore(
         &self,
         binding_uid: &str,
-        namespaces: &BTreeSet<Rc<str>>,
+        namespaces: &BTreeSet<Arc<str>>,
     ) -> Result<(), Problem> {
         let realms = self.wants.borrow().clone();
         let found = realms.iter().find_map(|(realm, wants)| {
@@ -50,7 +52,7 @@ impl Related {
             else {
                 continue;
             };
-            let remote = Resource::related(&link.client, kind);
+            let remote = resources::related(&link.client, kind);
             let copies = remote
                 .list::<Object>(&Query {
                     labels: format!("{}=true", label::MANAGED),
@@ -58,7 +60,7 @@ impl Related {
                 })
                 .await;
             for copy in copies
-                .map_err(|failure| Problem::remote(format!("list {}", kind.plural()), &failure))?
+                .map_err(|failure| problem::remote(format!("list {}", kind.plural()), &failure))?
             {
                 let slot = slot(&copy.key.name);
                 if !slot.owns(&copy, wants) || is_token(&copy) {
@@ -66,11 +68,11 @@ impl Related {
                 }
                 let mut source = Content::of(&copy, &self.context.skip).to_value();
                 source["metadata"]["name"] = json!(copy.key.name);
-                let created = Resource::related(&self.context.client, kind)
-                    .create::<Object>(namespace, source)
+                let created = resources::related(&self.context.client, kind)
+                    .create::<Object>(namespace, &source)
                     .await;
                 if let Some(failure) = created.err().filter(|failure| !failure.is_conflict()) {
-                    return Err(Problem::local(
+                    return Err(problem::local(
                         format!("restore the {} {}", kind.kind(), slot.key),
                         &failure,
                     ));

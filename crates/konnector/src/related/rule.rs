@@ -7,12 +7,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Binding, Direction, RelatedKind, RelatedResource};
 use kbind_api::names::{MAX_NAME, is_consumer_id};
+use kbind_client::Object;
+use kbind_controller::Problem;
 use kbind_jsonpath::Template;
 use kube::core::{Selector, SelectorExt};
 
 use crate::binding::route::lists;
-use crate::problem::Problem;
-use crate::store::Object;
 
 #[derive(PartialEq)]
 pub struct Rule {
@@ -195,6 +195,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::store::object_of;
 
     fn rule(direction: &str, selector: &Value) -> Rc<[Rule]> {
         let rules = json!([{"resource": "secrets", "direction": direction, "selector": selector}]);
@@ -204,7 +205,7 @@ mod tests {
 
     #[test]
     fn labels_and_names_must_both_hold_and_references_add_to_them() {
-        let secret = Object::of(&json!({"metadata": {"name": "a", "labels": {"k": "v"}}}));
+        let secret = object_of(&json!({"metadata": {"name": "a", "labels": {"k": "v"}}}));
         let references = json!([{"api": "w.x.io", "name": "{.spec.s}"}]);
         for (selector, named, expected) in [
             (json!(null), None, Some(true)),
@@ -241,7 +242,7 @@ mod tests {
 
     #[test]
     fn a_bad_rule_names_its_fault_and_decides_nothing() {
-        let secret = Object::of(&json!({"metadata": {"name": "a"}}));
+        let secret = object_of(&json!({"metadata": {"name": "a"}}));
         let expression = |expression| json!({"labelSelector": {"matchExpressions": [expression]}});
         let reference = |api, name| json!({"references": [{"api": api, "name": name}]});
         for (selector, words) in [

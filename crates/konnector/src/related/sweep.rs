@@ -9,14 +9,15 @@ use std::rc::Rc;
 use kbind_api::core::RelatedKind;
 use kbind_api::names::label;
 use kbind_client::watch::Query;
+use kbind_client::{Item, Object};
+use kbind_controller::{ALL_NAMESPACES, Priority, Problem};
 
 use super::want::{self, Want};
 use super::{KINDS, Related, Slot};
 use crate::binding::{self, Bound};
 use crate::connection::Link;
-use crate::problem::Problem;
-use crate::store::{EVERYWHERE, Item, Object, Resource};
-use crate::work::Urgency;
+use crate::problem;
+use crate::store::resources;
 
 impl Related {
     pub(super) fn is_swept(&self, want: &Want) -> bool {
@@ -65,7 +66,7 @@ impl Related {
                             self.found(link, kind, copy, want, wants);
                         }
                     }
-                    None if *scope == *EVERYWHERE => {
+                    None if *scope == *ALL_NAMESPACES => {
                         let lanes = self.context.lanes.all();
                         let watched = lanes.iter().flat_map(|lane| lane.watched(&link.name));
                         scopes.extend(watched.filter(|scope| !scope.is_empty()));
@@ -93,7 +94,7 @@ impl Related {
             let mut known = self.known.borrow_mut();
             known.entry(slot.clone()).or_default().sent_up = true;
             drop(known);
-            self.push(slot, Urgency::Backlog);
+            self.push(slot, Priority::Low);
         }
     }
 }
@@ -104,16 +105,16 @@ async fn copies(
     kind: RelatedKind,
     scope: &str,
 ) -> Result<Option<Vec<Object>>, Problem> {
-    let resource = Resource::related(&link.client, kind);
+    let resource = resources::related(&link.client, kind);
     let query = Query {
         labels: format!("{}=true", label::MANAGED),
-        ..resource.metadata_query(scope)
+        ..resource.query(scope).metadata_only()
     };
     match resource.list(&query).await {
         Ok(copies) => Ok(Some(copies)),
         Err(failure) if matches!(failure.code(), Some(403 | 404)) && failure.status().is_some() => {
             Ok(None)
         }
-        Err(failure) => Err(Problem::remote(format!("list {}", kind.plural()), &failure)),
+        Err(failure) => Err(problem::remote(format!("list {}", kind.plural()), &failure)),
     }
 }

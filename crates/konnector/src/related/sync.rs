@@ -5,8 +5,9 @@ use std::time::Duration;
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Binding, DeletionPolicy, Direction, NamespaceMapping};
 use kbind_api::names::annotation;
-use kbind_client::Failure;
 use kbind_client::watch;
+use kbind_client::{Api, Failure, Item, Key, Object};
+use kbind_controller::Problem;
 use serde_json::json;
 
 use super::need::{NamedBy, Need, revision};
@@ -17,8 +18,8 @@ use crate::binding::{self, live};
 use crate::connection::Mapped;
 use crate::copy::{Content, Writer, refusal};
 use crate::objects::Holdings;
-use crate::problem::Problem;
-use crate::store::{Item, Key, Object, Resource, may_land_until};
+use crate::problem;
+use crate::store::{may_land_until, resources};
 
 /// Why a name needs another turn, and which binding answers for it.
 pub(super) struct Setback(pub Option<Trouble>, pub Option<Duration>);
@@ -32,9 +33,9 @@ impl Setback {
 
     fn failed(want: &Want, side: Side, what: &str, failure: &Failure) -> Self {
         let problem = if side == Side::Here {
-            Problem::local(what, failure)
+            problem::local(what, failure)
         } else {
-            Problem::remote(what, failure)
+            problem::remote(what, failure)
         };
         let error = (side == Side::There && crate::copy::is_server_error(failure))
             .then_some(Reason::ProviderError);
@@ -67,15 +68,15 @@ impl Turn<'_> {
     }
 
     /// Where this binding reaches the name on that side.
-    fn address(&self, want: &Want, side: Side) -> Result<(Resource, Key), Setback> {
+    fn address(&self, want: &Want, side: Side) -> Result<(Api, Key), Setback> {
         match side {
             Side::Here => Ok((
-                Resource::related(&self.related.context.client, self.slot.kind),
+                resources::related(&self.related.context.client, self.slot.kind),
                 self.slot.key.clone(),
             )),
             Side::There => want
                 .way(self.slot)
-                .map(|(link, key)| (Resource::related(&link.client, self.slot.kind), key))
+                .map(|(link, key)| (resources::related(&link.client, self.slot.kind), key))
                 .ok_or(Setback::WAIT),
         }
     }
@@ -89,7 +90,7 @@ impl Turn<'_> {
             Ok(true) => Ok(()),
             Ok(false) => Err(Setback::of(
                 want,
-                Problem::settling("the Lease is not ours"),
+                Problem::transient("the Lease is not ours"),
             )),
             Err(failure) => Err(Setback::failed(want, side, "read the Lease", &failure)),
         }
@@ -167,8 +168,8 @@ impl Turn<'_> {
             && (was_undone
                 || (last > 0 && {
                     let (resource, key) = self.address(want, from)?;
-                    let query = resource.metadata_query(&key.namespace);
-                    let reached = watch::revision(&resource.client, &query).await;
+                    let query = resource.query(&key.namespace).metadata_only();
+                    let reached = watch::revision(resource.client(), &query).await;
                     let reached = reached.map_err(|failure| {
                         Setback::failed(want, from, "list its kind", &failure)
                     })?;
@@ -284,7 +285,7 @@ impl Turn<'_> {
                 .world
                 .namespace(&slot.key.namespace)
                 .present()
-                .is_none_or(|namespace| namespace.deleting)
+                .is_none_or(|namespace| namespace.is_deleting())
         {
             return Ok(());
         }
@@ -328,7 +329,7 @@ impl Turn<'_> {
             marks: &marks,
         };
         let outcome = match (how, self.object(to)) {
-            (_, Some(copy)) if copy.deleting => return Ok(()),
+            (_, Some(copy)) if copy.is_deleting() => return Ok(()),
             (Write::Adopt, Some(copy)) => writer.adopt(copy).await,
             (_, Some(copy)) => writer.update(copy).await,
             (_, None) if to == Side::There && want.place.mapping == NamespaceMapping::Identity => {
@@ -359,7 +360,7 @@ impl Turn<'_> {
             self.object(side).ok_or(Setback::WAIT)?,
         );
         let left = resource
-            .delete(copy)
+            .delete::<Object>(copy)
             .await
             .map_err(|failure| Setback::failed(want, side, "delete its copy", &failure))?;
         tracing::info!(kind = self.slot.kind.kind(), copy = %copy.key, ?side, "deleted a related copy");
@@ -375,7 +376,7 @@ impl Turn<'_> {
     async fn confirm(&self, holder: &Want, side: Side) -> Result<(), Setback> {
         let (client, namespace) = (&self.related.context.client, &self.slot.key.namespace);
         let failed = |failure| Setback::failed(holder, Side::Here, "read its bindings", &failure);
-        let outdated = || Setback::of(holder, Problem::settling("the bindings have changed"));
+        let outdated = || Setback::of(holder, Problem::transient("the bindings have changed"));
         // Watches resume one by one, so a restored copy may be seen before the object that names it.
         let rules = self
             .wants
@@ -385,7 +386,7 @@ impl Turn<'_> {
             .flat_map(|rule| &rule.references)
             .filter_map(|reference| self.related.context.lanes.get(&reference.api));
         if lanes.any(|lane| !lane.is_current(namespace)) {
-            let problem = Problem::settling("listing the objects that may name it");
+            let problem = Problem::transient("listing the objects that may name it");
             return Err(Setback::of(holder, problem));
         }
         let staying = live::staying(client, namespace).await.map_err(failed)?;
@@ -413,11 +414,11 @@ impl Turn<'_> {
             return Err(outdated());
         }
         if side == Side::There {
-            let live = Resource::namespaces(client)
+            let live = resources::namespaces(client)
                 .get_metadata(&Key::cluster(namespace))
                 .await
                 .map_err(failed)?;
-            let ends = live.is_none_or(|namespace| namespace.deleting);
+            let ends = live.is_none_or(|namespace| namespace.is_deleting());
             let orphans = |binding: &Binding| {
                 binding.uid() == holder.uid
                     && binding.metadata.namespace.is_some()

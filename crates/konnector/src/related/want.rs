@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::{ConflictPolicy, Direction, NamespaceMapping, Place, RelatedKind};
 use kbind_api::names::digest;
+use kbind_client::{Item, Key, Object};
 
 use super::Slot;
 use super::rule::{Rule, any};
@@ -13,7 +15,6 @@ use crate::binding::Bound;
 use crate::binding::route::{self, Mode};
 use crate::connection::{Link, Mapped};
 use crate::objects::Lanes;
-use crate::store::{Item, Key, Object};
 
 #[derive(PartialEq)]
 #[expect(
@@ -26,7 +27,7 @@ pub struct Want {
     pub name: String,
     pub uid: String,
     pub generation: Option<i64>,
-    pub connection: Rc<str>,
+    pub connection: Arc<str>,
     pub place: Place,
     pub link: Option<Rc<Link>>,
     pub in_shard: bool,
@@ -44,7 +45,7 @@ pub struct Want {
 }
 
 /// Whom related copies belong to. Claimed namespaces are one tenant's, so there the tenant counts.
-pub fn realm(place: &Place) -> Rc<str> {
+pub fn realm(place: &Place) -> Arc<str> {
     match place.mapping {
         NamespaceMapping::Identity => format!("{}/{}", place.provider, place.consumer_id).into(),
         NamespaceMapping::Claimed => format!(

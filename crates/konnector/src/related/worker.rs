@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use kbind_api::conditions::Reason;
 use kbind_client::backoff::Backoff;
+use kbind_controller::{Limits, Problem};
 use tokio::time::Instant;
 
 use super::sync::{Setback, Turn};
 use super::want::Want;
 use super::{Related, Side, Slot, Trouble};
-use crate::problem::Problem;
 
 /// For each realm.
 const IN_FLIGHT: usize = 8;
@@ -21,12 +21,13 @@ const QUIET_FAILURES: u32 = 2;
 
 impl Related {
     pub(super) async fn run(self: Rc<Self>) -> Infallible {
-        let work = async |slot: &Slot, _| {
-            let again = self.take_turn(slot).await;
-            self.context.wake.soon();
-            again
+        let related = &self;
+        let work = |slot: Slot, _| async move {
+            let again = related.take_turn(&slot).await;
+            related.context.wake.soon();
+            Ok(again.into())
         };
-        self.queue.run(IN_FLIGHT, work).await
+        self.queue.run(Limits::per_group(IN_FLIGHT), work).await
     }
 
     async fn take_turn(&self, slot: &Slot) -> Option<Duration> {
@@ -115,7 +116,7 @@ impl Related {
             }
             Some(Setback(mut trouble, wait)) => {
                 if let Some(trouble) = &mut trouble {
-                    trouble.problem.settling |= entry.retries < QUIET_FAILURES;
+                    trouble.problem.is_transient |= entry.retries < QUIET_FAILURES;
                 }
                 (
                     trouble,
@@ -126,7 +127,7 @@ impl Related {
         entry.retries = again.map_or(0, |_| entry.retries.saturating_add(1));
         entry.unconfirmed.take_if(|(until, _)| *until <= began);
         if let Some((until, binding)) = &entry.unconfirmed {
-            let problem = Problem::settling("a create may still land");
+            let problem = Problem::transient("a create may still land");
             trouble.get_or_insert_with(|| Trouble::new(binding, problem));
             again.get_or_insert(*until - Instant::now());
         }

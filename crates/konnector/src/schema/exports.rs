@@ -7,14 +7,16 @@ use std::rc::Rc;
 use kbind_api::core::{Connection, ExportedApi, SchemaSource};
 use kbind_api::names::label;
 use kbind_client::watch::Query;
+use kbind_client::{Item, Key};
+use kbind_controller::{ALL_NAMESPACES, Cache, Change, Problem};
 use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::names::invalid_api;
 use super::openapi::{Discovered, Discovery};
-use crate::problem::Problem;
-use crate::store::{Cache, EVERYWHERE, Item, Key, Resource};
+use crate::problem;
+use crate::store::{cache_of, resources};
 use crate::work::Wake;
 
 /// No Connection's status lists more.
@@ -81,10 +83,10 @@ impl Exports {
         });
         let mut source = self.source.borrow_mut();
         if let (None, Some(Source::Crds(cache, _))) = (self.active.get(), &*source) {
-            if cache.knows(EVERYWHERE) {
+            if cache.knows(ALL_NAMESPACES) {
                 self.active.set(Some(SchemaSource::Crd));
             } else if cache
-                .failure(EVERYWHERE)
+                .watch_error(ALL_NAMESPACES)
                 .is_some_and(|failure| failure.is_denied())
             {
                 self.active.set(Some(SchemaSource::OpenApi));
@@ -94,7 +96,7 @@ impl Exports {
         source.take_if(|source| matches!(source, Source::OpenApi(_)) != openapi);
         match source.get_or_insert_with(|| self.start(openapi)) {
             Source::OpenApi(discovery) => discovery.offers(),
-            Source::Crds(cache, offers) if cache.knows(EVERYWHERE) => {
+            Source::Crds(cache, offers) if cache.knows(ALL_NAMESPACES) => {
                 let read = || {
                     Rc::new(bindable(
                         cache.all().iter().filter_map(|summary| summary.offer()),
@@ -102,9 +104,9 @@ impl Exports {
                 };
                 Ok(offers.borrow_mut().get_or_insert_with(read).clone())
             }
-            Source::Crds(cache, _) => Err(match cache.failure(EVERYWHERE) {
-                Some(failure) => Problem::remote("watch the exported CRDs", &failure),
-                None => Problem::settling("listing the exported CRDs"),
+            Source::Crds(cache, _) => Err(match cache.watch_error(ALL_NAMESPACES) {
+                Some(failure) => problem::remote("watch the exported CRDs", &failure),
+                None => Problem::transient("listing the exported CRDs"),
             }),
         }
     }
@@ -117,13 +119,13 @@ impl Exports {
         let (outdated, wake) = (offers.clone(), self.wake.clone());
         let query = Query {
             labels: format!("{}=true", label::EXPORTED),
-            ..Resource::crds(&self.client).query(EVERYWHERE)
+            ..resources::crds(&self.client).query(ALL_NAMESPACES)
         };
-        let changed = move |_| {
+        let changed = move |_: &Change<Summary>| {
             outdated.take();
             wake.now();
         };
-        Source::Crds(Cache::of(&self.client, query, changed), offers)
+        Source::Crds(cache_of(&self.client, query, changed), offers)
     }
 }
 
@@ -196,6 +198,15 @@ impl Item for Summary {
 
     fn version(&self) -> &str {
         &self.metadata.resource_version
+    }
+
+    /// The konnector never writes to a provider's CRD, so its finalizers are not read.
+    fn finalizer_names(&self) -> impl Iterator<Item = &str> {
+        std::iter::empty()
+    }
+
+    fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
     }
 }
 

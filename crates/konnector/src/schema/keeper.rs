@@ -3,18 +3,21 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kbind_api::core::{Binding, HeldSchema, PullPolicy};
 use kbind_api::names::annotation;
+use kbind_client::{Item, Object};
+use kbind_controller::{ALL_NAMESPACES, Problem};
 
 use super::local::Local;
 use super::pull::Pull;
 use super::{Api, is_ours};
 use crate::connection::State;
 use crate::hub::Context;
-use crate::problem::Problem;
-use crate::store::{Item, Object, Resource};
+use crate::problem;
+use crate::store::resources;
 
 /// A restore creates CRDs before the bindings that want them.
 const UNWANTED_GRACE: SignedDuration = SignedDuration::from_mins(5);
@@ -32,7 +35,7 @@ pub struct Keeper<'a> {
     pub context: &'a Rc<Context>,
     pub api: &'a str,
     /// Its metadata.
-    pub crd: Option<Rc<Object>>,
+    pub crd: Option<Arc<Object>>,
     /// Those that list it, oldest first.
     pub bindings: Vec<&'a Binding>,
     pub connections: &'a BTreeMap<String, State>,
@@ -61,7 +64,7 @@ impl Keeper<'_> {
         if self
             .crd
             .as_ref()
-            .is_some_and(|crd| !is_ours(crd) || crd.deleting)
+            .is_some_and(|crd| !is_ours(crd) || crd.is_deleting())
             || self.context.world.is_crd_unreadable(self.api)
         {
             return api;
@@ -135,7 +138,7 @@ impl Keeper<'_> {
                     findings.borrow_mut().local = local.map(Rc::new);
                     Ok(())
                 });
-        Some(problem.unwrap_or_else(|| Problem::settling(format!("reading the CRD {}", self.api))))
+        Some(problem.unwrap_or_else(|| Problem::transient(format!("reading the CRD {}", self.api))))
     }
 
     fn pull(&self, state: &State) -> Option<Problem> {
@@ -209,7 +212,7 @@ impl Keeper<'_> {
                 });
         Some(
             problem
-                .unwrap_or_else(|| Problem::settling(format!("installing the CRD {}", self.api))),
+                .unwrap_or_else(|| Problem::transient(format!("installing the CRD {}", self.api))),
         )
     }
 
@@ -242,19 +245,19 @@ impl Keeper<'_> {
             format!("write CRD {api}"),
             &crd.version.clone(),
             async move {
-                let failed = |failure| Problem::local(format!("remove the CRD {api}"), &failure);
+                let failed = |failure| problem::local(format!("remove the CRD {api}"), &failure);
                 let has_objects = match lane {
                     Some(lane) => lane
                         .shape
                         .resource(&client)
-                        .has_objects()
+                        .has_objects(ALL_NAMESPACES)
                         .await
                         .map_err(failed)?,
                     None => false,
                 };
                 if !has_objects {
-                    Resource::crds(&client)
-                        .delete(&*crd)
+                    resources::crds(&client)
+                        .delete::<Object>(&*crd)
                         .await
                         .map_err(failed)?;
                     tracing::info!(

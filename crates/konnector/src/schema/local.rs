@@ -8,12 +8,14 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kbind_api::conditions::Reason;
 use kbind_api::core::ExportedApi;
 use kbind_api::names::annotation;
+use kbind_client::{Api, Object};
+use kbind_controller::Problem;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::objects::Room;
-use crate::problem::Problem;
-use crate::store::{Object, Resource};
+use crate::problem;
+use crate::store::resources;
 
 /// How the objects of one API are synced. A lane starts anew when this changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,8 +36,8 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn resource(&self, client: &Client) -> Resource {
-        Resource::new(
+    pub fn resource(&self, client: &Client) -> Api {
+        resources::named(
             client,
             &format!("{}/{}", self.group, self.version),
             &self.kind,
@@ -58,9 +60,9 @@ pub struct Local {
 
 impl Local {
     pub async fn read(client: &Client, seen: &Object) -> Result<Option<Self>, Problem> {
-        let crd = Resource::crds(client).get::<Crd>(&seen.key).await;
+        let crd = resources::crds(client).get::<Crd>(&seen.key).await;
         let crd =
-            crd.map_err(|failure| Problem::local(format!("read the CRD {}", seen.key), &failure))?;
+            crd.map_err(|failure| problem::local(format!("read the CRD {}", seen.key), &failure))?;
         Ok(crd.map(|crd| {
             let mut versions: Vec<_> = crd
                 .spec
@@ -99,7 +101,7 @@ impl Local {
     pub fn was_never_served(&self) -> bool {
         self.unserved
             .as_ref()
-            .is_some_and(|problem| !problem.settling)
+            .is_some_and(|problem| !problem.is_transient)
     }
 
     /// The version that the most providers serve, the earlier of them counting first.
@@ -144,7 +146,7 @@ fn unserved(crd: &Crd) -> Option<Problem> {
                     format!("the CRD {name} clashes with another in this cluster: {why}"),
                 )
             }
-            None => Problem::settling(format!("the CRD {name} is not established yet")),
+            None => Problem::transient(format!("the CRD {name} is not established yet")),
         })
 }
 

@@ -2,8 +2,7 @@
 
 use kbind_api::conditions::Reason;
 use kbind_api::names::MAX_NAME;
-
-use crate::problem::Problem;
+use kbind_controller::Problem;
 
 /// Kubernetes' own groups under `k8s.io`. Others there, such as the Gateway API's, are CRDs.
 const KUBERNETES: [&str; 21] = [

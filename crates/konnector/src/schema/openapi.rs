@@ -12,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, 
 use kbind_api::core::ExportedApi;
 use kbind_client::Failure;
 use kbind_client::rest;
+use kbind_controller::Problem;
 use kube::Client;
 use kube::core::Version;
 use serde::Deserialize;
@@ -21,7 +22,7 @@ use tokio::time::sleep;
 
 use super::exports::{Offer, Offers, bindable};
 use super::names::{is_built_in, is_label};
-use crate::problem::Problem;
+use crate::problem;
 use crate::work::{Task, Wake};
 
 const POLL: Duration = Duration::from_secs(5);
@@ -47,7 +48,7 @@ type Groups = BTreeMap<(String, String), (String, Vec<APIResource>)>;
 
 impl Discovery {
     pub fn start(client: &Client, wake: &Wake) -> Self {
-        let offers = Rc::new(RefCell::new(Err(Problem::settling(
+        let offers = Rc::new(RefCell::new(Err(Problem::transient(
             "reading the provider's discovery",
         ))));
         Self {
@@ -82,7 +83,7 @@ async fn poll(
             Err(failure) => offers
                 .borrow()
                 .clone()
-                .map_err(|_| Problem::remote("read /openapi/v3", &failure)),
+                .map_err(|_| problem::remote("read /openapi/v3", &failure)),
         };
         if offers.replace(found.clone()) != found {
             wake.now();

@@ -8,8 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kbind_api::conditions::Reason;
 use kbind_api::core::{HeldSchema, UpdatePolicy};
 use kbind_api::names::{annotation, label};
-use kbind_client::Failure;
 use kbind_client::rest::{self, escape};
+use kbind_client::{Failure, Key};
+use kbind_controller::{ALL_NAMESPACES, Problem};
 use kbind_schema::Definition;
 use kube::api::ObjectMeta;
 use kube::{Client, ResourceExt};
@@ -20,8 +21,8 @@ use super::exports::Offer;
 use super::names::is_protected;
 use super::openapi;
 use crate::connection::Link;
-use crate::problem::Problem;
-use crate::store::{Key, Resource};
+use crate::problem;
+use crate::store::resources;
 
 const APPROVED: &str = "api-approved.kubernetes.io";
 const LISTED_CHANGES: usize = 50;
@@ -39,7 +40,7 @@ impl Pull {
     /// Gives what it holds back, if anything.
     pub async fn run(&self) -> Result<Option<HeldSchema>, Problem> {
         let _turn = self.link.pulls.acquire().await;
-        let (name, crds) = (&self.offer.api.name, Resource::crds(&self.local));
+        let (name, crds) = (&self.offer.api.name, resources::crds(&self.local));
         let key = Key::cluster(name);
         let installed = crds
             .get::<Crd>(&key)
@@ -63,7 +64,7 @@ impl Pull {
         let written = match &installed {
             None => {
                 self.refuse_if_served().await?;
-                crds.create::<IgnoredAny>("", json!(wanted)).await
+                crds.create::<IgnoredAny>("", &wanted).await
             }
             Some(installed) if is_same(installed, &wanted) => return Ok(None),
             Some(installed) => {
@@ -71,7 +72,7 @@ impl Pull {
                 if !changes.is_empty() && !self.accepted.contains(&hash) {
                     return Ok(Some(HeldSchema { hash, changes }));
                 }
-                crds.replace(&key, json!(wanted)).await
+                crds.replace(&key, &wanted).await
             }
         };
         written.map_err(|failure| self.failed(&failure))?;
@@ -85,7 +86,7 @@ impl Pull {
     }
 
     fn failed(&self, failure: &Failure) -> Problem {
-        let problem = Problem::local(format!("install the CRD {}", self.offer.api.name), failure);
+        let problem = problem::local(format!("install the CRD {}", self.offer.api.name), failure);
         match failure.code() {
             Some(400 | 413 | 422) => Problem {
                 reason: Reason::SchemaRefused,
@@ -100,11 +101,11 @@ impl Pull {
             Some(discovered) => openapi::rebuild(&self.link.client, &self.offer.api, discovered)
                 .await
                 .map(Some),
-            None => Resource::crds(&self.link.client).get(key).await,
+            None => resources::crds(&self.link.client).get(key).await,
         };
         let crd = fetched
-            .map_err(|failure| Problem::remote(format!("read the schema of {key}"), &failure))?;
-        crd.ok_or_else(|| Problem::settling(format!("the provider has withdrawn {key}")))
+            .map_err(|failure| problem::remote(format!("read the schema of {key}"), &failure))?;
+        crd.ok_or_else(|| Problem::transient(format!("the provider has withdrawn {key}")))
     }
 
     /// Without a CRD, what answers under that name is an aggregated server.
@@ -226,14 +227,14 @@ impl Pull {
                 .iter_mut()
                 .for_each(|version| new.clone_into(&mut version.name));
             let names = &installed.spec.names;
-            let objects = Resource::new(
+            let objects = resources::named(
                 &self.local,
                 &format!("{}/{old}", installed.spec.group),
                 &names.kind,
                 &names.plural,
             );
             if objects
-                .has_objects()
+                .has_objects(ALL_NAMESPACES)
                 .await
                 .map_err(|failure| self.failed(&failure))?
             {

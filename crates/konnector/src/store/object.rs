@@ -1,236 +1,93 @@
-//! An object of any kind, with its content kept as the bytes that the API server sent.
-
-use std::collections::BTreeMap;
-use std::fmt;
-use std::rc::Rc;
+//! What the konnector keeps of an object, and what it reads from its own `managedFields`.
 
 use kbind_api::names::manager;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::Value;
-use serde_json::value::RawValue;
+use kbind_client::object::{Json, ManagedFields};
+use kbind_client::{Item, Object};
+use serde_json::{Value, json};
 
-use super::shared::{Json, Text};
+/// This annotation repeats the whole object, which would double its size.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// A copy of the whole object, which would double its size.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
-/// Where an object is. The namespace is empty for a cluster-scoped one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: Rc<str>,
-    pub name: Rc<str>,
+/// The object without the parts that the konnector never reads.
+pub fn compact(mut object: Object) -> Object {
+    object.annotations.retain(|key, _| key != LAST_APPLIED);
+    object.owners = Box::default();
+    let mut entries = Vec::from(object.managed_fields);
+    entries.retain(is_ours);
+    object.managed_fields = entries.into();
+    object
 }
 
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self {
-            namespace: namespace.into(),
-            name: name.into(),
-        }
-    }
-
-    pub fn cluster(name: &str) -> Self {
-        Self::new("", name)
-    }
-
-    /// The same name in another namespace.
-    pub fn in_namespace(&self, namespace: Rc<str>) -> Self {
-        Self {
-            namespace,
-            name: self.name.clone(),
-        }
-    }
+fn is_ours(entry: &ManagedFields) -> bool {
+    matches!(&*entry.manager, manager::KONNECTOR | manager::RELATED)
 }
 
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{}{slash}{}", self.namespace, self.name)
-    }
+fn our_entries(object: &Object) -> impl Iterator<Item = &ManagedFields> {
+    object.managed_fields.iter().filter(|entry| is_ours(entry))
 }
 
-/// Labels or annotations, sorted by key.
-#[derive(Default, Deserialize)]
-#[serde(from = "Option<BTreeMap<Box<str>, Box<str>>>")]
-pub struct Pairs(Box<[(Text, Box<str>)]>);
-
-impl From<Option<BTreeMap<Box<str>, Box<str>>>> for Pairs {
-    fn from(map: Option<BTreeMap<Box<str>, Box<str>>>) -> Self {
-        Self(
-            map.into_iter()
-                .flatten()
-                .filter(|(key, _)| &**key != LAST_APPLIED)
-                .map(|(key, value)| (key.into(), value))
-                .collect(),
-        )
-    }
-}
-
-impl Pairs {
-    pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter()
-            .find(|(candidate, _)| *candidate == key)
-            .map(|(_, value)| value)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (&**key, &**value))
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "BTreeMap<Box<str>, Box<RawValue>>")]
-pub struct Object {
-    pub key: Key,
-    pub uid: Box<str>,
-    /// The `resourceVersion`.
-    pub version: Box<str>,
-    pub generation: i64,
-    pub created: Option<jiff::Timestamp>,
-    pub deleting: bool,
-    pub labels: Pairs,
-    pub annotations: Pairs,
-    pub finalizers: Box<[Text]>,
-    /// Every top-level field but `apiVersion`, `kind`, `metadata` and `status`, sorted by name.
-    pub body: Box<[(Text, Json)]>,
-    pub status: Option<Json>,
+pub trait ObjectExt {
     /// The fields that the konnector's applies own, in the `FieldsV1` form.
-    pub owned: Option<Json>,
-    /// The konnector has written it in another version of its API.
-    pub has_old_version: bool,
+    fn owned(&self) -> Option<&Json>;
+
+    fn owned_value(&self) -> Option<Value>;
+
+    /// Whether the konnector has written it in another version of its API.
+    fn has_old_version(&self) -> bool;
+
     /// Whether its status came from a copy. `None` if its `managedFields` have lost the konnector.
-    pub mirrors: Option<bool>,
-}
+    fn mirrors(&self) -> Option<bool>;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata<'a> {
-    name: Rc<str>,
-    #[serde(default)]
-    namespace: Rc<str>,
-    #[serde(default)]
-    uid: Box<str>,
-    #[serde(default)]
-    resource_version: Box<str>,
-    #[serde(default)]
-    generation: i64,
-    creation_timestamp: Option<String>,
-    deletion_timestamp: Option<IgnoredAny>,
-    #[serde(default)]
-    labels: Pairs,
-    #[serde(default)]
-    annotations: Pairs,
-    finalizers: Option<Box<[Text]>>,
-    #[serde(borrow)]
-    managed_fields: Option<Vec<Managed<'a>>>,
-}
-
-#[derive(Deserialize)]
-struct Managed<'a> {
-    manager: Option<String>,
-    operation: Option<String>,
-    #[serde(rename = "apiVersion")]
-    api_version: Option<String>,
-    subresource: Option<IgnoredAny>,
-    #[serde(rename = "fieldsV1", borrow)]
-    fields: Option<&'a RawValue>,
-}
-
-impl TryFrom<BTreeMap<Box<str>, Box<RawValue>>> for Object {
-    type Error = serde_json::Error;
-
-    fn try_from(mut fields: BTreeMap<Box<str>, Box<RawValue>>) -> Result<Self, Self::Error> {
-        let raw = fields.remove("metadata").unwrap_or_default();
-        let metadata: Metadata<'_> = serde_json::from_str(raw.get())?;
-        let status = fields
-            .remove("status")
-            .filter(|status| status.get() != "null");
-        fields.remove("kind");
-        let api_version = fields.remove("apiVersion").unwrap_or_default();
-        let api_version: Option<String> = serde_json::from_str(api_version.get())?;
-        let ours = || {
-            metadata.managed_fields.iter().flatten().filter(|entry| {
-                matches!(
-                    entry.manager.as_deref(),
-                    Some(manager::KONNECTOR | manager::RELATED)
-                )
-            })
-        };
-        let applied = ours().find(|entry| {
-            entry.operation.as_deref() == Some("Apply") && entry.subresource.is_none()
-        });
-        Ok(Self {
-            owned: applied.and_then(|entry| entry.fields).map(Json::new),
-            has_old_version: ours().any(|entry| entry.api_version != api_version),
-            mirrors: ours()
-                .filter_map(|entry| entry.fields)
-                .map(|fields| fields.get().contains(r#""f:status""#))
-                .max(),
-            key: Key {
-                namespace: metadata.namespace,
-                name: metadata.name,
-            },
-            uid: metadata.uid,
-            version: metadata.resource_version,
-            generation: metadata.generation,
-            created: metadata
-                .creation_timestamp
-                .and_then(|time| time.parse().ok()),
-            deleting: metadata.deletion_timestamp.is_some(),
-            labels: metadata.labels,
-            annotations: metadata.annotations,
-            finalizers: metadata.finalizers.unwrap_or_default(),
-            body: fields
-                .into_iter()
-                .map(|(name, value)| (name.into(), Json::new(&value)))
-                .collect(),
-            status: status.as_deref().map(Json::new),
-        })
-    }
-}
-
-impl Object {
-    /// The JSON text of a top-level field.
-    pub fn field(&self, name: &str) -> Option<&str> {
-        self.body
-            .iter()
-            .find(|(key, _)| &**key == name)
-            .map(|(_, value)| value.get())
-    }
-
-    pub fn has_finalizer(&self, name: &str) -> bool {
-        self.finalizers.iter().any(|finalizer| &**finalizer == name)
-    }
+    /// `None` if it has no status, or one that nests too deep to be parsed.
+    fn status_value(&self) -> Option<Value>;
 
     /// Its finalizers, with or without this one.
-    pub fn finalizers_with<'a>(&'a self, name: &'a str, present: bool) -> Vec<&'a str> {
-        let others = self.finalizers.iter().map(|f| &**f).filter(|f| *f != name);
+    fn finalizers_with<'a>(&'a self, name: &'a str, present: bool) -> Vec<&'a str>;
+
+    /// The body with name, namespace, UID, labels and annotations, but without status.
+    fn content_value(&self) -> Value {
+        self.parse_content().0
+    }
+
+    /// [`Self::content_value`], and whether that has all of the body: see [`Json::parse`].
+    fn parse_content(&self) -> (Value, bool);
+}
+
+impl ObjectExt for Object {
+    fn owned(&self) -> Option<&Json> {
+        let applied = our_entries(self).find(|entry| entry.is_apply())?;
+        applied.fields.as_ref()
+    }
+
+    fn owned_value(&self) -> Option<Value> {
+        serde_json::from_str(self.owned()?.get()).ok()
+    }
+
+    fn has_old_version(&self) -> bool {
+        our_entries(self).any(|entry| entry.api_version != self.api_version)
+    }
+
+    fn mirrors(&self) -> Option<bool> {
+        let fields = our_entries(self).filter_map(|entry| entry.fields.as_ref());
+        fields.map(|it| it.get().contains(r#""f:status""#)).max()
+    }
+
+    fn status_value(&self) -> Option<Value> {
+        self.parse_status()
+    }
+
+    fn finalizers_with<'a>(&'a self, name: &'a str, present: bool) -> Vec<&'a str> {
+        let others = self.finalizer_names().filter(|other| *other != name);
         others.chain(present.then_some(name)).collect()
     }
 
-    pub fn status_value(&self) -> Option<Value> {
-        serde_json::from_str(self.status.as_ref()?.get()).ok()
-    }
-
-    pub fn owned_value(&self) -> Option<Value> {
-        serde_json::from_str(self.owned.as_ref()?.get()).ok()
-    }
-
-    /// The body with name, namespace, UID, labels and annotations, but without status.
-    pub fn to_value(&self) -> Value {
-        self.parse().0
-    }
-
-    /// [`Self::to_value`], and whether that has all of the body: see [`Json::parse`].
-    pub fn parse(&self) -> (Value, bool) {
-        let map = |pairs: &Pairs| pairs.iter().collect::<Value>();
-        let mut value = serde_json::json!({"metadata": {
+    fn parse_content(&self) -> (Value, bool) {
+        let mut value = json!({"metadata": {
             "name": self.key.name,
             "namespace": self.key.namespace,
             "uid": self.uid,
-            "labels": map(&self.labels),
-            "annotations": map(&self.annotations),
+            "labels": self.labels,
+            "annotations": self.annotations,
         }});
         let mut is_whole = true;
         for (name, field) in &self.body {
@@ -240,16 +97,9 @@ impl Object {
         }
         (value, is_whole)
     }
-
-    #[cfg(test)]
-    pub fn of(value: &Value) -> Self {
-        serde_json::from_str(&value.to_string()).unwrap()
-    }
 }
 
-/// Never the content, which may be a Secret's.
-impl fmt::Debug for Object {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.key, self.version)
-    }
+#[cfg(test)]
+pub fn object_of(value: &Value) -> Object {
+    Object::from_value(value).unwrap()
 }

@@ -2,10 +2,11 @@
 //! from a later release. It stands in for the object, suspended, so that nothing is let go.
 
 use kbind_api::core::{Binding, BindingSpec, Connection, ConnectionSpec};
+use kbind_client::Object;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Object;
+use super::ObjectExt;
 
 pub trait Salvage: DeserializeOwned {
     /// The least spec that parses.

@@ -7,10 +7,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kbind_client::backoff::Backoff;
+use kbind_controller::Problem;
 use tokio::time::Instant;
 
 use super::Wake;
-use crate::problem::Problem;
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(15));
 
@@ -86,7 +86,7 @@ impl Jobs {
 impl Record {
     fn finish(&mut self, job: &str, problem: Option<Problem>) {
         match &problem {
-            Some(new) if !new.settling && problem != self.problem => {
+            Some(new) if !new.is_transient && problem != self.problem => {
                 tracing::warn!(job, reason = %new.reason, "{}", new.message);
             }
             other => tracing::debug!(job, problem = ?other, "ran"),

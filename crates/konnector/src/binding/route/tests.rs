@@ -27,7 +27,7 @@ pub fn place(provider: &str) -> Place {
 /// A binding with all that is known about it.
 #[derive(Clone, Debug)]
 pub struct Case {
-    pub binding: Rc<Binding>,
+    pub binding: Arc<Binding>,
     pub standing: Standing,
 }
 
@@ -78,7 +78,7 @@ fn case() -> impl Strategy<Value = Case> {
             // Two of the three Connections lead to the same place.
             let place = (!unplaced).then(|| place(["p", "p", "q"][connection]));
             Case {
-                binding: Rc::new(serde_json::from_value(binding).unwrap()),
+                binding: Arc::new(serde_json::from_value(binding).unwrap()),
                 standing: Standing {
                     gate,
                     place,
@@ -94,7 +94,7 @@ fn case() -> impl Strategy<Value = Case> {
 pub fn cases() -> impl Strategy<Value = Vec<Case>> {
     prop::collection::vec(case(), 0..4).prop_map(|mut cases| {
         for (index, case) in cases.iter_mut().enumerate() {
-            let metadata = &mut Rc::make_mut(&mut case.binding).metadata;
+            let metadata = &mut Arc::make_mut(&mut case.binding).metadata;
             (metadata.name, metadata.uid) = (Some(index.to_string()), Some(index.to_string()));
         }
         cases

@@ -8,16 +8,18 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use kbind_client::watch::{self, Query};
+use kbind_controller::{ALL_NAMESPACES, Watch};
 use kube::Client;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use crate::store::{EVERYWHERE, Feed};
+use crate::store::start_watch;
 use crate::work::Wake;
 
 /// A namespace keeps its watch until its copies have rested for this long.
@@ -42,10 +44,10 @@ pub struct Rota {
 }
 
 struct Scope {
-    namespace: Rc<str>,
+    namespace: Arc<str>,
     /// When one of its copies last changed.
     stirred: Option<Instant>,
-    feed: Option<Feed>,
+    feed: Option<Watch>,
     cursor: Rc<Cursor>,
 }
 
@@ -73,8 +75,8 @@ impl Rota {
     /// in which a copy has changed since the last call.
     pub fn assign(
         &self,
-        queries: BTreeMap<Query, Rc<str>>,
-        stirred: &BTreeSet<Rc<str>>,
+        queries: BTreeMap<Query, Arc<str>>,
+        stirred: &BTreeSet<Arc<str>>,
         wake: &Wake,
     ) {
         let mut scopes = self.scopes.borrow_mut();
@@ -84,7 +86,11 @@ impl Rota {
             if stirred.contains(&scope.namespace) {
                 scope.stirred = Some(Instant::now());
             }
-            if scope.feed.take_if(|feed| feed.is_denied()).is_some() {
+            if scope
+                .feed
+                .take_if(|feed| feed.status().is_denied())
+                .is_some()
+            {
                 scope.cursor.denied.set(Some(Instant::now()));
             }
         }
@@ -93,7 +99,7 @@ impl Rota {
             .filter(|(_, scope)| !scope.cursor.is_denied());
         // A list of a whole cluster's Events would cost more than their watch.
         let (wide, mut narrow): (Vec<_>, Vec<_>) =
-            allowed.partition(|(_, scope)| *scope.namespace == *EVERYWHERE);
+            allowed.partition(|(_, scope)| *scope.namespace == *ALL_NAMESPACES);
         narrow.sort_by_cached_key(|(_, scope)| {
             let busy = scope.stirred.is_some_and(|time| time.elapsed() < TENURE);
             Reverse((busy, scope.feed.is_some()))
@@ -108,7 +114,7 @@ impl Rota {
         }
     }
 
-    fn scope(&self, namespace: Rc<str>) -> Scope {
+    fn scope(&self, namespace: Arc<str>) -> Scope {
         Scope {
             namespace,
             stirred: None,
@@ -122,9 +128,9 @@ impl Rota {
         }
     }
 
-    fn feed(&self, query: &Query, cursor: Rc<Cursor>, wake: &Wake) -> Feed {
+    fn feed(&self, query: &Query, cursor: Rc<Cursor>, wake: &Wake) -> Watch {
         let mut listing = false;
-        Feed::start(
+        start_watch(
             &self.client,
             query.clone(),
             wake,

@@ -7,6 +7,7 @@ use super::*;
 use crate::binding::route::tests::{Case, case_of, cases, place, routes, seeded};
 use crate::copy::Skip;
 use crate::objects::Room;
+use crate::store::object_of;
 
 const GONE: &str = "2026-01-01T00:00:00Z";
 
@@ -93,15 +94,15 @@ fn world() -> impl Strategy<Value = World> {
 }
 
 fn exists(source: &Value) -> bool {
-    let source = Object::of(source);
-    !source.deleting || !source.finalizers.is_empty()
+    let source = object_of(source);
+    !source.is_deleting() || !source.finalizers.is_empty()
 }
 
 /// What a write makes of the copy.
 fn written(content: &Content<'_>, before: Option<&Object>) -> Value {
     let mut copy = copy_of(Whose::Ours, &json!({"n": 1}), Some(&content.hash));
     let metadata = &mut copy["metadata"];
-    metadata["deletionTimestamp"] = json!(before.is_some_and(|copy| copy.deleting).then_some(GONE));
+    metadata["deletionTimestamp"] = json!(before.is_some_and(Item::is_deleting).then_some(GONE));
     metadata["annotations"][annotation::SOURCE_METADATA] = record::of(content.source).into();
     copy
 }
@@ -118,14 +119,14 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
     let mut lessons = Lessons::default();
     while exists(&world.source) {
         prop_assert!(steps.len() < 10, "no fixed point: {steps:?}");
-        let source = Object::of(&world.source);
+        let source = object_of(&world.source);
         let (content, assignment) = (Content::of(&source, &skip), assign(&routes, &source));
         let route = assignment.route();
         let near = route.is_some_and(|route| route.place == Some(place("p")));
         let there = if near { &mut world.copy } else { &mut far };
         let (whose, copy) = there
             .as_ref()
-            .map(|(whose, copy)| (*whose, Object::of(copy)))
+            .map(|(whose, copy)| (*whose, object_of(copy)))
             .unzip();
         let step = plan(&Seen {
             content: &content,
@@ -152,7 +153,7 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
             }
             Step::Claim | Step::Migrate => prop_assert!(false, "no world needs {step:?}"),
             Step::AnnounceLoss => {
-                prop_assert!(!source.deleting && !unbinding);
+                prop_assert!(!source.is_deleting() && !unbinding);
                 lessons.lost = true;
             }
             Step::LastEdit => {
@@ -160,7 +161,7 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
                 lessons.tried_last_edit = true;
             }
             Step::Mark(origin) => {
-                prop_assert!(writing && !source.deleting);
+                prop_assert!(writing && !source.is_deleting());
                 metadata["finalizers"] = json!([finalizer::SYNCER]);
                 metadata["annotations"][annotation::ORIGIN] = origin.to_json().into();
             }
@@ -201,7 +202,7 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
                     whose == Some(Whose::Ours)
                         && writing
                         && !keeps
-                        && (source.deleting || unbinding)
+                        && (source.is_deleting() || unbinding)
                 );
                 *there = None;
             }
