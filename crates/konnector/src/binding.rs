@@ -1,12 +1,12 @@
-//! Bindings. The [`gate`] says what each of their APIs may do, and [`route`] makes that the routes
-//! which the lanes follow. [`Bound`] gathers how far those have come, for the [`report`], for
+//! Bindings. The [`eligibility`] says what each of their APIs may do, and [`route`] makes that the routes
+//! which the syncers follow. [`Bound`] gathers how far those have come, for the [`report`], for
 //! [`unbind`] and for what [`settle`]s stranded copies.
 //!
 //! A ClusterBinding is read into the type [`Binding`], with no namespace.
 
 pub mod auto;
 mod bound;
-mod gate;
+mod eligibility;
 pub mod live;
 mod report;
 pub mod route;
@@ -14,44 +14,44 @@ mod settle;
 mod unbind;
 
 pub use bound::Bound;
-pub use gate::gate;
+pub use eligibility::eligibility;
 use kbind_api::core::{Binding, ClusterBinding};
 use kbind_client::{Api, Item, Key};
 use kube::Client;
 pub use unbind::release_claims;
 
-use crate::hub::Pass;
+use crate::manager::Snapshot;
 use crate::store::resources;
 
 /// Asks for the writes that one binding needs.
-pub fn tend(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) {
-    let (context, binding) = (pass.context, bound.binding);
+pub fn reconcile(snapshot: &Snapshot<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) {
+    let (context, binding) = (snapshot.context, bound.binding);
     if context
-        .world
+        .caches
         .binding_kind(&binding.key())
         .is_unreadable(&binding.key())
     {
         return;
     }
     let (cache, resource) = (
-        context.world.bindings(&binding.key()),
+        context.caches.bindings(&binding.key()),
         resource(&context.client, &binding.key()),
     );
     let note = if binding.metadata.deletion_timestamp.is_some() {
-        let Some(blocker) = unbind::blocker(pass, bound, all) else {
-            context.hold(cache, resource, binding, false);
+        let Some(blocker) = unbind::blocker(snapshot, bound, all) else {
+            context.set_finalizer(cache, resource, binding, false);
             return;
         };
         Some(blocker)
-    } else if context.hold(cache, resource.clone(), binding, true) {
-        settle::ask(pass, bound)
+    } else if context.set_finalizer(cache, resource.clone(), binding, true) {
+        settle::ask(snapshot, bound)
     } else {
         return;
     };
-    let (status, settling) = report::status(pass, bound, note.as_ref());
+    let (status, transient) = report::status(snapshot, bound, note.as_ref());
     let shown = binding.status.clone().unwrap_or_default();
     let suspended = bound.mode == route::Mode::Suspended;
-    if !(settling && context.keeps_status(&**binding, &shown.conditions, suspended))
+    if !(transient && context.keeps_status(&**binding, &shown.conditions, suspended))
         && status != shown
     {
         context.write_status(cache, resource, binding, &status);

@@ -1,7 +1,7 @@
 //! `kbind-konnector`: syncs bound APIs between a consumer cluster and its providers.
 //!
-//! Watches fill caches ([`store`]). The [`hub`] turns Connections and bindings into routes, and
-//! keeps a [`connection`] link for each provider, the CRDs ([`schema`]), a lane for each API
+//! Watches fill caches ([`store`]). The [`manager`] reconciles Connections and bindings into routes, and
+//! keeps a [`connection`] link for each provider, the CRDs ([`schema`]), a syncer for each API
 //! ([`objects`]) and the [`related`] Secrets in step with them.
 //!
 //! All of it runs on one thread, so whatever is read between two awaits is consistent. Three rules
@@ -11,7 +11,7 @@
 mod binding;
 mod connection;
 mod copy;
-mod hub;
+mod manager;
 mod metrics;
 mod objects;
 mod options;
@@ -31,8 +31,8 @@ fn main() -> ExitCode {
     let options: options::Options = flags::parse();
     kbind_service::run_on_one_thread("kbind-konnector", &options.service, async |service| {
         let tasks = LocalSet::new();
-        let hub = tasks.run_until(hub::run(&service, &options));
-        service.shutdown.run_until_cancelled(hub).await;
+        let manager = tasks.run_until(manager::run(&service, &options));
+        service.shutdown.run_until_cancelled(manager).await;
         Ok::<_, Infallible>(())
     })
 }

@@ -9,7 +9,7 @@ use prometheus::proto::{LabelPair, MetricFamily};
 use prometheus::{GaugeVec, HistogramVec, IntCounterVec, IntGauge, histogram_opts, opts};
 
 use crate::binding::Bound;
-use crate::hub::Pass;
+use crate::manager::Snapshot;
 
 pub static SYNC_LAG: LazyLock<HistogramVec> = LazyLock::new(|| {
     let buckets = vec![
@@ -61,36 +61,36 @@ static CONNECTION_READY: LazyLock<GaugeVec> = LazyLock::new(|| {
     ))
 });
 
-/// Sets the gauges to what this pass has found.
-pub fn publish<'a>(pass: &Pass<'_>, bindings: impl Iterator<Item = &'a Bound<'a>>) {
-    let depth: usize = pass
+/// Sets the gauges to what this reconcile has found.
+pub fn publish<'a>(snapshot: &Snapshot<'_>, bindings: impl Iterator<Item = &'a Bound<'a>>) {
+    let depth: usize = snapshot
         .context
-        .lanes
+        .syncers
         .all()
         .iter()
-        .map(|lane| lane.depth())
+        .map(|syncer| syncer.depth())
         .sum();
     QUEUE_DEPTH.set(i64::try_from(depth).unwrap_or(i64::MAX));
 
     let mut objects = BTreeMap::<_, f64>::new();
     for api in bindings.flat_map(|bound| &bound.apis) {
-        let Some(tally) = &api.tally else {
+        let Some(counts) = &api.counts else {
             continue;
         };
-        let related = pass.related.failures(&api.route.uid, api.name);
+        let related = snapshot.related.failures(&api.route.uid, api.name);
         for (state, count) in [
-            ("synced", tally.synced),
-            ("conflict", tally.conflicts + related.conflicts),
-            ("failed", tally.failed + related.failed),
-            ("stranded", tally.recovery.missing),
-            ("pending", tally.pending),
+            ("synced", counts.synced),
+            ("conflict", counts.conflicts + related.conflicts),
+            ("failed", counts.failed + related.failed),
+            ("stranded", counts.recovery.missing),
+            ("pending", counts.pending),
         ] {
             *objects.entry(vec![api.name, state]).or_default() += f64::from(count);
         }
     }
     replace(&OBJECTS, &objects);
 
-    let connections = || pass.connections.values().filter(|state| state.in_shard);
+    let connections = || snapshot.connections.values().filter(|state| state.in_shard);
     let ready = connections().map(|state| (vec![state.name()], f64::from(state.is_ready())));
     replace(&CONNECTION_READY, &ready.collect());
     let ages = connections().filter_map(|state| {

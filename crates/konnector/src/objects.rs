@@ -1,20 +1,20 @@
-//! Bound objects. A [`Lane`] for each API caches both sides and queues every key that changes.
+//! Bound objects. A [`ApiSyncer`] for each API caches both sides and queues every key that changes.
 //! For each key the [`worker`] observes, asks the pure [`plan`] for one step, has it carried out
-//! ([`execute`]), and starts over until the plan is to rest. [`tally`] counts for the reports.
+//! ([`execute`]), and starts over until the plan is to rest. [`counts`] counts for the reports.
 
 mod announce;
+mod counts;
 mod execute;
-mod lane;
-mod memo;
 mod orphan;
 mod plan;
 mod record;
 mod references;
+mod state;
 mod status;
 pub mod stranded;
-mod tally;
+mod syncer;
 mod worker;
 
-pub use lane::{Lane, Lanes};
+pub use counts::{Holdings, LISTED_PROBLEMS, SyncCounts};
 pub use status::Room;
-pub use tally::{Holdings, LISTED_PROBLEMS, Tally};
+pub use syncer::{ApiSyncer, ApiSyncers};

@@ -1,11 +1,11 @@
 //! Related Secrets and ConfigMaps.
 //!
-//! Each binding becomes a [`Want`]. [`feeds`] watch metadata on both sides and keep nothing but the
+//! Each binding becomes a [`BindingRules`]. [`watches`] watch metadata on both sides and keep nothing but the
 //! names that a [`rule`] selects or that are copies of ours. For each such name [`sync`] reads both
 //! sides live, and carries out the pure [`plan`]. No content is ever cached. A copy whose source is
 //! gone stays while there is a [`need`] for it, and what is not delivered is in the [`report`].
 
-mod feeds;
+mod binding_rules;
 mod need;
 mod plan;
 mod report;
@@ -13,7 +13,7 @@ mod restore;
 mod rule;
 mod sweep;
 mod sync;
-mod want;
+mod watches;
 mod worker;
 
 use std::cell::{OnceCell, RefCell};
@@ -22,15 +22,15 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use binding_rules::BindingRules;
 use kbind_api::core::RelatedKind;
 use kbind_client::Key;
 use kbind_controller::{ALL_NAMESPACES, Priority, Problem, Queue, Repairs};
 use tokio::time::Instant;
-use want::Want;
 
 use crate::binding::Bound;
-use crate::hub::Context;
-use crate::objects::Tally;
+use crate::manager::Context;
+use crate::objects::SyncCounts;
 use crate::work::Task;
 
 const KINDS: [RelatedKind; 2] = [RelatedKind::Secrets, RelatedKind::ConfigMaps];
@@ -41,30 +41,30 @@ const SYSTEM_NAMES: [&str; 2] = ["kube-root-ca.crt", "openshift-service-ca.crt"]
 
 pub struct Related {
     context: Rc<Context>,
-    /// By realm, oldest binding first.
-    wants: RefCell<BTreeMap<Arc<str>, Rc<[Want]>>>,
-    feeds: feeds::Feeds,
-    known: RefCell<BTreeMap<Slot, Entry>>,
-    troubles: RefCell<BTreeMap<Slot, Trouble>>,
-    /// The realms in which every name has had a turn since their wants changed.
-    warm: RefCell<BTreeSet<Arc<str>>>,
+    /// By owner scope, oldest binding first.
+    wants: RefCell<BTreeMap<Arc<str>, Rc<[BindingRules]>>>,
+    watches: watches::Watches,
+    known: RefCell<BTreeMap<RelatedKey, Entry>>,
+    problems: RefCell<BTreeMap<RelatedKey, BindingProblem>>,
+    /// The owner scopes in which every name has had a reconcile since their wants changed.
+    is_synced: RefCell<BTreeSet<Arc<str>>>,
     /// By UID: the generation of each binding whose [`sweep`] is done.
     swept: RefCell<BTreeMap<String, Option<i64>>>,
-    queue: Queue<Slot>,
+    queue: Queue<RelatedKey>,
     worker: OnceCell<Task>,
 }
 
 /// One name on both sides.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Slot {
+struct RelatedKey {
     /// On the consumer's side.
     key: Key,
     kind: RelatedKind,
-    /// Whose copies these are: see [`want::realm`].
-    realm: Arc<str>,
+    /// Whose copies these are: see [`binding_rules::owner_scope`].
+    owner_scope: Arc<str>,
 }
 
-impl fmt::Display for Slot {
+impl fmt::Display for RelatedKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind.kind(), self.key)
     }
@@ -72,13 +72,13 @@ impl fmt::Display for Slot {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Side {
-    Here,
-    There,
+    Consumer,
+    Provider,
 }
 
 #[derive(Default)]
 struct Entry {
-    /// By [`Side`]: the version that the last turn saw or wrote.
+    /// By [`Side`]: the version that the last reconcile saw or wrote.
     versions: [Option<Box<str>>; 2],
     /// By [`Side`]: the revision at which it was last seen to exist.
     revisions: [u64; 2],
@@ -93,7 +93,7 @@ struct Entry {
     unconfirmed: Option<(Instant, String)>,
 }
 
-struct Trouble {
+struct BindingProblem {
     /// The UID of the binding that answers for it.
     binding: String,
     problem: Problem,
@@ -103,7 +103,7 @@ struct Trouble {
     told: BTreeSet<Box<str>>,
 }
 
-impl Trouble {
+impl BindingProblem {
     fn new(binding: &str, problem: Problem) -> Self {
         Self {
             binding: binding.to_owned(),
@@ -117,7 +117,7 @@ impl Trouble {
 /// How one binding's related resources stand.
 #[derive(Default)]
 pub struct Standing {
-    pub objects: Tally,
+    pub objects: SyncCounts,
     /// A rule is not valid, or what it selects cannot be watched.
     pub problem: Option<Problem>,
     pub skipped: Option<Problem>,
@@ -130,10 +130,10 @@ impl Related {
         let related = Rc::new(Self {
             context: context.clone(),
             wants: RefCell::default(),
-            feeds: feeds::Feeds::default(),
+            watches: watches::Watches::default(),
             known: RefCell::default(),
-            troubles: RefCell::default(),
-            warm: RefCell::default(),
+            problems: RefCell::default(),
+            is_synced: RefCell::default(),
             swept: RefCell::default(),
             queue: Queue::default(),
             worker: OnceCell::new(),
@@ -145,7 +145,7 @@ impl Related {
         related
     }
 
-    /// Takes the hub's latest decisions.
+    /// Takes the manager's latest decisions.
     pub fn configure(self: &Rc<Self>, bindings: &[Bound<'_>]) {
         let before = self.wants.take();
         let earlier: BTreeMap<_, _> = before
@@ -153,74 +153,83 @@ impl Related {
             .flat_map(|wants| wants.iter())
             .map(|want| (&*want.uid, want))
             .collect();
-        let mut realms = BTreeMap::<Arc<str>, Vec<Want>>::new();
+        let mut owner_scopes = BTreeMap::<Arc<str>, Vec<BindingRules>>::new();
         for want in bindings
             .iter()
-            .filter_map(|bound| Want::of(bound, &earlier))
+            .filter_map(|bound| BindingRules::of(bound, &earlier))
         {
-            realms
-                .entry(want::realm(&want.place))
+            owner_scopes
+                .entry(binding_rules::owner_scope(&want.place))
                 .or_default()
                 .push(want);
         }
-        // Another shard's bindings have a say only in a realm that this one serves too.
-        realms.retain(|_, wants| wants.iter().any(|want| want.in_shard));
-        let realms: BTreeMap<_, Rc<[Want]>> = realms
+        // Another shard's bindings have a say only in an owner scope that this one serves too.
+        owner_scopes.retain(|_, wants| wants.iter().any(|want| want.in_shard));
+        let owner_scopes: BTreeMap<_, Rc<[BindingRules]>> = owner_scopes
             .into_iter()
-            .map(|(realm, wants)| (realm, wants.into()))
+            .map(|(owner_scope, wants)| (owner_scope, wants.into()))
             .collect();
-        self.wants.replace(realms.clone());
+        self.wants.replace(owner_scopes.clone());
 
-        for lane in self.context.lanes.all() {
-            let rules = realms
+        for syncer in self.context.syncers.all() {
+            let rules = owner_scopes
                 .values()
                 .flat_map(|wants| wants.iter())
                 .flat_map(|want| want.rules.iter());
             let references = rules
                 .flat_map(|rule| &rule.references)
-                .filter(|reference| reference.api == lane.shape.api);
-            lane.follow_references(
+                .filter(|reference| reference.api == syncer.shape.api);
+            syncer.follow_references(
                 references
                     .map(|reference| (reference.text.clone(), reference.template.clone()))
                     .collect(),
             );
         }
-        if realms != before {
+        if owner_scopes != before {
             self.known
                 .borrow_mut()
-                .retain(|slot, _| realms.contains_key(&slot.realm));
-            self.troubles
+                .retain(|related_key, _| owner_scopes.contains_key(&related_key.owner_scope));
+            self.problems
                 .borrow_mut()
-                .retain(|slot, _| realms.contains_key(&slot.realm));
-            let changed = |realm: &Arc<str>| realms.get(realm) != before.get(realm);
-            self.warm.borrow_mut().retain(|realm| !changed(realm));
-            let slots = self
-                .slots(ALL_NAMESPACES)
+                .retain(|related_key, _| owner_scopes.contains_key(&related_key.owner_scope));
+            let changed =
+                |owner_scope: &Arc<str>| owner_scopes.get(owner_scope) != before.get(owner_scope);
+            self.is_synced
+                .borrow_mut()
+                .retain(|owner_scope| !changed(owner_scope));
+            let related_keys = self
+                .related_keys(ALL_NAMESPACES)
                 .into_iter()
-                .filter(|slot| changed(&slot.realm));
-            slots.for_each(|slot| self.push(slot, Priority::Low));
-            for lane in self.context.lanes.all() {
-                self.name(&lane.referenced(), changed);
+                .filter(|related_key| changed(&related_key.owner_scope));
+            related_keys.for_each(|related_key| self.push(related_key, Priority::Low));
+            for syncer in self.context.syncers.all() {
+                self.name(&syncer.referenced(), changed);
             }
         }
         self.watch();
         self.ask_for_sweeps(bindings);
     }
 
-    fn wants(&self, realm: &str) -> Rc<[Want]> {
-        self.wants.borrow().get(realm).cloned().unwrap_or_default()
+    fn wants(&self, owner_scope: &str) -> Rc<[BindingRules]> {
+        self.wants
+            .borrow()
+            .get(owner_scope)
+            .cloned()
+            .unwrap_or_default()
     }
 
-    fn slots(&self, namespace: &str) -> Vec<Slot> {
-        let first = Slot {
+    fn related_keys(&self, namespace: &str) -> Vec<RelatedKey> {
+        let first = RelatedKey {
             key: Key::new(namespace, ""),
             kind: RelatedKind::Secrets,
-            realm: Arc::default(),
+            owner_scope: Arc::default(),
         };
         let known = self.known.borrow();
-        let slots = known.range(first..).map(|(slot, _)| slot);
-        slots
-            .take_while(|slot| namespace.is_empty() || *slot.key.namespace == *namespace)
+        let related_keys = known.range(first..).map(|(related_key, _)| related_key);
+        related_keys
+            .take_while(|related_key| {
+                namespace.is_empty() || *related_key.key.namespace == *namespace
+            })
             .cloned()
             .collect()
     }
@@ -235,27 +244,31 @@ impl Related {
     }
 
     /// It is never read or written, on either side.
-    fn is_off_limits(&self, slot: &Slot) -> bool {
-        self.is_reserved(&slot.key.namespace) || SYSTEM_NAMES.contains(&&*slot.key.name)
+    fn is_off_limits(&self, related_key: &RelatedKey) -> bool {
+        self.is_reserved(&related_key.key.namespace)
+            || SYSTEM_NAMES.contains(&&*related_key.key.name)
     }
 
-    fn push(&self, slot: Slot, priority: Priority) {
-        if !self.is_off_limits(&slot) || self.known.borrow().contains_key(&slot) {
-            self.enqueue(slot, priority);
+    fn push(&self, related_key: RelatedKey, priority: Priority) {
+        if !self.is_off_limits(&related_key) || self.known.borrow().contains_key(&related_key) {
+            self.enqueue(related_key, priority);
         }
     }
 
-    fn enqueue(&self, slot: Slot, priority: Priority) {
-        self.known.borrow_mut().entry(slot.clone()).or_default();
-        let realm = slot.realm.clone();
-        self.queue.add(slot, &realm, priority);
+    fn enqueue(&self, related_key: RelatedKey, priority: Priority) {
+        self.known
+            .borrow_mut()
+            .entry(related_key.clone())
+            .or_default();
+        let owner_scope = related_key.owner_scope.clone();
+        self.queue.add(related_key, &owner_scope, priority);
     }
 
     /// Looks again at every known name in a consumer namespace.
     pub fn requeue(&self, namespace: &str) {
-        self.slots(namespace)
+        self.related_keys(namespace)
             .into_iter()
-            .for_each(|slot| self.push(slot, Priority::Normal));
+            .for_each(|related_key| self.push(related_key, Priority::Normal));
     }
 
     /// Objects have begun or ceased to name these.
@@ -263,25 +276,25 @@ impl Related {
         self.name(keys, |_| true);
     }
 
-    fn name(&self, keys: &[Key], in_realm: impl Fn(&Arc<str>) -> bool) {
-        for (realm, wants) in self
+    fn name(&self, keys: &[Key], in_owner_scope: impl Fn(&Arc<str>) -> bool) {
+        for (owner_scope, wants) in self
             .wants
             .borrow()
             .iter()
-            .filter(|(realm, _)| in_realm(realm))
+            .filter(|(owner_scope, _)| in_owner_scope(owner_scope))
         {
             for (key, kind) in keys.iter().flat_map(|key| KINDS.map(|kind| (key, kind))) {
-                let refers = |want: &Want| {
+                let refers = |want: &BindingRules| {
                     want.rules_for(kind, &key.namespace)
                         .any(|rule| !rule.references.is_empty())
                 };
                 if wants.iter().any(refers) {
                     // An object that names what is off limits has to be told.
                     self.enqueue(
-                        Slot {
+                        RelatedKey {
                             key: key.clone(),
                             kind,
-                            realm: realm.clone(),
+                            owner_scope: owner_scope.clone(),
                         },
                         Priority::Normal,
                     );
@@ -292,65 +305,72 @@ impl Related {
 
     /// Whether this Connection's provider may hold related copies for a consumer namespace.
     pub fn has_copies(&self, connection: &str, namespace: &str) -> bool {
-        let serves = |realm: &Arc<str>| {
-            self.wants(realm)
+        let serves = |owner_scope: &Arc<str>| {
+            self.wants(owner_scope)
                 .iter()
                 .any(|want| *want.connection == *connection)
         };
-        let sent_up = |slot: &Slot| {
+        let sent_up = |related_key: &RelatedKey| {
             self.known
                 .borrow()
-                .get(slot)
+                .get(related_key)
                 .is_some_and(|entry| entry.sent_up || entry.unconfirmed.is_some())
         };
-        let unswept =
-            |want: &Want| *want.connection == *connection && want.active && !self.is_swept(want);
-        let is_cold = |(realm, wants): (&Arc<str>, &Rc<[Want]>)| {
-            serves(realm) && (!self.warm.borrow().contains(realm) || wants.iter().any(unswept))
+        let unswept = |want: &BindingRules| {
+            *want.connection == *connection && want.active && !self.is_swept(want)
+        };
+        let is_cold = |(owner_scope, wants): (&Arc<str>, &Rc<[BindingRules]>)| {
+            serves(owner_scope)
+                && (!self.is_synced.borrow().contains(owner_scope) || wants.iter().any(unswept))
         };
         self.wants.borrow().iter().any(is_cold)
             || self
-                .slots(namespace)
+                .related_keys(namespace)
                 .iter()
-                .any(|slot| serves(&slot.realm) && sent_up(slot))
+                .any(|related_key| serves(&related_key.owner_scope) && sent_up(related_key))
     }
 
-    pub fn tally(&self, binding_uid: &str) -> Standing {
-        let realms = self.wants.borrow();
-        let found = realms.iter().find_map(|(realm, wants)| {
-            Some((realm, wants.iter().find(|want| want.uid == binding_uid)?))
+    pub fn counts(&self, binding_uid: &str) -> Standing {
+        let owner_scopes = self.wants.borrow();
+        let found = owner_scopes.iter().find_map(|(owner_scope, wants)| {
+            Some((
+                owner_scope,
+                wants.iter().find(|want| want.uid == binding_uid)?,
+            ))
         });
         let mut standing = Standing::default();
-        let Some((realm, want)) = found else {
-            standing.objects.warm = true;
+        let Some((owner_scope, want)) = found else {
+            standing.objects.is_synced = true;
             return standing;
         };
         let mut unfinished = false;
-        for (slot, trouble) in self
-            .troubles
+        for (related_key, issue) in self
+            .problems
             .borrow()
             .iter()
-            .filter(|(_, trouble)| trouble.binding == binding_uid)
+            .filter(|(_, issue)| issue.binding == binding_uid)
         {
-            if trouble.is_failure() {
-                standing.objects.add_problem(&slot.key, &trouble.problem);
-            } else if !trouble.problem.is_transient {
-                let message = format!("{} {}", slot.kind.kind(), trouble.problem.message);
-                let skipped = Problem::new(trouble.problem.reason, message);
+            if issue.is_failure() {
+                standing
+                    .objects
+                    .add_problem(&related_key.key, &issue.problem);
+            } else if !issue.problem.is_transient {
+                let message = format!("{} {}", related_key.kind.kind(), issue.problem.message);
+                let skipped = Problem::new(issue.problem.reason, message);
                 standing.skipped.get_or_insert(skipped);
             }
             unfinished = true;
         }
-        let blindness = self.feeds.blindness(want);
-        let idle = self.queue.is_idle(realm)
-            && blindness
+        let watch_error = self.watches.watch_error(want);
+        let idle = self.queue.is_idle(owner_scope)
+            && watch_error
                 .as_ref()
                 .is_none_or(|problem| !problem.is_transient);
         if idle {
-            self.warm.borrow_mut().insert(realm.clone());
+            self.is_synced.borrow_mut().insert(owner_scope.clone());
         }
-        standing.objects.warm = self.warm.borrow().contains(realm)
-            && blindness
+        standing.objects.is_synced = self.is_synced.borrow().contains(owner_scope)
+            && watch_error
                 .as_ref()
                 .is_none_or(|problem| !problem.is_transient);
         standing.is_drained = want.drained
@@ -358,12 +378,12 @@ impl Related {
             && self.is_swept(want)
             && idle
             && !unfinished
-            && blindness.is_none();
+            && watch_error.is_none();
         standing.problem = want
             .rules
             .iter()
             .find_map(|rule| rule.problem.clone())
-            .or(blindness);
+            .or(watch_error);
         standing
     }
 }

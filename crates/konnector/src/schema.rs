@@ -1,14 +1,14 @@
 //! The only writer of this cluster's CRDs.
 //!
-//! [`exports`] says what each provider offers. The [`keeper`] has each wanted CRD [`pull`]ed,
-//! and [`local`] reads what is installed, which gives each lane its [`Shape`].
+//! [`exports`] says what each provider offers. The [`reconciler`] has each wanted CRD [`pull`]ed,
+//! and [`local`] reads what is installed, which gives each syncer its [`Shape`].
 
 mod exports;
-mod keeper;
 mod local;
 mod names;
 mod openapi;
 mod pull;
+mod reconciler;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,19 +21,19 @@ use kbind_api::core::{Binding, HeldSchema, PullPolicy};
 use kbind_api::names::annotation;
 use kbind_client::Object;
 use kbind_controller::Problem;
-use keeper::{Findings, Keeper};
 pub use local::Shape;
 pub use names::invalid_api;
+use reconciler::{CrdReconciler, Findings};
 
 use crate::binding::route::{self, lists};
 use crate::connection::State;
-use crate::hub::Context;
+use crate::manager::Context;
 
 #[derive(Default)]
 pub struct Schemas {
     /// By API.
     findings: BTreeMap<String, Rc<RefCell<Findings>>>,
-    /// By API: what this pass has made of it.
+    /// By API: what this reconcile has made of it.
     apis: BTreeMap<String, Api>,
 }
 
@@ -63,7 +63,7 @@ impl Schemas {
         connections: &BTreeMap<String, State>,
     ) {
         let in_shard = |name: &str| connections.get(name).is_none_or(|state| state.in_shard);
-        let crds = context.world.crds.all();
+        let crds = context.caches.crds.all();
         let mut names = BTreeSet::<&str>::new();
         for binding in bindings
             .iter()
@@ -98,10 +98,10 @@ impl Schemas {
             .retain(|name, _| names.contains(name.as_str()));
         self.apis.clear();
         for name in names {
-            let keeper = Keeper {
+            let reconciler = CrdReconciler {
                 context,
                 api: name,
-                crd: context.world.crd(name),
+                crd: context.caches.crd(name),
                 bindings: bindings
                     .iter()
                     .map(|binding| &**binding)
@@ -110,7 +110,7 @@ impl Schemas {
                 connections,
                 findings: self.findings.entry(name.to_owned()).or_default(),
             };
-            self.apis.insert(name.to_owned(), keeper.keep());
+            self.apis.insert(name.to_owned(), reconciler.reconcile());
         }
     }
 

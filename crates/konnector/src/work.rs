@@ -1,4 +1,4 @@
-//! Running things later: background tasks, the hub's alarm and its one-off jobs.
+//! Running things later: background tasks, the manager's alarm and its one-off jobs.
 
 mod jobs;
 
@@ -26,7 +26,7 @@ impl Drop for Task {
     }
 }
 
-/// Asks the hub for another pass. Only the earliest request is kept: each pass asks again for
+/// Asks the manager for another reconcile. Only the earliest request is kept: each reconcile asks again for
 /// whatever it still waits for.
 #[derive(Clone, Default)]
 pub struct Wake(Rc<(Notify, Cell<Option<Instant>>)>);

@@ -10,17 +10,17 @@ use serde_json::{Value, json};
 
 use super::route::{has_connection_as_owner, is_connection, lists};
 use crate::connection::State;
-use crate::hub::Pass;
+use crate::manager::Snapshot;
 use crate::problem;
 use crate::schema;
 
-pub fn keep(pass: &Pass<'_>, state: &State) {
-    let (context, key) = (pass.context, Key::cluster(state.name()));
+pub fn reconcile(snapshot: &Snapshot<'_>, state: &State) {
+    let (context, key) = (snapshot.context, Key::cluster(state.name()));
     let (cache, resource) = (
-        context.world.bindings(&key).clone(),
+        context.caches.bindings(&key).clone(),
         super::resource(&context.client, &key),
     );
-    if state.unreadable || context.world.binding_kind(&key).is_unreadable(&key) {
+    if state.unreadable || context.caches.binding_kind(&key).is_unreadable(&key) {
         return;
     }
     let existing = cache.get(&key).present();
@@ -30,7 +30,7 @@ pub fn keep(pass: &Pass<'_>, state: &State) {
         return;
     }
     let wanted = state.object.spec.auto_bind && state.object.metadata.deletion_timestamp.is_none();
-    let mut gained = bindable(pass, state);
+    let mut gained = bindable(snapshot, state);
     gained.retain(|api| existing.as_ref().is_none_or(|binding| !lists(binding, api)));
     let listed = existing
         .iter()
@@ -124,7 +124,7 @@ fn marks(state: &State, owners: &[OwnerReference]) -> Value {
 }
 
 /// The exports that a ClusterBinding would not be refused.
-fn bindable<'a>(pass: &Pass<'_>, state: &'a State) -> Vec<&'a str> {
+fn bindable<'a>(snapshot: &Snapshot<'_>, state: &'a State) -> Vec<&'a str> {
     let spec = &state.object.spec;
     let offers = state
         .offers
@@ -138,9 +138,9 @@ fn bindable<'a>(pass: &Pass<'_>, state: &'a State) -> Vec<&'a str> {
         })
         .filter(|api| {
             spec.schema.pull_policy == PullPolicy::None
-                || pass
+                || snapshot
                     .context
-                    .world
+                    .caches
                     .crd(&api.name)
                     .is_none_or(|crd| schema::is_ours(&crd))
         })

@@ -1,4 +1,4 @@
-//! A binding's status, from what one pass has found.
+//! A binding's status, from what one reconcile has found.
 
 use kbind_api::conditions::{
     CONFLICTS, CONNECTED, PERMISSION_DENIED, READY, Reason, SYNCED, Setter,
@@ -8,36 +8,39 @@ use kbind_client::{Item, Key};
 use kbind_controller::Problem;
 
 use super::bound::{Bound, BoundApi};
-use super::route::{Gate, Mode};
+use super::route::{Eligibility, Mode};
 use super::title;
-use crate::hub::Pass;
-use crate::objects::{LISTED_PROBLEMS, Tally};
+use crate::manager::Snapshot;
+use crate::objects::{LISTED_PROBLEMS, SyncCounts};
 
 const LISTED_STRANDED: usize = 50;
 
-/// The status to show, and whether it is still settling. `note` is what holds up the binding's
+/// The status to show, and whether it is still transient. `note` is what holds up the binding's
 /// deletion, or its stranded copies.
-pub fn status(pass: &Pass<'_>, bound: &Bound<'_>, note: Option<&Problem>) -> (BindingStatus, bool) {
+pub fn status(
+    snapshot: &Snapshot<'_>,
+    bound: &Bound<'_>,
+    note: Option<&Problem>,
+) -> (BindingStatus, bool) {
     let mut status = bound.binding.status.clone().unwrap_or_default();
     status.observed_generation = bound.binding.metadata.generation;
-    let related = pass.related.tally(bound.binding.uid());
+    let related = snapshot.related.counts(bound.binding.uid());
     let apis: Vec<_> = bound
         .apis
         .iter()
         .filter(|api| api.listed || !api.is_let_go())
         .collect();
-    status.bound_apis = apis.iter().map(|api| entry(pass, bound, api)).collect();
-    let tallies = || {
+    status.bound_apis = apis.iter().map(|api| entry(snapshot, bound, api)).collect();
+    let all_counts = || {
         apis.iter()
-            .filter_map(|api| Some((api.name, api.tally.as_deref()?)))
+            .filter_map(|api| Some((api.name, api.counts.as_deref()?)))
             .chain([("related resources", &related.objects)])
     };
 
     let suspended = (bound.mode == Mode::Suspended).then(|| suspension(bound));
-    let unconnected = bound
-        .gate
-        .problem()
-        .or(suspended.as_ref().filter(|_| bound.gate == Gate::Suspended));
+    let unconnected = bound.eligibility.problem().or(suspended
+        .as_ref()
+        .filter(|_| bound.eligibility == Eligibility::Suspended));
     let stopped = apis
         .iter()
         .filter(|api| api.listed)
@@ -47,22 +50,23 @@ pub fn status(pass: &Pass<'_>, bound: &Bound<'_>, note: Option<&Problem>) -> (Bi
         .or_else(|| unconnected.cloned())
         .or(stopped)
         .or_else(|| related.problem.clone());
-    let refused = tallies().find_map(|(name, tally)| {
-        summary(name, tally.failed, "not synced", tally.failure.as_ref())
+    let refused = all_counts().find_map(|(name, counts)| {
+        summary(name, counts.failed, "not synced", counts.failure.as_ref())
     });
-    let conflict = tallies().find_map(|(name, tally)| {
+    let conflict = all_counts().find_map(|(name, counts)| {
         summary(
             name,
-            tally.conflicts,
+            counts.conflicts,
             "in conflict",
-            tally.conflict.as_ref(),
+            counts.conflict.as_ref(),
         )
     });
     let denial = stopped
         .clone()
         .filter(|problem| problem.reason == Reason::Forbidden);
-    let denial = denial
-        .or_else(|| tallies().find_map(|(name, tally)| Some(about(name, tally.denial.as_ref()?))));
+    let denial = denial.or_else(|| {
+        all_counts().find_map(|(name, counts)| Some(about(name, counts.denial.as_ref()?)))
+    });
     let leaving = bound.binding.metadata.deletion_timestamp.is_some();
     let unsynced = stopped
         .as_ref()
@@ -105,21 +109,21 @@ pub fn status(pass: &Pass<'_>, bound: &Bound<'_>, note: Option<&Problem>) -> (Bi
     Problem::report(unready, &mut setter, READY, "its APIs are being synced");
 
     let cold = |api: &&BoundApi<'_>| {
-        let schema = pass
+        let schema = snapshot
             .schemas
             .get(api.name)
             .and_then(|schema| schema.problem.as_ref());
-        api.tally.as_ref().is_some_and(|tally| !tally.warm)
+        api.counts.as_ref().is_some_and(|counts| !counts.is_synced)
             || api
                 .problem()
                 .into_iter()
                 .chain(schema)
                 .any(|problem| problem.is_transient)
     };
-    let settling = apis.iter().any(cold)
-        || !related.objects.warm
+    let transient = apis.iter().any(cold)
+        || !related.objects.is_synced
         || unready.is_some_and(|problem| problem.is_transient);
-    (status, settling)
+    (status, transient)
 }
 
 fn suspension(bound: &Bound<'_>) -> Problem {
@@ -159,22 +163,23 @@ fn summary(api: &str, count: i32, state: &str, first: Option<&(Key, Problem)>) -
     Some(problem)
 }
 
-fn entry(pass: &Pass<'_>, bound: &Bound<'_>, api: &BoundApi<'_>) -> core::BoundApi {
+fn entry(snapshot: &Snapshot<'_>, bound: &Bound<'_>, api: &BoundApi<'_>) -> core::BoundApi {
     let (none, schema) = (
-        Tally::default(),
-        pass.schemas
+        SyncCounts::default(),
+        snapshot
+            .schemas
             .get(api.name)
-            .filter(|_| !matches!(api.gate, Gate::Refused(_))),
+            .filter(|_| !matches!(api.eligibility, Eligibility::Refused(_))),
     );
-    let tally = api.tally.as_deref().unwrap_or(&none);
-    let related = pass.related.failures(bound.binding.uid(), api.name);
+    let counts = api.counts.as_deref().unwrap_or(&none);
+    let related = snapshot.related.failures(bound.binding.uid(), api.name);
     let (conflicts, failed) = (
-        tally.conflicts + related.conflicts,
-        tally.failed + related.failed,
+        counts.conflicts + related.conflicts,
+        counts.failed + related.failed,
     );
     let (conflict, failure) = (
-        tally.conflict.as_ref().or(related.conflict.as_ref()),
-        tally.failure.as_ref().or(related.failure.as_ref()),
+        counts.conflict.as_ref().or(related.conflict.as_ref()),
+        counts.failure.as_ref().or(related.failure.as_ref()),
     );
     let followed =
         schema.filter(|schema| schema.follows.as_deref() == Some(bound.connection_name()));
@@ -202,10 +207,10 @@ fn entry(pass: &Pass<'_>, bound: &Bound<'_>, api: &BoundApi<'_>) -> core::BoundA
         .outranked_by
         .map(|other| format!("{} syncs these objects", title(&other.binding)));
     let compared = api.route.mode == Mode::Fenced
-        && api.tally.is_some()
-        && tally.unseen.is_none()
-        && tally.unreached.is_none();
-    let problems = tally.problems.iter().chain(&related.problems);
+        && api.counts.is_some()
+        && counts.unseen.is_none()
+        && counts.unreached.is_none();
+    let problems = counts.problems.iter().chain(&related.problems);
     let problems = problems
         .take(LISTED_PROBLEMS)
         .map(|(key, problem)| ObjectProblem {
@@ -217,11 +222,11 @@ fn entry(pass: &Pass<'_>, bound: &Bound<'_>, api: &BoundApi<'_>) -> core::BoundA
     core::BoundApi {
         name: api.name.to_owned(),
         crd_hash: schema.and_then(|schema| schema.hash.clone()),
-        synced_count: tally.synced,
+        synced_count: counts.synced,
         conflict_count: conflicts,
         failed_count: failed,
-        stranded_count: tally.recovery.missing,
-        stranded: tally
+        stranded_count: counts.recovery.missing,
+        stranded: counts
             .stranded
             .iter()
             .take(LISTED_STRANDED)
@@ -236,6 +241,6 @@ fn entry(pass: &Pass<'_>, bound: &Bound<'_>, api: &BoundApi<'_>) -> core::BoundA
         message: problem.map(|problem| problem.message).or(covered),
         problems: problems.collect(),
         held_schema: followed.and_then(|schema| schema.held.clone()),
-        recovery: compared.then_some(tally.recovery),
+        recovery: compared.then_some(counts.recovery),
     }
 }

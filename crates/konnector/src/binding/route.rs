@@ -11,7 +11,7 @@ use kbind_controller::Problem;
 
 /// What a binding's Connection and schema allow for one API.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Gate {
+pub enum Eligibility {
     Open,
     /// Not now. Objects keep their finalizers.
     Closed(Problem),
@@ -23,7 +23,7 @@ pub enum Gate {
     Refused(Problem),
 }
 
-impl Gate {
+impl Eligibility {
     pub fn problem(&self) -> Option<&Problem> {
         match self {
             Self::Open | Self::Suspended => None,
@@ -35,7 +35,7 @@ impl Gate {
 /// All that the router needs to know beyond the binding itself.
 #[derive(Clone, Debug)]
 pub struct Standing {
-    pub gate: Gate,
+    pub eligibility: Eligibility,
     /// Unknown until the Connection has been reached once, and while its Secret is unusable.
     pub place: Option<Place>,
     /// The consumer ID has just been taken over.
@@ -96,7 +96,7 @@ pub enum Assignment<'a> {
 pub fn drains(binding: &Binding) -> bool {
     binding.metadata.deletion_timestamp.is_some()
         && binding.spec.deletion_policy == DeletionPolicy::Delete
-        && is_held(binding)
+        && has_cleanup_finalizer(binding)
         && !has_connection_as_owner(binding)
 }
 
@@ -117,7 +117,7 @@ pub fn is_connection(owner: &OwnerReference) -> bool {
 }
 
 /// Whether a binding, a Connection or its Secret has our finalizer.
-pub fn is_held(object: &impl kube::Resource) -> bool {
+pub fn has_cleanup_finalizer(object: &impl kube::Resource) -> bool {
     object
         .meta()
         .finalizers
@@ -172,16 +172,16 @@ pub fn mode(binding: &Binding, standing: &Standing) -> Mode {
     if leaving && (!drains(binding) || standing.uninstalling) {
         return Mode::Release;
     }
-    match standing.gate {
-        Gate::Refused(_) => Mode::Release,
-        Gate::Suspended => Mode::Suspended,
+    match standing.eligibility {
+        Eligibility::Refused(_) => Mode::Release,
+        Eligibility::Suspended => Mode::Suspended,
         _ if binding.spec.suspend => Mode::Suspended,
-        Gate::Fenced(_) if leaving => Mode::Release,
-        Gate::Fenced(_) => Mode::Fenced,
-        Gate::Open if leaving => Mode::Drain,
+        Eligibility::Fenced(_) if leaving => Mode::Release,
+        Eligibility::Fenced(_) => Mode::Fenced,
+        Eligibility::Open if leaving => Mode::Drain,
         // Without its finalizer the binding could vanish in the middle of a write.
-        Gate::Open if is_held(binding) => Mode::Sync,
-        Gate::Open | Gate::Closed(_) => Mode::Paused,
+        Eligibility::Open if has_cleanup_finalizer(binding) => Mode::Sync,
+        Eligibility::Open | Eligibility::Closed(_) => Mode::Paused,
     }
 }
 
@@ -269,7 +269,7 @@ impl Routes {
             .find(|route| route.place.as_ref() == Some(origin));
         let unknown = covering.iter().find(|route| route.place.is_none());
         match (home, unknown) {
-            // The other binding may turn out to keep the object.
+            // The other binding may reconcile out to keep the object.
             (Some(home), Some(other)) if home.leaving && !other.leaving => {
                 Assignment::Undecided(home)
             }

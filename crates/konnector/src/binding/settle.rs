@@ -12,14 +12,14 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::bound::Bound;
-use super::route::{Gate, Mode};
-use crate::hub::{Context, Pass};
+use super::route::{Eligibility, Mode};
+use crate::manager::{Context, Snapshot};
 use crate::objects::stranded::{Settlement, Stranded, create_namespaces};
 use crate::problem;
 use crate::related::Related;
 
 /// Does what the annotation asks, once all copies are known. Gives what stands in the way.
-pub fn ask(pass: &Pass<'_>, bound: &Bound<'_>) -> Option<Problem> {
+pub fn ask(snapshot: &Snapshot<'_>, bound: &Bound<'_>) -> Option<Problem> {
     let request = bound.binding.annotations().get(STRANDED)?.clone();
     let settlement = match request.as_str() {
         "Restore" => Settlement::Restore,
@@ -36,7 +36,7 @@ pub fn ask(pass: &Pass<'_>, bound: &Bound<'_>) -> Option<Problem> {
         bound
             .apis
             .iter()
-            .filter(|api| api.listed && !matches!(api.gate, Gate::Refused(_)))
+            .filter(|api| api.listed && !matches!(api.eligibility, Eligibility::Refused(_)))
     };
     let coming = apis().any(|api| {
         api.problem()
@@ -46,15 +46,15 @@ pub fn ask(pass: &Pass<'_>, bound: &Bound<'_>) -> Option<Problem> {
         return None;
     }
     let job = Job {
-        context: pass.context.clone(),
-        related: pass.related.clone(),
+        context: snapshot.context.clone(),
+        related: snapshot.related.clone(),
         key: bound.binding.key(),
         uid: Item::uid(&**bound.binding).to_owned(),
         apis: apis().map(|api| api.name.to_owned()).collect(),
         settlement,
     };
     let name = format!("settle the stranded copies of {}", super::title(&job.key));
-    pass.context.jobs.ask(
+    snapshot.context.jobs.ask(
         name,
         &request.clone(),
         async move { job.run(&request).await },
@@ -75,12 +75,12 @@ impl Job {
         if self.asking(request).await?.is_none() {
             return Ok(());
         }
-        let lanes = self
+        let syncers = self
             .apis
             .iter()
-            .filter_map(|api| self.context.lanes.get(api));
-        let stranded: Vec<_> = lanes
-            .filter_map(|lane| Stranded::of(lane, &self.uid))
+            .filter_map(|api| self.context.syncers.get(api));
+        let stranded: Vec<_> = syncers
+            .filter_map(|syncer| Stranded::of(syncer, &self.uid))
             .collect();
         if self.settlement == Settlement::Restore {
             let namespaces: BTreeSet<_> = stranded.iter().flat_map(Stranded::namespaces).collect();
@@ -105,7 +105,7 @@ impl Job {
             let patched = patched.map_err(|failure| {
                 problem::local(format!("remove the annotation {STRANDED}"), &failure)
             })?;
-            self.context.world.bindings(&self.key).observe(patched);
+            self.context.caches.bindings(&self.key).observe(patched);
         }
         Ok(())
     }

@@ -9,15 +9,15 @@ use kbind_client::Item;
 use kbind_controller::Problem;
 
 use super::bound::{Bound, BoundApi};
-use super::route::{Gate, Mode, drains};
-use crate::connection::Link;
-use crate::hub::Pass;
+use super::route::{Eligibility, Mode, drains};
+use crate::connection::ProviderClient;
+use crate::manager::Snapshot;
 
 const AT_ONCE: usize = 8;
 const WAY_OUT: &str = "to stop waiting and keep everything, set spec.deletionPolicy: Orphan";
 
 /// What a deleted binding still waits for.
-pub fn blocker(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) -> Option<Problem> {
+pub fn blocker(snapshot: &Snapshot<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) -> Option<Problem> {
     let waiting = |message: String| {
         let way_out = if drains(bound.binding) {
             format!("; {WAY_OUT}")
@@ -43,17 +43,17 @@ pub fn blocker(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) -> Option<
     let state = bound.connection.filter(|state| {
         state.place.is_some() && matches!(bound.mode, Mode::Drain | Mode::Paused)
     })?;
-    let related = pass.related.tally(bound.binding.uid());
+    let related = snapshot.related.counts(bound.binding.uid());
     // Rules that were removed may have left copies, unless the provider is not there to be asked.
     let has_related = !bound.binding.spec.related_resources.is_empty()
         || bound
-            .gate
+            .eligibility
             .problem()
             .is_none_or(|problem| problem.is_transient);
     if has_related && !related.is_drained {
         let failure = related.objects.failure.as_ref().map(|(_, problem)| problem);
         let cause = bound
-            .gate
+            .eligibility
             .problem()
             .or(related.problem.as_ref())
             .or(failure);
@@ -63,7 +63,7 @@ pub fn blocker(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) -> Option<
         ));
     }
 
-    let link = state.link().filter(|_| bound.mode == Mode::Drain)?;
+    let provider = state.provider().filter(|_| bound.mode == Mode::Drain)?;
     let peers: Vec<_> = all
         .iter()
         .filter(|other| other.connection_name() == bound.connection_name())
@@ -71,10 +71,11 @@ pub fn blocker(pass: &Pass<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) -> Option<
     let is_last = peers
         .iter()
         .all(|peer| peer.mode == Mode::Drain && peer.is_drained());
-    let claims = link.claims.as_ref().filter(|_| is_last)?;
+    let claims = provider.claims.as_ref().filter(|_| is_last)?;
     // Should the provider die meanwhile, the binding stops draining and leaves its claims.
-    (claims.may_grow(&pass.context.wake) || release_claims(pass, link, &peers, claims.namespaces()))
-        .then(|| waiting("releasing its NamespaceClaims".to_owned()))?
+    (claims.may_grow(&snapshot.context.wake)
+        || release_claims(snapshot, provider, &peers, claims.namespaces()))
+    .then(|| waiting("releasing its NamespaceClaims".to_owned()))?
 }
 
 fn because(cause: Option<&Problem>) -> String {
@@ -86,10 +87,10 @@ fn because(cause: Option<&Problem>) -> String {
 
 fn objects(api: &BoundApi<'_>) -> String {
     let name = api.name;
-    let Some((tally, first)) = api
-        .tally
+    let Some((counts, first)) = api
+        .counts
         .as_ref()
-        .and_then(|tally| Some((tally, tally.remaining.first()?)))
+        .and_then(|counts| Some((counts, counts.remaining.first()?)))
     else {
         return format!(
             "waiting for the objects of {name}{}",
@@ -98,7 +99,7 @@ fn objects(api: &BoundApi<'_>) -> String {
     };
     let cause = api
         .problem()
-        .or(tally.failure.as_ref().map(|(_, problem)| problem));
+        .or(counts.failure.as_ref().map(|(_, problem)| problem));
     let cause = match cause {
         None if api.route.mode == Mode::Drain => {
             ", which a finalizer at the provider may hold".to_owned()
@@ -107,15 +108,15 @@ fn objects(api: &BoundApi<'_>) -> String {
     };
     format!(
         "waiting for {} of {name}, such as {first}{cause}",
-        tally.remaining.len()
+        counts.remaining.len()
     )
 }
 
 /// Releases the claims of those of these namespaces where no copy is left. `bindings` are all that
 /// use the link. True while that is under way, and not refused.
 pub fn release_claims(
-    pass: &Pass<'_>,
-    link: &Rc<Link>,
+    snapshot: &Snapshot<'_>,
+    provider: &Rc<ProviderClient>,
     bindings: &[&Bound<'_>],
     mut namespaces: Vec<Arc<str>>,
 ) -> bool {
@@ -123,33 +124,33 @@ pub fn release_claims(
         bindings
             .iter()
             .flat_map(|bound| &bound.apis)
-            .filter(|api| api.listed && !matches!(api.gate, Gate::Refused(_)))
+            .filter(|api| api.listed && !matches!(api.eligibility, Eligibility::Refused(_)))
     };
     namespaces.retain(|namespace| {
-        // A lane knows nothing of a namespace that none of its routes reaches.
+        // A syncer knows nothing of a namespace that none of its routes reaches.
         let is_empty = |api: &BoundApi<'_>| {
             let holdings = api
-                .lane
+                .syncer
                 .as_ref()
-                .and_then(|lane| lane.holdings(&link.name, namespace));
+                .and_then(|syncer| syncer.holdings(&provider.name, namespace));
             api.route.is_active() && holdings.is_some_and(|holdings| !holdings.any)
         };
         apis().any(|api| api.route.reaches(namespace))
             && apis().all(is_empty)
-            && !pass.related.has_copies(&link.name, namespace)
+            && !snapshot.related.has_copies(&provider.name, namespace)
     });
     if namespaces.is_empty() {
         return false;
     }
-    let (name, link) = (
-        format!("release the claims of Connection {}", link.name),
-        link.clone(),
+    let (name, provider) = (
+        format!("release the claims of Connection {}", provider.name),
+        provider.clone(),
     );
-    let failure = pass
+    let failure = snapshot
         .context
         .jobs
         .ask(name, &namespaces.join(" "), async move {
-            let Some(claims) = &link.claims else {
+            let Some(claims) = &provider.claims else {
                 return Ok(());
             };
             stream::iter(&namespaces)

@@ -18,9 +18,9 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Link;
+use super::ProviderClient;
 use super::lineage::Verdict;
-use crate::hub::Context;
+use crate::manager::Context;
 use crate::problem;
 use crate::store::{CacheExt, Unconfirmed, cache_of, resources};
 use crate::work::Wake;
@@ -34,7 +34,7 @@ const FAREWELLS: u32 = 3;
 const FAREWELL: Duration = Duration::from_secs(15);
 
 pub struct Heartbeat {
-    link: Rc<Link>,
+    provider: Rc<ProviderClient>,
     resource: Api,
     leases: Cache<Lease>,
     wake: Wake,
@@ -67,22 +67,25 @@ fn unwritten(failure: &Failure) -> Problem {
 }
 
 impl Heartbeat {
-    pub fn start(context: &Context, link: &Rc<Link>) -> Rc<Self> {
-        let (resource, wake) = (resources::of::<Lease>(&link.client), context.wake.clone());
+    pub fn start(context: &Context, provider: &Rc<ProviderClient>) -> Rc<Self> {
+        let (resource, wake) = (
+            resources::of::<Lease>(&provider.client),
+            context.wake.clone(),
+        );
         // Another Connection may use the same explicit ID, under a Lease of another name.
-        let fields = if link.has_fence {
+        let fields = if provider.has_fence {
             String::new()
         } else {
-            format!("metadata.name={}", link.lease.name)
+            format!("metadata.name={}", provider.lease.name)
         };
         let query = Query {
             fields,
-            ..resource.query(&link.namespace)
+            ..resource.query(&provider.namespace)
         };
         Rc::new(Self {
-            link: link.clone(),
+            provider: provider.clone(),
             resource,
-            leases: cache_of(&link.client, query, move |_| wake.now()),
+            leases: cache_of(&provider.client, query, move |_| wake.now()),
             wake: context.wake.clone(),
             judged: RefCell::default(),
             renewed: RefCell::default(),
@@ -95,9 +98,9 @@ impl Heartbeat {
 
     /// The other cluster that holds this Lease under our consumer ID, if one does.
     fn rival<'a>(&self, lease: &'a Lease) -> Option<&'a str> {
-        let same_id = lease.key() == self.link.lease
-            || lease.annotations().get(annotation::CONSUMER) == Some(&self.link.consumer_id);
-        holder(lease).filter(|holder| same_id && *holder != self.link.cluster)
+        let same_id = lease.key() == self.provider.lease
+            || lease.annotations().get(annotation::CONSUMER) == Some(&self.provider.consumer_id);
+        holder(lease).filter(|holder| same_id && *holder != self.provider.cluster)
     }
 
     /// Another cluster that holds our consumer ID, however long ago it was last seen. A clone has
@@ -108,15 +111,15 @@ impl Heartbeat {
             .iter()
             .find_map(|lease| self.rival(lease).map(str::to_owned))
             .or_else(|| {
-                self.link
+                self.provider
                     .lineage
                     .is_fenced()
-                    .then(|| self.link.cluster.clone())
+                    .then(|| self.provider.cluster.clone())
             })
     }
 
     fn own(&self) -> Option<Arc<Lease>> {
-        self.leases.get(&self.link.lease).present()
+        self.leases.get(&self.provider.lease).present()
     }
 
     /// Why we cannot be sure that no other cluster has the consumer ID.
@@ -124,14 +127,14 @@ impl Heartbeat {
         if !self.leases.knows(ALL_NAMESPACES) {
             match self.leases.watch_error(ALL_NAMESPACES) {
                 None => return Some(Problem::transient("listing Leases")),
-                Some(failure) if self.link.has_fence => {
+                Some(failure) if self.provider.has_fence => {
                     return Some(problem::remote("watch Leases", &failure));
                 }
                 Some(_) => {}
             }
         }
-        if !self.link.lineage.is_trusted() {
-            let cause = self.refusal().or_else(|| self.link.lineage.wait());
+        if !self.provider.lineage.is_trusted() {
+            let cause = self.refusal().or_else(|| self.provider.lineage.wait());
             return Some(cause.unwrap_or_else(|| Problem::transient("taking the Lease")));
         }
         let fresh = self
@@ -139,10 +142,12 @@ impl Heartbeat {
             .borrow()
             .as_ref()
             .is_some_and(|(time, _)| time.elapsed() < DURATION);
-        (self.link.has_fence && !self.parted.get() && !(fresh && self.own().is_some())).then(|| {
-            self.refusal()
-                .unwrap_or_else(|| Problem::transient("taking the Lease"))
-        })
+        (self.provider.has_fence && !self.parted.get() && !(fresh && self.own().is_some())).then(
+            || {
+                self.refusal()
+                    .unwrap_or_else(|| Problem::transient("taking the Lease"))
+            },
+        )
     }
 
     pub fn refusal(&self) -> Option<Problem> {
@@ -160,13 +165,13 @@ impl Heartbeat {
     /// Whether the Lease says that its copies are still to be taken back.
     pub fn was_taken(&self) -> bool {
         self.own().is_some_and(|lease| {
-            holder(&lease) == Some(&self.link.cluster)
+            holder(&lease) == Some(&self.provider.cluster)
                 && lease.annotations().contains_key(annotation::TAKEN_FROM)
         })
     }
 
     fn job(&self) -> String {
-        format!("Lease of Connection {}", self.link.name)
+        format!("Lease of Connection {}", self.provider.name)
     }
 
     /// Renews the Lease when that is due. `taken_back` ends a take-over.
@@ -196,19 +201,19 @@ impl Heartbeat {
         let known = self.leases.knows(ALL_NAMESPACES);
         let outdated = (known && self.own().is_none()) || (taken_back && self.was_taken());
         let next = due.filter(|due| *due > Instant::now() && !outdated);
-        let wait = self.link.lineage.waits_until();
+        let wait = self.provider.lineage.waits_until();
         let wait = wait.filter(|until| *until > Instant::now());
         next.into_iter()
             .chain(wait)
             .for_each(|time| context.wake.at(time));
         let news = self.own().as_deref().and_then(mark);
         let news = news.filter(|mark| Some(mark) != self.judged.borrow().as_ref());
-        let is_due = next.is_none() || !self.link.lineage.is_trusted();
-        if (is_due || news.is_some()) && (known || !self.link.has_fence) {
+        let is_due = next.is_none() || !self.provider.lineage.is_trusted();
+        if (is_due || news.is_some()) && (known || !self.provider.has_fence) {
             let stamp = format!("{schemas}{taken_back}{news:?}{wait:?}");
             let heartbeat = self.clone();
             context.jobs.ask(self.job(), &stamp, async move {
-                let outcome = heartbeat.tend(schemas, taken_back, is_due).await;
+                let outcome = heartbeat.reconcile(schemas, taken_back, is_due).await;
                 heartbeat.refusal.replace(outcome.clone().err());
                 outcome
             });
@@ -217,15 +222,21 @@ impl Heartbeat {
 
     /// The Leases of other Connections that have this cluster's identity and our consumer ID.
     async fn siblings(&self) -> Result<Vec<Lease>, Problem> {
-        let (link, mut found) = (&self.link, Vec::new());
+        let (provider, mut found) = (&self.provider, Vec::new());
         let each = |item: Untrusted<Lease>| {
             found.extend(item.object.filter(|lease| {
-                lease.key() != link.lease
-                    && holder(lease) == Some(&link.cluster)
-                    && lease.annotations().get(annotation::CONSUMER) == Some(&link.consumer_id)
+                lease.key() != provider.lease
+                    && holder(lease) == Some(&provider.cluster)
+                    && lease.annotations().get(annotation::CONSUMER) == Some(&provider.consumer_id)
             }));
         };
-        match watch::list(&link.client, &self.resource.query(&link.namespace), each).await {
+        match watch::list(
+            &provider.client,
+            &self.resource.query(&provider.namespace),
+            each,
+        )
+        .await
+        {
             Err(failure) if !failure.is_denied() => Err(problem::remote("list Leases", &failure)),
             _ => Ok(found),
         }
@@ -233,12 +244,12 @@ impl Heartbeat {
 
     /// Reads the Lease, and says what this process may do with it.
     async fn judge(&self) -> Result<(Lease, Verdict), Problem> {
-        let (key, lineage) = (&self.link.lease, &self.link.lineage);
+        let (key, lineage) = (&self.provider.lease, &self.provider.lineage);
         let lease = match self.resource.get::<Lease>(key).await {
             Ok(lease) => lease,
             Err(failure) => {
                 // Credentials without Leases have no fence, and sync all the same.
-                if !self.link.has_fence && matches!(failure.code(), Some(403 | 404)) {
+                if !self.provider.has_fence && matches!(failure.code(), Some(403 | 404)) {
                     lineage.judge(key, None).await?;
                 }
                 return Err(unwritten(&failure));
@@ -260,10 +271,15 @@ impl Heartbeat {
         Ok((lease.unwrap_or_default(), verdict))
     }
 
-    async fn tend(&self, schemas: String, taken_back: bool, is_due: bool) -> Result<(), Problem> {
-        let (began, was_trusted) = (Instant::now(), self.link.lineage.is_trusted());
+    async fn reconcile(
+        &self,
+        schemas: String,
+        taken_back: bool,
+        is_due: bool,
+    ) -> Result<(), Problem> {
+        let (began, was_trusted) = (Instant::now(), self.provider.lineage.is_trusted());
         let (lease, verdict) = self.judge().await?;
-        if self.link.lineage.is_trusted() != was_trusted {
+        if self.provider.lineage.is_trusted() != was_trusted {
             self.wake.now();
         }
         if verdict == Verdict::Abstain || (verdict == Verdict::Renew && !is_due) {
@@ -276,9 +292,9 @@ impl Heartbeat {
                 !problem.is_transient
                     && matches!(problem.reason, Reason::Forbidden | Reason::Refused)
             })
-            && !self.link.has_fence
+            && !self.provider.has_fence
         {
-            self.link.lineage.trust();
+            self.provider.lineage.trust();
         }
         renewed?;
         self.renewed.replace(Some((began, schemas)));
@@ -295,14 +311,14 @@ impl Heartbeat {
         schemas: &str,
         taken_back: bool,
     ) -> Result<(), Problem> {
-        lease.metadata.namespace = Some(self.link.lease.namespace.to_string());
-        lease.metadata.name = Some(self.link.lease.name.to_string());
+        lease.metadata.namespace = Some(self.provider.lease.namespace.to_string());
+        lease.metadata.name = Some(self.provider.lease.name.to_string());
         lease
             .labels_mut()
             .insert(label::MANAGED.to_owned(), "true".to_owned());
         let marks = [
-            (annotation::CONNECTION, &*self.link.name),
-            (annotation::CONSUMER, &self.link.consumer_id),
+            (annotation::CONNECTION, &*self.provider.name),
+            (annotation::CONSUMER, &self.provider.consumer_id),
             (annotation::SCHEMAS, schemas),
         ];
         lease
@@ -311,11 +327,12 @@ impl Heartbeat {
         if taken_back {
             lease.annotations_mut().remove(annotation::TAKEN_FROM);
         }
-        self.link.lineage.announce(&mut lease, false).await?;
+        self.provider.lineage.announce(&mut lease, false).await?;
         let written = async {
             match self.write(lease.clone()).await {
                 Err(failure) if failure.is_missing_namespace() => {
-                    resources::create_namespace(&self.link.client, &self.link.namespace).await?;
+                    resources::create_namespace(&self.provider.client, &self.provider.namespace)
+                        .await?;
                     self.write(lease).await
                 }
                 other => other,
@@ -326,9 +343,9 @@ impl Heartbeat {
 
     /// Writes an announced Lease as ours, unless it has changed since it was read.
     async fn write(&self, mut lease: Lease) -> Result<(), Failure> {
-        let was_ours = holder(&lease) == Some(&self.link.cluster);
+        let was_ours = holder(&lease) == Some(&self.provider.cluster);
         let spec = lease.spec.get_or_insert_default();
-        spec.holder_identity = Some(self.link.cluster.clone());
+        spec.holder_identity = Some(self.provider.cluster.clone());
         spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
         if !was_ours {
             spec.acquire_time = spec.renew_time.clone();
@@ -336,13 +353,13 @@ impl Heartbeat {
         let written: Lease = if lease.metadata.resource_version.is_some() {
             self.resource.replace(&lease.key(), &lease).await?
         } else {
-            let created = self.resource.create(&self.link.namespace, &lease);
+            let created = self.resource.create(&self.provider.namespace, &lease);
             created
                 .await
                 .inspect_err(|failure| self.unconfirmed.note(failure))?
         };
-        if written.key() == self.link.lease {
-            self.link.lineage.confirm(&written);
+        if written.key() == self.provider.lease {
+            self.provider.lineage.confirm(&written);
             self.judged.replace(mark(&written));
         }
         self.leases.observe(written);
@@ -358,9 +375,9 @@ impl Heartbeat {
             let mut leases = heartbeat.leases.known_in(ALL_NAMESPACES);
             leases.retain(|lease| heartbeat.rival(lease) == Some(&rival));
             let mut leases: Vec<_> = leases.into_iter().map(Arc::unwrap_or_clone).collect();
-            let (key, lineage) = (&heartbeat.link.lease, &heartbeat.link.lineage);
+            let (key, lineage) = (&heartbeat.provider.lease, &heartbeat.provider.lineage);
             // A clone's Lease has this cluster's identity, and may be gone.
-            if rival == heartbeat.link.cluster {
+            if rival == heartbeat.provider.cluster {
                 let own = heartbeat.resource.get::<Lease>(key).await.map_err(failed)?;
                 let mut own = own.unwrap_or_default();
                 own.metadata.namespace = Some(key.namespace.to_string());
@@ -380,7 +397,7 @@ impl Heartbeat {
                 }
             }
             tracing::info!(
-                connection = &*heartbeat.link.name,
+                connection = &*heartbeat.provider.name,
                 from = rival,
                 "took over the consumer ID"
             );
@@ -418,14 +435,14 @@ impl Heartbeat {
     }
 
     async fn remove(&self, apis: &[ExportedApi]) -> Result<(), Failure> {
-        for api in apis.iter().filter(|_| self.link.has_fence) {
+        for api in apis.iter().filter(|_| self.provider.has_fence) {
             if self.has_copies(api).await? {
                 return Ok(());
             }
         }
-        let lease = self.resource.get::<Lease>(&self.link.lease).await?;
-        let (key, lineage) = (&self.link.lease, &self.link.lineage);
-        if let Some(lease) = lease.filter(|lease| holder(lease) == Some(&self.link.cluster))
+        let lease = self.resource.get::<Lease>(&self.provider.lease).await?;
+        let (key, lineage) = (&self.provider.lease, &self.provider.lineage);
+        if let Some(lease) = lease.filter(|lease| holder(lease) == Some(&self.provider.cluster))
             && lineage.holds(&lease).await == Ok(true)
         {
             self.resource.delete::<Object>(&lease).await?;
@@ -437,14 +454,14 @@ impl Heartbeat {
     async fn has_copies(&self, api: &ExportedApi) -> Result<bool, Failure> {
         let version = api.versions.first().map_or("", String::as_str);
         let resource = resources::named(
-            &self.link.client,
+            &self.provider.client,
             &format!("{}/{version}", api.group),
             "",
             &api.resource,
         );
-        let mut scopes = self.link.scopes([ALL_NAMESPACES.into()]);
-        if api.scope == "Namespaced" && self.link.claims.is_none() {
-            scopes.insert(self.link.lease.namespace.clone());
+        let mut scopes = self.provider.scopes([ALL_NAMESPACES.into()]);
+        if api.scope == "Namespaced" && self.provider.claims.is_none() {
+            scopes.insert(self.provider.lease.namespace.clone());
         }
         for scope in scopes {
             let query = Query {
@@ -452,7 +469,7 @@ impl Heartbeat {
                 ..resource.query(&scope).metadata_only()
             };
             let ours = |copy: &Object| {
-                copy.annotations.get(annotation::CONSUMER) == Some(&self.link.consumer_id)
+                copy.annotations.get(annotation::CONSUMER) == Some(&self.provider.consumer_id)
             };
             match resource.list::<Object>(&query).await {
                 Ok(copies) if copies.iter().any(ours) => return Ok(true),
@@ -460,7 +477,7 @@ impl Heartbeat {
                 Err(failure) if !failure.is_denied() && failure.code() != Some(404) => {
                     return Err(failure);
                 }
-                Err(_) if self.link.claims.is_some() => break,
+                Err(_) if self.provider.claims.is_some() => break,
                 _ => {}
             }
         }

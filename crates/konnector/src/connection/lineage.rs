@@ -21,7 +21,7 @@ use renewal::{Author, Renewal};
 use tokio::time::Instant;
 
 use super::heartbeat::holder;
-use crate::hub::Context;
+use crate::manager::Context;
 use crate::problem;
 use crate::store::resources;
 

@@ -1,6 +1,6 @@
 //! Shows the Events of one provider's copies on their consumer objects.
 
-mod rota;
+mod watch_pool;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -15,9 +15,9 @@ use kbind_controller::events::Note;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::rota::{News, Rota};
-use super::{Link, events};
-use crate::hub::Context;
+use self::watch_pool::{EventWatchPool, News};
+use super::{ProviderClient, events};
+use crate::manager::Context;
 use crate::store::resources;
 use crate::work::Task;
 
@@ -30,35 +30,42 @@ const PER_OBJECT_AND_MINUTE: u32 = 25;
 const DELAY: Duration = Duration::from_millis(200);
 
 pub struct Mirror {
-    link: Rc<Link>,
-    rota: Rc<Rota>,
+    provider: Rc<ProviderClient>,
+    watch_pool: Rc<EventWatchPool>,
     _tasks: [Task; 2],
 }
 
 impl Mirror {
-    pub fn start(context: &Rc<Context>, link: &Rc<Link>) -> Self {
+    pub fn start(context: &Rc<Context>, provider: &Rc<ProviderClient>) -> Self {
         let (sender, receiver) = mpsc::channel(BACKLOG);
-        let rota = Rc::new(Rota::new(&link.client, context.max_event_watches, sender));
+        let watch_pool = Rc::new(EventWatchPool::new(
+            &provider.client,
+            context.max_event_watches,
+            sender,
+        ));
         Self {
-            link: link.clone(),
+            provider: provider.clone(),
             _tasks: [
-                Task::spawn(relay(context.clone(), link.name.clone(), receiver)),
-                Task::spawn(rota.clone().visit_unwatched()),
+                Task::spawn(relay(context.clone(), provider.name.clone(), receiver)),
+                Task::spawn(watch_pool.clone().visit_unwatched()),
             ],
-            rota,
+            watch_pool,
         }
     }
 
-    /// Reads Events wherever the lanes watch copies.
+    /// Reads Events wherever the syncers watch copies.
     pub fn follow(&self, context: &Context) {
-        let (resource, mut queries) = (resources::of::<Event>(&self.link.client), BTreeMap::new());
-        for lane in context.lanes.all() {
+        let (resource, mut queries) = (
+            resources::of::<Event>(&self.provider.client),
+            BTreeMap::new(),
+        );
+        for syncer in context.syncers.all() {
             // A claimed namespace holds little else, and one watch serves all of its APIs.
-            let fields = match self.link.claims {
+            let fields = match self.provider.claims {
                 Some(_) => "involvedObject.apiVersion!=v1".to_owned(),
-                None => format!("involvedObject.kind={}", lane.shape.kind),
+                None => format!("involvedObject.kind={}", syncer.shape.kind),
             };
-            for namespace in lane.watched(&self.link.name) {
+            for namespace in syncer.watched(&self.provider.name) {
                 let query = Query {
                     fields: fields.clone(),
                     ..resource.query(&namespace)
@@ -66,8 +73,8 @@ impl Mirror {
                 queries.insert(query, namespace);
             }
         }
-        self.rota
-            .assign(queries, &self.link.stirred.take(), &context.wake);
+        self.watch_pool
+            .assign(queries, &self.provider.active.take(), &context.wake);
     }
 }
 
@@ -104,12 +111,12 @@ fn translate(context: &Context, connection: &str, event: &Event) -> Option<Event
         Key::new(&text(&object.namespace), &text(&object.name)),
         text(&object.api_version),
     );
-    let lanes = context.lanes.all();
-    let lane = lanes.iter().find(|lane| {
-        object.kind.as_ref() == Some(&lane.shape.kind)
-            && api_version.split('/').next() == Some(&lane.shape.group)
+    let syncers = context.syncers.all();
+    let syncer = syncers.iter().find(|syncer| {
+        object.kind.as_ref() == Some(&syncer.shape.kind)
+            && api_version.split('/').next() == Some(&syncer.shape.group)
     })?;
-    let source = lane.original(connection, &key, &text(&object.uid))?;
+    let source = syncer.original(connection, &key, &text(&object.uid))?;
     let short = |text: String| text[..text.floor_char_boundary(128)].to_owned();
     let (reason, message) = (short(text(&event.reason)), text(&event.message));
     let note = Note {
@@ -127,7 +134,7 @@ fn translate(context: &Context, connection: &str, event: &Event) -> Option<Event
             .unwrap_or_default(),
     );
     let mut mirrored = events::recorder(&context.client).build(
-        lane.reference(&source),
+        syncer.reference(&source),
         &text(&event.metadata.name),
         note,
     );

@@ -15,31 +15,31 @@ use tokio::time::Instant;
 use super::session::Live;
 use super::{State, secret};
 use crate::binding::{self, Bound};
-use crate::hub::Pass;
+use crate::manager::Snapshot;
 use crate::store::resources;
 
 /// How long a take-over waits for objects that stay pending.
 const TAKE_BACK: Duration = Duration::from_mins(1);
 
-pub fn tend(pass: &Pass<'_>, state: &State, bindings: &[&Bound<'_>]) {
-    let (context, connection) = (pass.context, &state.object);
+pub fn reconcile(snapshot: &Snapshot<'_>, state: &State, bindings: &[&Bound<'_>]) {
+    let (context, connection) = (snapshot.context, &state.object);
     let (cache, resource) = (
-        &context.world.connections.cache,
+        &context.caches.connections.cache,
         resources::of::<Connection>(&context.client),
     );
     let deleting = connection.metadata.deletion_timestamp.is_some();
-    if deleting && (state.is_finished() || context.world.is_uninstalling(&resource)) {
-        context.hold(cache, resource, connection, false);
+    if deleting && (state.is_finished() || context.caches.is_uninstalling(&resource)) {
+        context.set_finalizer(cache, resource, connection, false);
         return;
     }
     let taken_back = state
         .live
         .as_ref()
-        .is_some_and(|live| keep_alive(pass, state, live, bindings));
+        .is_some_and(|live| keep_alive(snapshot, state, live, bindings));
     if state.unreadable {
         return;
     }
-    if !deleting && !context.hold(cache, resource.clone(), connection, true) {
+    if !deleting && !context.set_finalizer(cache, resource.clone(), connection, true) {
         return;
     }
     if taken_back && state.take_over().is_some() {
@@ -51,12 +51,12 @@ pub fn tend(pass: &Pass<'_>, state: &State, bindings: &[&Bound<'_>]) {
         );
     }
 
-    let (status, settling) = status(pass, state);
+    let (status, transient) = status(snapshot, state);
     let shown = connection.status.clone().unwrap_or_default();
     // The sync waits for the pins.
     let pins = status.remote_cluster_uid != shown.remote_cluster_uid && state.is_ready();
     let suspended = connection.spec.suspend;
-    if !(settling && !pins && context.keeps_status(&**connection, &shown.conditions, suspended))
+    if !(transient && !pins && context.keeps_status(&**connection, &shown.conditions, suspended))
         && status != shown
     {
         context.write_status(cache, resource, connection, &status);
@@ -64,8 +64,13 @@ pub fn tend(pass: &Pass<'_>, state: &State, bindings: &[&Bound<'_>]) {
 }
 
 /// Asks for the writes at the provider. True once a take-over has done its work.
-fn keep_alive(pass: &Pass<'_>, state: &State, live: &Live, bindings: &[&Bound<'_>]) -> bool {
-    let context = pass.context;
+fn keep_alive(
+    snapshot: &Snapshot<'_>,
+    state: &State,
+    live: &Live,
+    bindings: &[&Bound<'_>],
+) -> bool {
+    let context = snapshot.context;
     live.events.follow(context);
     if let Some(holder) = &state.fenced_by {
         if state.take_over() == Some(holder) && !state.object.spec.suspend {
@@ -76,7 +81,7 @@ fn keep_alive(pass: &Pass<'_>, state: &State, live: &Live, bindings: &[&Bound<'_
     if state.leaving && state.bindings.is_empty() {
         // Which copies the Lease fences cannot be told before exports and claims are known.
         let claims = live
-            .link
+            .provider
             .claims
             .as_ref()
             .and_then(super::claims::Claims::problem);
@@ -105,19 +110,19 @@ fn keep_alive(pass: &Pass<'_>, state: &State, live: &Live, bindings: &[&Bound<'_
     });
     let apis = bindings.iter().flat_map(|bound| &bound.apis);
     let schemas: BTreeMap<_, _> = apis
-        .filter_map(|api| Some((api.name, pass.schemas.hash(api.name)?)))
+        .filter_map(|api| Some((api.name, snapshot.schemas.hash(api.name)?)))
         .collect();
     live.heartbeat.beat(context, &schemas, taken_back);
 
     if let Some(claims) = live
-        .link
+        .provider
         .claims
         .as_ref()
         .filter(|_| bindings.iter().any(|bound| bound.is_active()))
     {
         let mut unused = claims.namespaces();
-        unused.retain(|namespace| matches!(context.world.namespace(namespace), Lookup::Absent));
-        binding::release_claims(pass, &live.link, bindings, unused);
+        unused.retain(|namespace| matches!(context.caches.namespace(namespace), Lookup::Absent));
+        binding::release_claims(snapshot, &live.provider, bindings, unused);
     }
     taken_back
 }
@@ -134,8 +139,8 @@ fn exported(state: &State) -> Vec<kbind_api::core::ExportedApi> {
     }
 }
 
-/// The status to show, and whether it is still settling.
-fn status(pass: &Pass<'_>, state: &State) -> (ConnectionStatus, bool) {
+/// The status to show, and whether it is still transient.
+fn status(snapshot: &Snapshot<'_>, state: &State) -> (ConnectionStatus, bool) {
     let mut status = state.object.status.clone().unwrap_or_default();
     status.observed_generation = state.object.metadata.generation;
     status.exported_apis = exported(state);
@@ -143,7 +148,7 @@ fn status(pass: &Pass<'_>, state: &State) -> (ConnectionStatus, bool) {
     let mut untried = false;
     if let Some(live) = &state.live {
         status.remote_cluster_uid = Some(live.identity.uid.clone());
-        status.local_cluster_uid = Some(pass.context.cluster.clone());
+        status.local_cluster_uid = Some(snapshot.context.cluster.clone());
         status.consumer_id_holder.clone_from(&state.fenced_by);
         if let Some(source) = live.exports.active() {
             status.active_schema_source = Some(source.as_str().to_owned());
@@ -160,8 +165,8 @@ fn status(pass: &Pass<'_>, state: &State) -> (ConnectionStatus, bool) {
     let unexported = state.offers.as_ref().err();
     let schema = unexported
         .cloned()
-        .or_else(|| pass.schemas.problem_of(state.name()));
-    let secret_leaves = secret::find(pass.context, &state.object)
+        .or_else(|| snapshot.schemas.problem_of(state.name()));
+    let secret_leaves = secret::find(snapshot.context, &state.object)
         .is_some_and(|secret| secret.metadata.deletion_timestamp.is_some());
     let waiting = (state.leaving || secret_leaves) && !state.bindings.is_empty();
     let waiting = waiting.then(|| draining(state));
@@ -226,13 +231,13 @@ fn status(pass: &Pass<'_>, state: &State) -> (ConnectionStatus, bool) {
         READY,
         "bindings can use this Connection",
     );
-    let settling = untried
+    let transient = untried
         || state
             .problem
             .iter()
             .chain(&schema)
             .any(|problem| problem.is_transient);
-    (status, settling)
+    (status, transient)
 }
 
 fn draining(state: &State) -> Problem {

@@ -9,7 +9,7 @@ use kbind_client::{Item, Key};
 use kbind_controller::{Lookup, Problem};
 
 use super::State;
-use crate::hub::{Context, Pass};
+use crate::manager::{Context, Snapshot};
 use crate::problem;
 use crate::store::resources;
 
@@ -19,7 +19,7 @@ pub fn key(connection: &Connection) -> Key {
 }
 
 pub fn find(context: &Context, connection: &Connection) -> Option<Arc<Secret>> {
-    context.world.secrets.get(&key(connection)).present()
+    context.caches.secrets.get(&key(connection)).present()
 }
 
 pub fn kubeconfig(context: &Context, connection: &Connection) -> Result<Vec<u8>, Problem> {
@@ -32,7 +32,7 @@ pub fn kubeconfig(context: &Context, connection: &Connection) -> Result<Vec<u8>,
         )));
     }
     if matches!(
-        context.world.secrets.get(&key),
+        context.caches.secrets.get(&key),
         Lookup::Unknown | Lookup::Unreadable
     ) {
         return Err(problem::unreadable(format!("the Secret {key}")));
@@ -54,15 +54,15 @@ pub fn kubeconfig(context: &Context, connection: &Connection) -> Result<Vec<u8>,
 }
 
 /// Holds each Secret that a Connection uses until the last such Connection goes.
-pub fn hold_secrets(pass: &Pass<'_>) {
-    let (context, world) = (pass.context, &pass.context.world);
-    let namespace_ends = match world.namespace(&context.namespace) {
+pub fn reconcile_secret_finalizers(snapshot: &Snapshot<'_>) {
+    let (context, caches) = (snapshot.context, &snapshot.context.caches);
+    let namespace_ends = match caches.namespace(&context.namespace) {
         Lookup::Present(namespace) => namespace.is_deleting(),
         Lookup::Absent => true,
         Lookup::Unknown | Lookup::Unreadable => false,
     };
-    for secret in world.secrets.all() {
-        let users: Vec<_> = pass
+    for secret in caches.secrets.all() {
+        let users: Vec<_> = snapshot
             .connections
             .values()
             .filter(|state| key(&state.object) == secret.key())
@@ -79,8 +79,8 @@ pub fn hold_secrets(pass: &Pass<'_>) {
             }
             Some(_) => continue,
         };
-        context.hold(
-            &world.secrets,
+        context.set_finalizer(
+            &caches.secrets,
             resources::of::<Secret>(&context.client),
             &secret,
             held,

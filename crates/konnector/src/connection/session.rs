@@ -1,4 +1,4 @@
-//! What runs for each Connection, and what a pass may conclude from it.
+//! What runs for each Connection, and what a reconcile may conclude from it.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -17,8 +17,8 @@ use tokio::time::Instant;
 use super::heartbeat::Heartbeat;
 use super::mirror::Mirror;
 use super::probe::{Identity, Probe};
-use super::{Link, secret};
-use crate::hub::Context;
+use super::{ProviderClient, secret};
+use crate::manager::Context;
 use crate::schema::{Exports, Offers};
 
 /// By the Connection's name.
@@ -37,7 +37,7 @@ struct Session {
 /// Lives as long as the provider is the pinned one.
 pub(super) struct Live {
     pub identity: Identity,
-    pub link: Rc<Link>,
+    pub provider: Rc<ProviderClient>,
     pub heartbeat: Rc<Heartbeat>,
     pub exports: Exports,
     pub events: Mirror,
@@ -45,7 +45,7 @@ pub(super) struct Live {
     pub taking_back: Cell<Option<Instant>>,
 }
 
-/// One Connection in one pass.
+/// One Connection in one reconcile.
 #[expect(
     clippy::struct_excessive_bools,
     reason = "independent facts about one Connection"
@@ -102,7 +102,7 @@ impl Sessions {
         bindings: &[Arc<Binding>],
     ) -> BTreeMap<String, State> {
         let (mut before, mut states) = (std::mem::take(&mut self.0), BTreeMap::new());
-        for connection in context.world.connections.all() {
+        for connection in context.caches.connections.all() {
             let name = connection.key().name.to_string();
             let mut state = State::new(context, &connection, bindings);
             let session = secret::kubeconfig(context, &connection).and_then(|bytes| {
@@ -190,7 +190,7 @@ impl Session {
                 &identity.uid,
                 &context.cluster,
             );
-            let link = Rc::new(Link::new(
+            let provider = Rc::new(ProviderClient::new(
                 context,
                 state.name(),
                 &self.client,
@@ -199,12 +199,12 @@ impl Session {
                 probe.poke(),
             ));
             Rc::new(Live {
-                heartbeat: Heartbeat::start(context, &link),
-                exports: Exports::new(&link.client, &context.wake, identity.is_kcp),
-                events: Mirror::start(context, &link),
+                heartbeat: Heartbeat::start(context, &provider),
+                exports: Exports::new(&provider.client, &context.wake, identity.is_kcp),
+                events: Mirror::start(context, &provider),
                 taking_back: Cell::default(),
                 identity,
-                link,
+                provider,
             })
         });
         state.offers = live.exports.offers(&connection);
@@ -213,9 +213,9 @@ impl Session {
             && (state.take_over().is_some() || live.heartbeat.was_taken());
         state.problem = probe
             .problem()
-            .or_else(|| state.fence(&live.link))
+            .or_else(|| state.fence(&live.provider))
             .or_else(|| live.heartbeat.doubt())
-            .or_else(|| live.link.claims.as_ref()?.problem());
+            .or_else(|| live.provider.claims.as_ref()?.problem());
         state.live = Some(live.clone());
     }
 }
@@ -235,7 +235,7 @@ impl State {
         });
         Self {
             object: connection.clone(),
-            in_shard: context.world.in_shard(connection),
+            in_shard: context.caches.in_shard(connection),
             place: None,
             secret_problem: None,
             problem: None,
@@ -248,7 +248,7 @@ impl State {
             last_contact: None,
             bindings: own.map(|binding| binding.key()).collect(),
             leaving: connection.metadata.deletion_timestamp.is_some(),
-            unreadable: context.world.connections.is_unreadable(&connection.key()),
+            unreadable: context.caches.connections.is_unreadable(&connection.key()),
             live: None,
         }
     }
@@ -257,8 +257,8 @@ impl State {
         self.object.metadata.name.as_deref().unwrap_or_default()
     }
 
-    pub fn link(&self) -> Option<&Rc<Link>> {
-        self.live.as_ref().map(|live| &live.link)
+    pub fn provider(&self) -> Option<&Rc<ProviderClient>> {
+        self.live.as_ref().map(|live| &live.provider)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -300,13 +300,13 @@ impl State {
             .map(|from| from.trim())
     }
 
-    fn fence(&self, link: &Link) -> Option<Problem> {
-        let (holder, id) = (self.fenced_by.as_ref()?, &link.consumer_id);
+    fn fence(&self, provider: &ProviderClient) -> Option<Problem> {
+        let (holder, id) = (self.fenced_by.as_ref()?, &provider.consumer_id);
         let misnamed = match self.take_over() {
             Some(named) if named != holder => format!("; the annotation names {named:?} instead"),
             _ => String::new(),
         };
-        let rival = if *holder == link.cluster {
+        let rival = if *holder == provider.cluster {
             "another cluster with this one's identity (one is a clone of the other's etcd)"
                 .to_owned()
         } else {

@@ -9,22 +9,27 @@ use kbind_client::Object;
 use kbind_controller::Problem;
 use kbind_controller::events::Note;
 
-use super::lane::Lane;
-use super::memo::Memo;
+use super::state::SyncState;
+use super::syncer::ApiSyncer;
 use super::{plan, status};
 use crate::connection::events;
 use crate::metrics::COPIES_DELETED;
 use crate::store::ObjectExt;
 
-impl Lane {
-    pub(super) async fn announce(&self, source: &Object, memo: &RefCell<Memo>, problem: &Problem) {
-        let announced = memo
+impl ApiSyncer {
+    pub(super) async fn announce(
+        &self,
+        source: &Object,
+        state: &RefCell<SyncState>,
+        problem: &Problem,
+    ) {
+        let announced = state
             .borrow_mut()
-            .trouble()
+            .retry_state()
             .announced
             .replace(problem.clone());
-        // What the object showed before this lane wrote anything was announced by an earlier one.
-        let old_news = announced.is_none() && !memo.borrow().wrote && self.shows(source, problem);
+        // What the object showed before this syncer wrote anything was announced by an earlier one.
+        let old_news = announced.is_none() && !state.borrow().wrote && self.shows(source, problem);
         if announced.as_ref() != Some(problem) && !old_news && problem.reason != Reason::CopyDeleted
         {
             self.warn(source, &problem.message, problem).await;
@@ -32,10 +37,10 @@ impl Lane {
     }
 
     /// Comes before the new copy is made, which leaves no trace of the loss.
-    pub(super) async fn announce_loss(&self, source: &Object, memo: &RefCell<Memo>) {
-        memo.borrow_mut().trouble().lost = true;
+    pub(super) async fn announce_loss(&self, source: &Object, state: &RefCell<SyncState>) {
+        state.borrow_mut().retry_state().lost = true;
         let shown = source.status_value();
-        if memo.borrow().wrote || !shown.is_some_and(|shown| status::tells_of_loss(&shown)) {
+        if state.borrow().wrote || !shown.is_some_and(|shown| status::tells_of_loss(&shown)) {
             COPIES_DELETED.with_label_values(&[&self.shape.api]).inc();
             // Each loss has an Event of its own.
             let key = jiff::Timestamp::now().to_string();

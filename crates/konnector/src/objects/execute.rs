@@ -12,19 +12,19 @@ use kbind_controller::Problem;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::lane::{Lane, Provider};
-use super::memo::{Memo, Refusal, fingerprint};
 use super::plan::{self, Owner, Step};
 use super::record;
-use super::worker::Sight;
+use super::state::{Refusal, SyncState, fingerprint};
+use super::syncer::{ApiSyncer, Provider};
+use super::worker::ObservedCopy;
 use crate::binding::live;
 use crate::binding::route::{Route, lists};
 use crate::copy::{Content, Currency, Writer, is_server_error, refusal};
 use crate::problem;
 use crate::store::{IN_FLIGHT, ObjectExt, compact, may_land_until, resources};
 
-/// Why a turn ends before the plan is to rest.
-pub enum Halt {
+/// Why a reconcile ends before the plan is to rest.
+pub enum Interruption {
     /// Nothing is wrong. Go on after this time, or else at the next change.
     Wait(Option<Duration>),
     /// The world is not as the caches showed it.
@@ -33,33 +33,33 @@ pub enum Halt {
     Failed(Problem, Option<Duration>),
 }
 
-pub(super) struct Turn<'a> {
-    pub lane: &'a Lane,
+pub(super) struct Reconcile<'a> {
+    pub syncer: &'a ApiSyncer,
     pub content: &'a Content<'a>,
     pub route: Option<&'a Route>,
     pub provider: Option<&'a Provider>,
-    pub sight: &'a Sight,
-    pub memo: &'a RefCell<Memo>,
+    pub observed_copy: &'a ObservedCopy,
+    pub state: &'a RefCell<SyncState>,
 }
 
-pub(super) fn local(what: &'static str) -> impl Fn(Failure) -> Halt {
-    move |failure| halt(problem::local(what, &failure), &failure)
+pub(super) fn local(what: &'static str) -> impl Fn(Failure) -> Interruption {
+    move |failure| interruption(problem::local(what, &failure), &failure)
 }
 
-fn remote(what: &'static str) -> impl Fn(Failure) -> Halt {
-    move |failure| halt(problem::remote(what, &failure), &failure)
+fn remote(what: &'static str) -> impl Fn(Failure) -> Interruption {
+    move |failure| interruption(problem::remote(what, &failure), &failure)
 }
 
-fn halt(problem: Problem, failure: &Failure) -> Halt {
+fn interruption(problem: Problem, failure: &Failure) -> Interruption {
     if failure.is_conflict() {
-        Halt::Stale
+        Interruption::Stale
     } else {
-        Halt::Failed(problem, failure.retry_after())
+        Interruption::Failed(problem, failure.retry_after())
     }
 }
 
-pub(super) fn require(fact: bool) -> Result<(), Halt> {
-    fact.then_some(()).ok_or(Halt::Stale)
+pub(super) fn require(fact: bool) -> Result<(), Interruption> {
+    fact.then_some(()).ok_or(Interruption::Stale)
 }
 
 impl Step {
@@ -72,26 +72,27 @@ impl Step {
     }
 }
 
-impl Turn<'_> {
-    pub async fn execute(&self, step: Step) -> Result<(), Halt> {
-        self.memo.borrow_mut().wrote |= step != Step::AnnounceLoss;
+impl Reconcile<'_> {
+    pub async fn execute(&self, step: Step) -> Result<(), Interruption> {
+        self.state.borrow_mut().wrote |= step != Step::AnnounceLoss;
         if let Ok((provider, key)) = self.target() {
-            provider.link.stir(&key.namespace);
+            provider.client.mark_active(&key.namespace);
         }
         match step {
             Step::Rest(_) => Ok(()),
             Step::Claim => {
-                let link = &self.provider.ok_or(Halt::Stale)?.link;
-                link.claim(&self.source().key.namespace)
+                let client = &self.provider.ok_or(Interruption::Stale)?.client;
+                client
+                    .claim(&self.source().key.namespace)
                     .await
                     .map_err(remote("claim a namespace"))?;
                 // Another object may be filing it, and may fail and go.
-                Err(Halt::Wait(Some(Duration::from_secs(1))))
+                Err(Interruption::Wait(Some(Duration::from_secs(1))))
             }
             Step::Mark(origin) => self.mark(&origin).await,
             Step::Migrate => self.migrate().await,
             Step::AnnounceLoss => {
-                self.lane.announce_loss(self.source(), self.memo).await;
+                self.syncer.announce_loss(self.source(), self.state).await;
                 Ok(())
             }
             Step::Create | Step::Update | Step::Repair | Step::Adopt => {
@@ -115,27 +116,27 @@ impl Turn<'_> {
         self.content.source
     }
 
-    fn target(&self) -> Result<(&Provider, &Key), Halt> {
-        match (self.provider, self.sight) {
-            (Some(provider), Sight::At(key, _)) => Ok((provider, key)),
-            _ => Err(Halt::Stale),
+    fn target(&self) -> Result<(&Provider, &Key), Interruption> {
+        match (self.provider, self.observed_copy) {
+            (Some(provider), ObservedCopy::At(key, _)) => Ok((provider, key)),
+            _ => Err(Interruption::Stale),
         }
     }
 
     fn observe(&self, source: Object) {
         if source.is_deleting() && source.finalizers.is_empty() {
-            self.lane
+            self.syncer
                 .sources
                 .observe_delete(&Target::from(&source), None);
         } else {
-            self.lane.sources.observe(source);
+            self.syncer.sources.observe(source);
         }
-        self.lane.index(&self.source().key);
+        self.syncer.index(&self.source().key);
     }
 
-    async fn patch_source(&self, metadata: Value) -> Result<(), Halt> {
+    async fn patch_source(&self, metadata: Value) -> Result<(), Interruption> {
         let patched = self
-            .lane
+            .syncer
             .local
             .patch(self.source(), json!({"metadata": metadata}))
             .await;
@@ -143,7 +144,7 @@ impl Turn<'_> {
         Ok(())
     }
 
-    async fn mark(&self, origin: &Origin) -> Result<(), Halt> {
+    async fn mark(&self, origin: &Origin) -> Result<(), Interruption> {
         let source = self.source();
         self.patch_source(json!({
             "finalizers": source.finalizers_with(finalizer::SYNCER, true),
@@ -151,62 +152,62 @@ impl Turn<'_> {
         }))
         .await?;
         if plan::origin(source).is_none() {
-            let mut memo = self.memo.borrow_mut();
-            (memo.accounted, memo.had_copy) = (true, Some(false));
+            let mut state = self.state.borrow_mut();
+            (state.accounted, state.had_copy) = (true, Some(false));
         }
         Ok(())
     }
 
     /// The sync does not depend on it, so a refusal holds nothing up.
-    async fn migrate(&self) -> Result<(), Halt> {
+    async fn migrate(&self) -> Result<(), Interruption> {
         let source = self.source();
-        match self.lane.local.migrate_managed_fields(source).await {
+        match self.syncer.local.migrate_managed_fields(source).await {
             Ok(migrated) => self.observe(migrated),
-            Err(failure) if failure.is_conflict() => return Err(Halt::Stale),
+            Err(failure) if failure.is_conflict() => return Err(Interruption::Stale),
             Err(failure) => {
-                tracing::warn!(api = self.lane.shape.api, object = %source.key, "cannot move its managedFields to this version: {failure}");
+                tracing::warn!(api = self.syncer.shape.api, object = %source.key, "cannot move its managedFields to this version: {failure}");
             }
         }
-        self.memo.borrow_mut().migrated = true;
+        self.state.borrow_mut().migrated = true;
         Ok(())
     }
 
     /// What a failed write at the provider says about this object, if anything.
-    fn verdict(&self, what: &'static str, failure: &Failure) -> Result<Problem, Halt> {
-        let (mut memo, problem) = (self.memo.borrow_mut(), problem::remote(what, failure));
-        if failure.is_terminating_namespace() && memo.trouble().lost {
+    fn verdict(&self, what: &'static str, failure: &Failure) -> Result<Problem, Interruption> {
+        let (mut state, problem) = (self.state.borrow_mut(), problem::remote(what, failure));
+        if failure.is_terminating_namespace() && state.retry_state().lost {
             return Ok(plan::copy_deleted());
         }
         if !is_server_error(failure) {
             return match refusal(failure) {
                 Some(reason) => Ok(Problem { reason, ..problem }),
-                None => Err(halt(problem, failure)),
+                None => Err(interruption(problem, failure)),
             };
         }
         let reason = Reason::ProviderError;
-        let (problem, lasts) = (Problem { reason, ..problem }, memo.keeps_failing());
-        let trouble = memo.trouble();
-        let mut earlier = trouble.refused.iter().chain(&trouble.undeletable);
+        let (problem, lasts) = (Problem { reason, ..problem }, state.keeps_failing());
+        let retry_state = state.retry_state();
+        let mut earlier = retry_state.refused.iter().chain(&retry_state.undeletable);
         if lasts || earlier.any(|earlier| earlier.reason() == reason) {
             Ok(problem)
         } else {
-            Err(halt(problem, failure))
+            Err(interruption(problem, failure))
         }
     }
 
-    pub(super) async fn release(&self, mut metadata: Value) -> Result<(), Halt> {
+    pub(super) async fn release(&self, mut metadata: Value) -> Result<(), Interruption> {
         metadata["finalizers"] = json!(self.source().finalizers_with(finalizer::SYNCER, false));
         self.patch_source(metadata).await
     }
 
-    pub(super) async fn write_copy(&self, step: &Step) -> Result<(), Halt> {
+    pub(super) async fn write_copy(&self, step: &Step) -> Result<(), Interruption> {
         let ((provider, key), source) = (self.target()?, self.source());
         // The first UID, so that an object restored from any backup finds its copy.
         let uid = plan::origin(source).map_or_else(|| source.uid.to_string(), |origin| origin.uid);
         let record = record::of(source);
         let mut marks = vec![
             (annotation::SOURCE_METADATA, &*record),
-            (annotation::CONSUMER, &*provider.link.consumer_id),
+            (annotation::CONSUMER, &*provider.client.consumer_id),
             (annotation::OBJECT_UID, &uid),
         ];
         if key.namespace != source.key.namespace {
@@ -217,7 +218,7 @@ impl Turn<'_> {
             content: self.content,
             marks: &marks,
         };
-        let (what, written) = match (step, self.sight.copy(), provider.link.mapping) {
+        let (what, written) = match (step, self.observed_copy.copy(), provider.client.mapping) {
             (_, None, NamespaceMapping::Identity) => {
                 ("create its copy", writer.create_with_namespace(key).await)
             }
@@ -235,41 +236,41 @@ impl Turn<'_> {
                     && refusal(&failure).is_none()
                     && let Some(until) = may_land_until(&failure)
                 {
-                    self.memo.borrow_mut().trouble().unconfirmed = Some(until);
+                    self.state.borrow_mut().retry_state().unconfirmed = Some(until);
                 }
                 let problem = self.verdict(what, &failure)?;
-                let mut memo = self.memo.borrow_mut();
-                Refusal::record(&mut memo.trouble().refused, self.content, problem);
+                let mut state = self.state.borrow_mut();
+                Refusal::record(&mut state.retry_state().refused, self.content, problem);
                 return Ok(());
             }
         };
-        let mut memo = self.memo.borrow_mut();
+        let mut state = self.state.borrow_mut();
         let recognised = self.content.currency(&copy) == Currency::Current
             && record::is_current(source, &copy)
             && copy.owned().is_some()
             && copy.labels.get(label::MANAGED).is_some();
         if !recognised {
-            memo.trouble().accepted = Some(fingerprint(self.content, &copy));
+            state.retry_state().accepted = Some(fingerprint(self.content, &copy));
         }
-        memo.wrote_copy(self.content);
+        state.wrote_copy(self.content);
         provider.copies.observe(copy);
         Ok(())
     }
 
-    async fn write_status(&self, status: Option<Value>) -> Result<(), Halt> {
+    async fn write_status(&self, status: Option<Value>) -> Result<(), Interruption> {
         let source = self.source();
         let step = match &status {
             Some(status) => json!({"op": "add", "path": "/status", "value": status}),
             None => json!({"op": "remove", "path": "/status"}),
         };
-        let subresource = if self.lane.shape.status_subresource {
+        let subresource = if self.syncer.shape.status_subresource {
             "/status"
         } else {
             ""
         };
         // A later process reads from the manager whether there has been a copy.
-        let mut resource = self.lane.local.clone();
-        if self.memo.borrow().had_copy != Some(true) && source.mirrors() != Some(true) {
+        let mut resource = self.syncer.local.clone();
+        if self.state.borrow().had_copy != Some(true) && source.mirrors() != Some(true) {
             resource = resources::with_manager(&resource, manager::NOTICE);
         }
         let (shown, refused) = match resource
@@ -277,7 +278,7 @@ impl Turn<'_> {
             .await
         {
             Ok(written) => {
-                self.memo.borrow_mut().wrote_status(status.as_ref());
+                self.state.borrow_mut().wrote_status(status.as_ref());
                 let shown = written.status_value();
                 self.observe(written);
                 (shown, None)
@@ -293,22 +294,25 @@ impl Turn<'_> {
             Err(failure) => return Err(local("write the status")(failure)),
         };
         // A pinned schema may prune, default or refuse part of it. Sending it again would not help.
-        let mut memo = self.memo.borrow_mut();
-        let trouble = if shown == status {
-            memo.past_trouble()
+        let mut state = self.state.borrow_mut();
+        let retry_state = if shown == status {
+            state.past_retry_state()
         } else {
-            Some(memo.trouble())
+            Some(state.retry_state())
         };
-        if let Some(trouble) = trouble {
-            trouble.echo = (shown != status).then_some((status, shown));
-            trouble.status_refused = refused;
+        if let Some(retry_state) = retry_state {
+            retry_state.echo = (shown != status).then_some((status, shown));
+            retry_state.status_refused = refused;
         }
         Ok(())
     }
 
     /// Confirms that a user deleted the binding, and that no other one covers the object.
-    async fn confirm_unbinding(&self) -> Result<(), Halt> {
-        let (client, route) = (&self.lane.context.client, self.route.ok_or(Halt::Stale)?);
+    async fn confirm_unbinding(&self) -> Result<(), Interruption> {
+        let (client, route) = (
+            &self.syncer.context.client,
+            self.route.ok_or(Interruption::Stale)?,
+        );
         let failed = local("read its binding");
         require(
             live::is_draining(client, &route.binding, &route.uid)
@@ -318,37 +322,37 @@ impl Turn<'_> {
         let staying = live::staying(client, &self.source().key.namespace)
             .await
             .map_err(&failed)?;
-        let routes = self.lane.routes.borrow();
+        let routes = self.syncer.routes.borrow();
         let mut staying = staying
             .iter()
-            .filter(|binding| lists(binding, &self.lane.shape.api));
+            .filter(|binding| lists(binding, &self.syncer.shape.api));
         require(staying.all(|binding| routes.considered(binding)))?;
-        // The hub may have routed anew while the reads were under way.
+        // The manager may have routed anew while the reads were under way.
         require(plan::assign(&routes, self.source()).route() == Some(route))
     }
 
-    async fn delete_source(&self) -> Result<(), Halt> {
+    async fn delete_source(&self) -> Result<(), Interruption> {
         self.confirm_unbinding().await?;
         let left = self
-            .lane
+            .syncer
             .local
             .delete::<Object>(self.source())
             .await
             .map_err(local("delete the object"))?;
-        self.lane
+        self.syncer
             .sources
             .observe_delete(&self.source().into(), left);
-        self.lane.index(&self.source().key);
+        self.syncer.index(&self.source().key);
         Ok(())
     }
 
-    async fn delete_copy(&self) -> Result<(), Halt> {
+    async fn delete_copy(&self) -> Result<(), Interruption> {
         let ((provider, _), source) = (self.target()?, self.source());
-        let copy = self.sight.copy().ok_or(Halt::Stale)?;
-        let holds = provider.link.holds_consumer_id().await;
+        let copy = self.observed_copy.copy().ok_or(Interruption::Stale)?;
+        let holds = provider.client.holds_consumer_id().await;
         require(holds.map_err(remote("read the Lease"))?)?;
         let live = self
-            .lane
+            .syncer
             .local
             .get_metadata(&source.key)
             .await
@@ -358,13 +362,13 @@ impl Turn<'_> {
             self.confirm_unbinding().await?;
         }
         self.confirm_not_kept().await?;
-        let stands = live::crd_stands(&self.lane.context.client, &self.lane.shape.api).await;
+        let stands = live::crd_stands(&self.syncer.context.client, &self.syncer.shape.api).await;
         require(stands.map_err(local("read its CRD"))?)?;
 
         match provider.resource.delete::<Object>(copy).await {
             Ok(left) => {
-                tracing::info!(api = self.lane.shape.api, object = %source.key, "deleted its copy at the provider");
-                self.memo.borrow_mut().deleted_copy();
+                tracing::info!(api = self.syncer.shape.api, object = %source.key, "deleted its copy at the provider");
+                self.state.borrow_mut().deleted_copy();
                 let gone = left.is_none();
                 provider.copies.observe_delete(&copy.into(), left);
                 if gone {
@@ -375,7 +379,7 @@ impl Turn<'_> {
             Err(failure) => {
                 let problem = self.verdict("delete its copy", &failure)?;
                 Refusal::record(
-                    &mut self.memo.borrow_mut().trouble().undeletable,
+                    &mut self.state.borrow_mut().retry_state().undeletable,
                     self.content,
                     problem,
                 );
@@ -384,23 +388,23 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn no_create_in_flight(&self) -> Result<(), Halt> {
-        let mut memo = self.memo.borrow_mut();
-        let inherited = (!memo.accounted).then_some(self.lane.started + IN_FLIGHT);
-        let until = memo
-            .past_trouble()
-            .and_then(|trouble| trouble.unconfirmed)
+    fn no_create_in_flight(&self) -> Result<(), Interruption> {
+        let mut state = self.state.borrow_mut();
+        let inherited = (!state.accounted).then_some(self.syncer.started + IN_FLIGHT);
+        let until = state
+            .past_retry_state()
+            .and_then(|retry_state| retry_state.unconfirmed)
             .max(inherited);
         match until.filter(|until| *until > Instant::now()) {
-            Some(until) => Err(Halt::Wait(Some(until - Instant::now()))),
+            Some(until) => Err(Interruption::Wait(Some(until - Instant::now()))),
             None => Ok(()),
         }
     }
 
-    async fn release_once_absent(&self) -> Result<(), Halt> {
+    async fn release_once_absent(&self) -> Result<(), Interruption> {
         let (provider, key) = self.target()?;
         // While someone else's object has the name, no create of ours can land.
-        if self.sight.copy().is_none() {
+        if self.observed_copy.copy().is_none() {
             self.no_create_in_flight()?;
         }
         let live = provider
@@ -410,10 +414,10 @@ impl Turn<'_> {
             .map_err(remote("read its copy"))?;
         match live {
             Some(copy)
-                if plan::owner(self.source(), &copy, &provider.link.consumer_id) == Owner::Us =>
+                if plan::owner(self.source(), &copy, &provider.client.consumer_id) == Owner::Us =>
             {
                 let known = self
-                    .sight
+                    .observed_copy
                     .copy()
                     .is_some_and(|cached| cached.version() == copy.version());
                 provider.copies.observe(copy);
@@ -424,7 +428,7 @@ impl Turn<'_> {
     }
 
     /// An object that outlives its copy is free to be bound anywhere.
-    async fn release_without_copy(&self) -> Result<(), Halt> {
+    async fn release_without_copy(&self) -> Result<(), Interruption> {
         self.release(json!({"annotations": {annotation::ORIGIN: null}}))
             .await
     }

@@ -10,17 +10,17 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::execute::{Halt, Turn, local, require};
-use super::lane::Lane;
+use super::execute::{Interruption, Reconcile, local, require};
 use super::plan::{self, Step};
 use super::record;
+use super::syncer::ApiSyncer;
 use crate::binding;
 use crate::binding::route::{Route, lists};
 use crate::store::resources;
 
 /// How long an orphan waits for the provider to take its last edit.
 const LAST_EDIT: Duration = Duration::from_secs(3);
-/// How long it waits for a lane that has just started to reach the provider.
+/// How long it waits for a syncer that has just started to reach the provider.
 const START: Duration = Duration::from_secs(5);
 
 /// Whether the route is of a Binding that keeps this object's copy when their namespace is deleted.
@@ -36,22 +36,25 @@ fn is_beside(route: &Route, source: &Object) -> bool {
     !route.binding.namespace.is_empty() && route.reaches(&source.key.namespace)
 }
 
-impl Lane {
+impl ApiSyncer {
     /// Whether the object's namespace is being deleted, and this route keeps its copy.
     pub(super) fn is_kept_by(&self, route: &Route, source: &Object) -> bool {
         keeps(route, source) && {
-            let namespace = self.context.world.namespace(&source.key.namespace);
+            let namespace = self.context.caches.namespace(&source.key.namespace);
             namespace.present().is_some_and(|it| it.is_deleting())
         }
     }
 }
 
-impl Turn<'_> {
+impl Reconcile<'_> {
     /// Confirms that the object is not going with its namespace and a Binding that keeps its copy.
-    pub(super) async fn confirm_not_kept(&self) -> Result<(), Halt> {
-        let (lane, source) = (self.lane, self.source());
-        let (client, namespace) = (&lane.context.client, &source.key.namespace);
-        let (route, routes) = (self.route.ok_or(Halt::Stale)?, lane.routes.borrow().clone());
+    pub(super) async fn confirm_not_kept(&self) -> Result<(), Interruption> {
+        let (syncer, source) = (self.syncer, self.source());
+        let (client, namespace) = (&syncer.context.client, &source.key.namespace);
+        let (route, routes) = (
+            self.route.ok_or(Interruption::Stale)?,
+            syncer.routes.borrow().clone(),
+        );
         if !routes
             .0
             .iter()
@@ -72,30 +75,30 @@ impl Turn<'_> {
             .list::<Binding>(&resource.query(namespace))
             .await
             .map_err(local("read its bindings"))?;
-        let mut bindings = bindings.iter().filter(|it| lists(it, &lane.shape.api));
+        let mut bindings = bindings.iter().filter(|it| lists(it, &syncer.shape.api));
         require(bindings.all(|binding| routes.considered(binding)))?;
         require(routes.0.contains(route) && !routes.0.iter().any(|route| keeps(route, source)))
     }
 
     /// One attempt, since a provider that is gone must not hold an orphan.
-    pub(super) async fn send_last_edit(&self) -> Result<(), Halt> {
+    pub(super) async fn send_last_edit(&self) -> Result<(), Interruption> {
         let outcome = timeout(LAST_EDIT, self.write_copy(&Step::Update)).await;
-        let mut memo = self.memo.borrow_mut();
-        if matches!(outcome, Ok(Err(Halt::Stale))) && !memo.keeps_failing() {
-            return Err(Halt::Stale);
+        let mut state = self.state.borrow_mut();
+        if matches!(outcome, Ok(Err(Interruption::Stale))) && !state.keeps_failing() {
+            return Err(Interruption::Stale);
         }
-        memo.trouble().tried_last_edit = true;
+        state.retry_state().tried_last_edit = true;
         Ok(())
     }
 
     /// Lets go of an object whose copy may lack its last edit.
-    pub(super) async fn orphan(&self) -> Result<(), Halt> {
-        let wait = (self.lane.started + START).saturating_duration_since(Instant::now());
-        if !wait.is_zero() && !self.memo.borrow_mut().trouble().tried_last_edit {
-            return Err(Halt::Wait(Some(wait)));
+    pub(super) async fn orphan(&self) -> Result<(), Interruption> {
+        let wait = (self.syncer.started + START).saturating_duration_since(Instant::now());
+        if !wait.is_zero() && !self.state.borrow_mut().retry_state().tried_last_edit {
+            return Err(Interruption::Wait(Some(wait)));
         }
         let source = self.source();
-        let copy = self.sight.copy();
+        let copy = self.observed_copy.copy();
         if plan::is_orphaned(source) && !copy.is_some_and(|copy| record::is_current(source, copy)) {
             self.note_unsent_policy().await?;
         }
@@ -103,9 +106,12 @@ impl Turn<'_> {
     }
 
     /// Tells a later recovery that the copies' records do not name every orphan.
-    async fn note_unsent_policy(&self) -> Result<(), Halt> {
-        let (context, key) = (&self.lane.context, &self.route.ok_or(Halt::Stale)?.binding);
-        let cache = context.world.bindings(key);
+    async fn note_unsent_policy(&self) -> Result<(), Interruption> {
+        let (context, key) = (
+            &self.syncer.context,
+            &self.route.ok_or(Interruption::Stale)?.binding,
+        );
+        let cache = context.caches.bindings(key);
         let seen = cache.get(key).present();
         let Some(seen) = seen.filter(|seen| !has_unsent_orphans(seen)) else {
             return Ok(());
@@ -114,7 +120,7 @@ impl Turn<'_> {
         let resource = binding::resource(&context.client, key);
         match resource.patch(&*seen, patch).await {
             Ok(written) => cache.observe(written),
-            Err(failure) if failure.is_conflict() || !self.memo.borrow().keeps_failing() => {
+            Err(failure) if failure.is_conflict() || !self.state.borrow().keeps_failing() => {
                 return Err(local("annotate its binding")(failure));
             }
             Err(failure) => {

@@ -33,7 +33,7 @@ pub enum Remote<'a> {
     clippy::struct_excessive_bools,
     reason = "independent facts about one object"
 )]
-pub struct Lessons<'a> {
+pub struct RetryHints<'a> {
     /// Whether the object has had a copy, if that is remembered.
     pub had_copy: Option<bool>,
     /// The deletion of its copy has been announced, and there is no new one yet.
@@ -49,14 +49,14 @@ pub struct Lessons<'a> {
     /// Why deleting the copy was refused, likewise.
     pub undeletable: Option<&'a Problem>,
     /// Repairs have been undone too often, so the next one waits.
-    pub outfought: bool,
+    pub repair_backoff: bool,
     /// The copy is what the provider made of our last write, however it looks.
     pub accepted: bool,
     /// The status that was last sent, if the object still shows what this cluster made of it.
     pub sent_status: Option<&'a Option<Value>>,
 }
 
-pub struct Seen<'a> {
+pub struct Observed<'a> {
     pub content: &'a Content<'a>,
     pub assignment: Assignment<'a>,
     pub remote: Remote<'a>,
@@ -65,7 +65,7 @@ pub struct Seen<'a> {
     pub uninstalling: bool,
     /// Its namespace is being deleted, with a Binding that keeps its copy.
     pub kept: bool,
-    pub lessons: Lessons<'a>,
+    pub hints: RetryHints<'a>,
     pub now: jiff::Timestamp,
 }
 
@@ -151,7 +151,7 @@ pub fn owner(source: &Object, copy: &Object, consumer_id: &str) -> Owner {
     }
 }
 
-pub fn is_held(source: &Object) -> bool {
+pub fn has_finalizer(source: &Object) -> bool {
     source.has_finalizer(finalizer::SYNCER)
 }
 
@@ -161,76 +161,77 @@ pub fn is_orphaned(source: &Object) -> bool {
     policy.is_some_and(|policy| !policy.trim().eq_ignore_ascii_case("Delete"))
 }
 
-fn keeps_copy(seen: &Seen<'_>) -> bool {
-    seen.kept || is_orphaned(seen.content.source)
+fn keeps_copy(observed: &Observed<'_>) -> bool {
+    observed.kept || is_orphaned(observed.content.source)
 }
 
 /// After a restart, only a status that came from a copy tells that there was one.
-fn had_copy(seen: &Seen<'_>) -> bool {
-    let source = seen.content.source;
+fn had_copy(observed: &Observed<'_>) -> bool {
+    let source = observed.content.source;
     let shows_one = |origin: Origin| {
         let theirs = |shown| status::tells_of_loss(&shown) || status::without_ours(shown).is_some();
         source.mirrors().unwrap_or(origin.uid == *source.uid)
             && source.status_value().is_some_and(theirs)
     };
-    origin(source).is_some_and(|origin| seen.lessons.had_copy.unwrap_or_else(|| shows_one(origin)))
+    origin(source)
+        .is_some_and(|origin| observed.hints.had_copy.unwrap_or_else(|| shows_one(origin)))
 }
 
-pub fn plan(seen: &Seen<'_>) -> Step {
-    let source = seen.content.source;
+pub fn plan(observed: &Observed<'_>) -> Step {
+    let source = observed.content.source;
     let rest = Step::Rest(Outcome::Pending);
-    let held = is_held(source);
-    let mode = seen.assignment.route().map(|route| route.mode);
+    let held = has_finalizer(source);
+    let mode = observed.assignment.route().map(|route| route.mode);
     if mode == Some(Mode::Suspended) || (source.is_deleting() && !held) {
         return rest;
     }
-    if source.is_deleting() && mode != Some(Mode::Fenced) && keeps_copy(seen) {
-        return orphan(seen);
+    if source.is_deleting() && mode != Some(Mode::Fenced) && keeps_copy(observed) {
+        return orphan(observed);
     }
-    if source.is_deleting() && (seen.uninstalling || mode == Some(Mode::Fenced)) {
+    if source.is_deleting() && (observed.uninstalling || mode == Some(Mode::Fenced)) {
         return Step::Release;
     }
-    match seen.assignment {
+    match observed.assignment {
         Assignment::Unbound | Assignment::Elsewhere(_) if held => Step::Release,
-        Assignment::Unbound => show(seen, None, None, Outcome::Pending),
-        Assignment::Elsewhere(route) => stuck(seen, None, elsewhere(source, route)),
+        Assignment::Unbound => show(observed, None, None, Outcome::Pending),
+        Assignment::Elsewhere(route) => stuck(observed, None, elsewhere(source, route)),
         Assignment::Bound(
             route @ Route {
                 place: Some(place), ..
             },
-        ) if !seen.uninstalling => match route.mode {
-            Mode::Sync | Mode::Drain if source.is_deleting() => end(seen, place),
-            Mode::Sync => sync(seen, route, place),
-            Mode::Drain => drain(seen, place),
+        ) if !observed.uninstalling => match route.mode {
+            Mode::Sync | Mode::Drain if source.is_deleting() => end(observed, place),
+            Mode::Sync => sync(observed, route, place),
+            Mode::Drain => drain(observed, place),
             _ => rest,
         },
         Assignment::Bound(_) | Assignment::Undecided(_) => rest,
     }
 }
 
-fn sync(seen: &Seen<'_>, route: &Route, place: &Place) -> Step {
-    let (source, lessons) = (seen.content.source, seen.lessons);
+fn sync(observed: &Observed<'_>, route: &Route, place: &Place) -> Step {
+    let (source, hints) = (observed.content.source, observed.hints);
     // Nothing converts between the versions of a CRD of ours, so users' applies would fail.
-    if source.has_old_version() && seen.shape.ours && !lessons.migrated {
+    if source.has_old_version() && observed.shape.ours && !hints.migrated {
         return Step::Migrate;
     }
-    let copy = match seen.remote {
+    let copy = match observed.remote {
         Remote::Unknown => return Step::Rest(Outcome::Pending),
         Remote::Unclaimed => return Step::Claim,
         // A namespace that is being deleted takes our rights with it.
-        Remote::Blocked(_) if lessons.lost => return stuck(seen, None, copy_deleted()),
-        Remote::Blocked(problem) => return stuck(seen, None, problem.clone()),
+        Remote::Blocked(_) if hints.lost => return stuck(observed, None, copy_deleted()),
+        Remote::Blocked(problem) => return stuck(observed, None, problem.clone()),
         Remote::Absent => None,
         Remote::Present(copy) => Some((copy, owner(source, copy, &place.consumer_id))),
     };
     if let Some(problem) = copy.and_then(|(copy, owner)| conflict(copy, owner, route)) {
-        return stuck(seen, None, problem);
+        return stuck(observed, None, problem);
     }
     let ours = copy
         .filter(|(_, owner)| *owner == Owner::Us)
         .map(|(copy, _)| copy);
     let ending = ours.is_some_and(Item::is_deleting);
-    if !lessons.lost && (ending || (copy.is_none() && had_copy(seen))) {
+    if !hints.lost && (ending || (copy.is_none() && had_copy(observed))) {
         return Step::AnnounceLoss;
     }
     if let Some(mark) = mark(source, place) {
@@ -242,7 +243,7 @@ fn sync(seen: &Seen<'_>, route: &Route, place: &Place) -> Step {
         Some((copy, owner)) if owner == Owner::Nobody || copy.owned().is_none() => {
             Some(Step::Adopt)
         }
-        Some((copy, Owner::Us)) => match seen.content.currency(copy) {
+        Some((copy, Owner::Us)) => match observed.content.currency(copy) {
             Currency::Outdated => Some(Step::Update),
             Currency::Current if copy.labels.get(label::MANAGED).is_some() => {
                 (!record::is_current(source, copy)).then_some(Step::Update)
@@ -251,22 +252,22 @@ fn sync(seen: &Seen<'_>, route: &Route, place: &Place) -> Step {
         },
         Some(_) => Some(Step::Update),
     };
-    let write = write.filter(|_| !lessons.accepted);
+    let write = write.filter(|_| !hints.accepted);
     let mirror = ours.map(|copy| (copy, write != Some(Step::Repair)));
-    match (write, lessons.refused) {
-        (Some(_), Some(problem)) => stuck(seen, mirror, problem.clone()),
-        (Some(write), None) if !(lessons.outfought && lessons.was_sent) => write,
-        _ if ending => stuck(seen, mirror, copy_deleted()),
+    match (write, hints.refused) {
+        (Some(_), Some(problem)) => stuck(observed, mirror, problem.clone()),
+        (Some(write), None) if !(hints.repair_backoff && hints.was_sent) => write,
+        _ if ending => stuck(observed, mirror, copy_deleted()),
         // Also between two blows, or the winner of each round would look well.
-        _ if lessons.outfought => stuck(seen, mirror, contested()),
-        _ if ours.is_some() => show(seen, mirror, None, Outcome::Synced),
-        _ => show(seen, mirror, None, Outcome::Pending),
+        _ if hints.repair_backoff => stuck(observed, mirror, contested()),
+        _ if ours.is_some() => show(observed, mirror, None, Outcome::Synced),
+        _ => show(observed, mirror, None, Outcome::Pending),
     }
 }
 
 fn mark(source: &Object, place: &Place) -> Option<Step> {
     match origin(source) {
-        Some(_) if is_held(source) => None,
+        Some(_) if has_finalizer(source) => None,
         Some(origin) => Some(Step::Mark(origin)),
         None => Some(Step::Mark(Origin {
             place: place.clone(),
@@ -276,28 +277,28 @@ fn mark(source: &Object, place: &Place) -> Option<Step> {
 }
 
 /// The binding is deleted under `Delete`, and the object is not yet.
-fn drain(seen: &Seen<'_>, place: &Place) -> Step {
-    let source = seen.content.source;
-    let has_copy = match seen.remote {
+fn drain(observed: &Observed<'_>, place: &Place) -> Step {
+    let source = observed.content.source;
+    let has_copy = match observed.remote {
         Remote::Unknown => return Step::Rest(Outcome::Pending),
         Remote::Present(copy) => owner(source, copy, &place.consumer_id) == Owner::Us,
         _ => false,
     };
     match mark(source, place) {
         // Without the finalizer the object would go and leave its copy.
-        Some(mark) if has_copy && !keeps_copy(seen) => mark,
-        _ if seen.shape.ours => Step::DeleteSource,
+        Some(mark) if has_copy && !keeps_copy(observed) => mark,
+        _ if observed.shape.ours => Step::DeleteSource,
         // The objects of a CRD that the user installed stay; only their copies go.
-        _ if !is_held(source) => show(seen, None, None, Outcome::Pending),
-        _ if keeps_copy(seen) => Step::Release,
-        _ => end(seen, place),
+        _ if !has_finalizer(source) => show(observed, None, None, Outcome::Pending),
+        _ if keeps_copy(observed) => Step::Release,
+        _ => end(observed, place),
     }
 }
 
 /// The object goes, and its copy stays for a recovery.
-fn orphan(seen: &Seen<'_>) -> Step {
-    let (source, lessons) = (seen.content.source, seen.lessons);
-    let (route, place) = match seen.assignment {
+fn orphan(observed: &Observed<'_>) -> Step {
+    let (source, hints) = (observed.content.source, observed.hints);
+    let (route, place) = match observed.assignment {
         Assignment::Unbound | Assignment::Elsewhere(_) => return Step::Release,
         Assignment::Bound(
             route @ Route {
@@ -306,13 +307,14 @@ fn orphan(seen: &Seen<'_>) -> Step {
         ) => (route, place),
         Assignment::Bound(_) | Assignment::Undecided(_) => return Step::Orphan,
     };
-    match seen.remote {
+    match observed.remote {
         Remote::Unknown | Remote::Blocked(_) => Step::Orphan,
         Remote::Present(copy) if owner(source, copy, &place.consumer_id) == Owner::Us => {
-            if seen.content.currency(copy) != Currency::Outdated && record::is_current(source, copy)
+            if observed.content.currency(copy) != Currency::Outdated
+                && record::is_current(source, copy)
             {
                 Step::Release
-            } else if route.is_active() && !seen.uninstalling && !lessons.tried_last_edit {
+            } else if route.is_active() && !observed.uninstalling && !hints.tried_last_edit {
                 Step::LastEdit
             } else {
                 Step::Orphan
@@ -323,41 +325,41 @@ fn orphan(seen: &Seen<'_>) -> Step {
 }
 
 /// The copy has to go, and then the finalizer.
-fn end(seen: &Seen<'_>, place: &Place) -> Step {
-    let copy = match seen.remote {
+fn end(observed: &Observed<'_>, place: &Place) -> Step {
+    let copy = match observed.remote {
         Remote::Unknown => return Step::Rest(Outcome::Pending),
         Remote::Unclaimed => return Step::Claim,
-        Remote::Blocked(problem) => return stuck(seen, None, problem.clone()),
+        Remote::Blocked(problem) => return stuck(observed, None, problem.clone()),
         Remote::Present(copy)
-            if owner(seen.content.source, copy, &place.consumer_id) == Owner::Us =>
+            if owner(observed.content.source, copy, &place.consumer_id) == Owner::Us =>
         {
             copy
         }
         Remote::Absent | Remote::Present(_) => return Step::ReleaseOnceAbsent,
     };
     // A last edit may be the one that lifts a deletion protection, or that says to keep the data.
-    let lessons = seen.lessons;
-    let outdated = seen.content.currency(copy) == Currency::Outdated && !lessons.accepted;
+    let hints = observed.hints;
+    let outdated = observed.content.currency(copy) == Currency::Outdated && !hints.accepted;
     let mirror = Some((copy, true));
-    match lessons.refused.filter(|_| outdated) {
-        None if outdated && !(lessons.outfought && lessons.was_sent) => return Step::Update,
+    match hints.refused.filter(|_| outdated) {
+        None if outdated && !(hints.repair_backoff && hints.was_sent) => return Step::Update,
         // The provider has not judged that edit.
         Some(problem) if problem.reason == Reason::ProviderError => {
-            return stuck(seen, mirror, problem.clone());
+            return stuck(observed, mirror, problem.clone());
         }
         _ => {}
     }
-    match lessons.undeletable {
-        _ if copy.is_deleting() => show(seen, mirror, None, Outcome::Pending),
-        Some(problem) => stuck(seen, mirror, problem.clone()),
-        None if lessons.outfought && lessons.deleted => stuck(seen, mirror, contested()),
+    match hints.undeletable {
+        _ if copy.is_deleting() => show(observed, mirror, None, Outcome::Pending),
+        Some(problem) => stuck(observed, mirror, problem.clone()),
+        None if hints.repair_backoff && hints.deleted => stuck(observed, mirror, contested()),
         None => Step::DeleteCopy,
     }
 }
 
-fn stuck(seen: &Seen<'_>, mirror: Option<(&Object, bool)>, problem: Problem) -> Step {
+fn stuck(observed: &Observed<'_>, mirror: Option<(&Object, bool)>, problem: Problem) -> Step {
     show(
-        seen,
+        observed,
         mirror,
         Some(&problem.clone()),
         Outcome::Stuck(Box::new(problem)),
@@ -367,12 +369,12 @@ fn stuck(seen: &Seen<'_>, mirror: Option<(&Object, bool)>, problem: Problem) -> 
 /// Brings the consumer object's annotation and status up to date. `mirror` is our copy, and
 /// whether it is as we wrote it.
 fn show(
-    seen: &Seen<'_>,
+    observed: &Observed<'_>,
     mirror: Option<(&Object, bool)>,
     problem: Option<&Problem>,
     outcome: Outcome,
 ) -> Step {
-    let source = seen.content.source;
+    let source = observed.content.source;
     let conflict = problem
         .filter(|problem| problem::is_conflict(problem))
         .map(|problem| problem.reason);
@@ -383,15 +385,15 @@ fn show(
     let unread = theirs.is_none() && mirror.is_some_and(|(copy, _)| copy.status.is_some());
     if unread && problem.is_none() {
         let message = "its status at the provider cannot be read, since it nests deeper than 127 levels; ask the provider to flatten it";
-        return stuck(seen, mirror, Problem::new(Reason::Refused, message));
+        return stuck(observed, mirror, Problem::new(Reason::Refused, message));
     }
     let shown = source.status_value();
     let current = shown.as_ref().unwrap_or(&Value::Null);
     let mut wanted = match mirror {
         None => shown.clone().and_then(status::without_ours),
         Some((copy, intact)) => theirs.map(|mut status| {
-            if seen.shape.status_subresource {
-                let sent = intact && seen.content.body_was_sent(copy);
+            if observed.shape.status_subresource {
+                let sent = intact && observed.content.body_was_sent(copy);
                 Generations {
                     source: source.generation,
                     copy: sent.then_some(copy.generation),
@@ -401,13 +403,13 @@ fn show(
             status
         }),
     };
-    if let (Some(problem), Some(room)) = (problem, &seen.shape.room) {
-        wanted = status::with_ours(wanted, current, problem, room, seen.now);
+    if let (Some(problem), Some(room)) = (problem, &observed.shape.room) {
+        wanted = status::with_ours(wanted, current, problem, room, observed.now);
     }
-    if let Some(status) = wanted.as_mut().filter(|_| seen.lessons.lost) {
+    if let Some(status) = wanted.as_mut().filter(|_| observed.hints.lost) {
         status::unready(status);
     }
-    if wanted == shown || seen.lessons.sent_status == Some(&wanted) {
+    if wanted == shown || observed.hints.sent_status == Some(&wanted) {
         Step::Rest(outcome)
     } else {
         Step::Status(wanted)

@@ -10,8 +10,8 @@ use kbind_client::{Api, Key, Object};
 use kbind_controller::Lookup;
 use kbind_jsonpath::Template;
 
-use super::lane::Lane;
 use super::plan::origin;
+use super::syncer::ApiSyncer;
 use crate::connection::Mapped;
 use crate::store::ObjectExt;
 
@@ -78,7 +78,7 @@ impl Index {
     }
 }
 
-impl Lane {
+impl ApiSyncer {
     /// The objects that are synced to `place` and name `target`; `None` if that is not known.
     pub fn naming(&self, template: &str, target: &Key, place: &Place) -> Option<Vec<Arc<Object>>> {
         if matches!(
@@ -111,7 +111,7 @@ impl Lane {
         let Some(provider) = self.provider(connection) else {
             return Lookup::Unknown;
         };
-        match provider.link.map(&key.namespace) {
+        match provider.client.map(&key.namespace) {
             Mapped::To(namespace) => provider.copies.get(&key.in_namespace(namespace)),
             _ => Lookup::Unknown,
         }

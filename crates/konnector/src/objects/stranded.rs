@@ -11,9 +11,9 @@ use kbind_client::{Key, Object};
 use kbind_controller::Problem;
 use serde_json::json;
 
-use super::lane::{Lane, Provider};
 use super::orphan::has_unsent_orphans;
 use super::record;
+use super::syncer::{ApiSyncer, Provider};
 use crate::binding::live;
 use crate::binding::route::{Mode, Route};
 use crate::copy::{Content, sent_part};
@@ -30,7 +30,7 @@ pub enum Settlement {
 
 /// The stranded copies of one API of one binding.
 pub struct Stranded {
-    lane: Rc<Lane>,
+    syncer: Rc<ApiSyncer>,
     provider: Rc<Provider>,
     route: Route,
     copies: Vec<(Key, Arc<Object>)>,
@@ -38,20 +38,20 @@ pub struct Stranded {
 
 impl Stranded {
     /// `None` unless the binding is syncing this API.
-    pub fn of(lane: Rc<Lane>, binding_uid: &str) -> Option<Self> {
-        let routes = lane.routes.borrow().clone();
+    pub fn of(syncer: Rc<ApiSyncer>, binding_uid: &str) -> Option<Self> {
+        let routes = syncer.routes.borrow().clone();
         let route = routes
             .0
             .iter()
             .find(|route| route.uid == binding_uid && route.mode == Mode::Sync)?;
-        let provider = lane.provider(&route.connection)?;
-        let stranded = lane.stranded(&routes, &provider).into_iter();
+        let provider = syncer.provider(&route.connection)?;
+        let stranded = syncer.stranded(&routes, &provider).into_iter();
         let copies = stranded
             .filter(|(of, ..)| *of == route)
             .map(|(_, key, copy)| (key, copy))
             .collect();
         Some(Self {
-            lane,
+            syncer,
             provider,
             route: route.clone(),
             copies,
@@ -74,16 +74,16 @@ impl Stranded {
             Settlement::Delete => self.delete(key, copy).await,
         });
         let outcomes: Vec<_> = each.buffered(AT_ONCE).collect().await;
-        self.lane.tallies.discard();
+        self.syncer.all_counts.discard();
         stream::iter(outcomes).try_collect().await
     }
 
     async fn restore(&self, key: &Key, copy: &Object) -> Result<(), Problem> {
-        let (world, local) = (&self.lane.context.world, &self.lane.local);
-        let content = Content::of(copy, &self.lane.context.skip);
+        let (caches, local) = (&self.syncer.context.caches, &self.syncer.local);
+        let content = Content::of(copy, &self.syncer.context.skip);
         let mut object = sent_part(copy, content.to_value());
         let binding = &self.route.binding;
-        let binding = world.bindings(binding).get(binding).present();
+        let binding = caches.bindings(binding).get(binding).present();
         let unsent = binding.is_none_or(|binding| has_unsent_orphans(&binding));
         record::restore(copy, unsent, &mut object["metadata"]);
         let origin = Origin {
@@ -110,21 +110,21 @@ impl Stranded {
                 Err(problem::local(format!("restore {key}"), &failure))
             }
             _ => {
-                tracing::info!(api = self.lane.shape.api, object = %key, "restored from its copy");
+                tracing::info!(api = self.syncer.shape.api, object = %key, "restored from its copy");
                 Ok(())
             }
         }
     }
 
     async fn delete(&self, key: &Key, copy: &Object) -> Result<(), Problem> {
-        let (client, api) = (&self.lane.context.client, &self.lane.shape.api);
-        let holds = self.provider.link.holds_consumer_id().await;
+        let (client, api) = (&self.syncer.context.client, &self.syncer.shape.api);
+        let holds = self.provider.client.holds_consumer_id().await;
         if !holds.map_err(|failure| problem::remote("read the Lease", &failure))? {
             return Err(Problem::transient("the consumer ID has been taken over"));
         }
         let unread = |failure| problem::local(format!("read {key}"), &failure);
-        let source = self.lane.local.get_metadata(key).await.map_err(unread)?;
-        let still_syncing = self.lane.routes.borrow().0.contains(&self.route);
+        let source = self.syncer.local.get_metadata(key).await.map_err(unread)?;
+        let still_syncing = self.syncer.routes.borrow().0.contains(&self.route);
         if source.is_some() {
             return Ok(());
         }

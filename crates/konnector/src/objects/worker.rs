@@ -1,4 +1,4 @@
-//! One object's turn: observe, plan, execute, and again until the plan is to rest.
+//! One object's reconcile: observe, plan, execute, and again until the plan is to rest.
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -11,10 +11,10 @@ use kbind_client::{Failure, Key, Object};
 use kbind_controller::{Attempt, Limits, Lookup, Problem};
 use tokio::time::Instant;
 
-use super::execute::{Halt, Turn};
-use super::lane::{Lane, Provider};
-use super::memo::{Memo, QUIET_FAILURES};
-use super::plan::{self, Outcome, Owner, Remote, Seen, Step};
+use super::execute::{Interruption, Reconcile};
+use super::plan::{self, Observed, Outcome, Owner, Remote, Step};
+use super::state::{QUIET_FAILURES, SyncState};
+use super::syncer::{ApiSyncer, Provider};
 use crate::connection::Mapped;
 use crate::copy::Content;
 use crate::metrics::SYNC_LAG;
@@ -25,7 +25,7 @@ use crate::store::CacheExt;
 const MAX_STEPS: usize = 10;
 
 /// The provider's side of one object.
-pub(super) enum Sight {
+pub(super) enum ObservedCopy {
     Unknown,
     Unclaimed,
     Blocked(Problem),
@@ -33,7 +33,7 @@ pub(super) enum Sight {
     At(Key, Option<Arc<Object>>),
 }
 
-impl Sight {
+impl ObservedCopy {
     pub fn copy(&self) -> Option<&Object> {
         match self {
             Self::At(_, copy) => copy.as_deref(),
@@ -53,35 +53,35 @@ impl Sight {
 
 impl Provider {
     /// What the provider has for the consumer object at `key`.
-    pub(super) fn look(&self, key: &Key) -> Sight {
-        let key = match self.link.map(&key.namespace) {
+    pub(super) fn look(&self, key: &Key) -> ObservedCopy {
+        let key = match self.client.map(&key.namespace) {
             Mapped::To(namespace) => key.in_namespace(namespace),
-            Mapped::Unclaimed => return Sight::Unclaimed,
-            Mapped::Pending => return Sight::Unknown,
-            Mapped::Refused(problem) => return Sight::Blocked(problem),
+            Mapped::Unclaimed => return ObservedCopy::Unclaimed,
+            Mapped::Pending => return ObservedCopy::Unknown,
+            Mapped::Refused(problem) => return ObservedCopy::Blocked(problem),
         };
         match self.copies.get(&key) {
-            Lookup::Present(copy) => Sight::At(key, Some(copy)),
-            Lookup::Absent => Sight::At(key, None),
+            Lookup::Present(copy) => ObservedCopy::At(key, Some(copy)),
+            Lookup::Absent => ObservedCopy::At(key, None),
             // A denial everywhere says nothing until the namespace itself has been tried.
             Lookup::Unknown | Lookup::Unreadable => match self
                 .copies
                 .scope_error(&key.namespace)
                 .filter(Failure::is_denied)
             {
-                Some(failure) => Sight::Blocked(problem::remote("watch its copy", &failure)),
-                None => Sight::Unknown,
+                Some(failure) => ObservedCopy::Blocked(problem::remote("watch its copy", &failure)),
+                None => ObservedCopy::Unknown,
             },
         }
     }
 }
 
-impl Lane {
+impl ApiSyncer {
     pub(super) async fn run(self: Rc<Self>) -> Infallible {
-        let lane = &self;
+        let syncer = &self;
         let work = |key: Key, attempt: Attempt| async move {
-            let again = lane.take_turn(&key, attempt.since).await;
-            lane.progressed();
+            let again = syncer.reconcile(&key, attempt.since).await;
+            syncer.progressed();
             Ok(again.into())
         };
         self.queue
@@ -89,50 +89,53 @@ impl Lane {
             .await
     }
 
-    fn memo(&self, source: &Object) -> Rc<RefCell<Memo>> {
-        let mut memos = self.memos.borrow_mut();
-        if let Some((_, memo)) = memos.get(&source.key).filter(|(uid, _)| *uid == source.uid) {
-            return memo.clone();
+    fn state(&self, source: &Object) -> Rc<RefCell<SyncState>> {
+        let mut states = self.states.borrow_mut();
+        if let Some((_, state)) = states
+            .get(&source.key)
+            .filter(|(uid, _)| *uid == source.uid)
+        {
+            return state.clone();
         }
-        let memo = Rc::<RefCell<Memo>>::default();
-        memos.insert(source.key.clone(), (source.uid.clone(), memo.clone()));
-        memo
+        let state = Rc::<RefCell<SyncState>>::default();
+        states.insert(source.key.clone(), (source.uid.clone(), state.clone()));
+        state
     }
 
-    /// Gives the time after which the object wants another turn.
-    async fn take_turn(&self, key: &Key, since: Instant) -> Option<Duration> {
+    /// Gives the time after which the object wants another reconcile.
+    async fn reconcile(&self, key: &Key, since: Instant) -> Option<Duration> {
         let mut permit = None;
         for _ in 0..MAX_STEPS {
             let source = self.source(key)?;
-            let (routes, memo) = (self.routes.borrow().clone(), self.memo(&source));
+            let (routes, state) = (self.routes.borrow().clone(), self.state(&source));
             let assignment = plan::assign(&routes, &source);
             let provider = assignment
                 .route()
                 .and_then(|route| self.provider(&route.connection));
-            let sight = provider
+            let observed_copy = provider
                 .as_ref()
-                .map_or(Sight::Unknown, |provider| provider.look(key));
+                .map_or(ObservedCopy::Unknown, |provider| provider.look(key));
             let content = Content::of(&source, &self.context.skip);
-            if let Some((copy, provider)) = sight.copy().zip(provider.as_ref())
-                && plan::owner(&source, copy, &provider.link.consumer_id) == Owner::Us
+            if let Some((copy, provider)) = observed_copy.copy().zip(provider.as_ref())
+                && plan::owner(&source, copy, &provider.client.consumer_id) == Owner::Us
             {
-                memo.borrow_mut().saw(&content, copy);
+                state.borrow_mut().saw(&content, copy);
             }
-            let step = plan::plan(&Seen {
+            let step = plan::plan(&Observed {
                 content: &content,
                 assignment,
-                remote: sight.as_remote(),
+                remote: observed_copy.as_remote(),
                 shape: &self.shape,
                 uninstalling: self.uninstalling.get(),
                 kept: routes.0.iter().any(|route| self.is_kept_by(route, &source)),
-                lessons: memo.borrow().lessons(&content, sight.copy()),
+                hints: state.borrow().hints(&content, observed_copy.copy()),
                 now: jiff::Timestamp::now(),
             });
 
             let direction = match step {
-                Step::Rest(outcome) => return self.rest(&source, &memo, outcome).await,
-                Step::Status(ref status) if memo.borrow().holds_back(status.as_ref()) => {
-                    return self.rest(&source, &memo, Outcome::Pending).await;
+                Step::Rest(outcome) => return self.rest(&source, &state, outcome).await,
+                Step::Status(ref status) if state.borrow().holds_back(status.as_ref()) => {
+                    return self.rest(&source, &state, Outcome::Pending).await;
                 }
                 Step::Create | Step::Update | Step::Adopt | Step::DeleteCopy => Some("up"),
                 Step::Status(_) => Some("down"),
@@ -141,23 +144,23 @@ impl Lane {
             // Letting go must not queue behind a provider that does not answer.
             let lets_go = matches!(step, Step::Release | Step::LastEdit | Step::Orphan);
             if let Some(provider) = provider.as_ref().filter(|_| permit.is_none() && !lets_go) {
-                permit = provider.link.permits.clone().try_acquire_owned().ok();
+                permit = provider.client.permits.clone().try_acquire_owned().ok();
                 if permit.is_none() {
-                    permit = provider.link.permits.clone().acquire_owned().await.ok();
+                    permit = provider.client.permits.clone().acquire_owned().await.ok();
                     continue;
                 }
             }
             tracing::debug!(api = self.shape.api, object = %key, step = step.name(), "writing");
             let route = assignment.route();
-            let turn = Turn {
-                lane: self,
+            let reconcile = Reconcile {
+                syncer: self,
                 content: &content,
                 route,
                 provider: provider.as_deref(),
-                sight: &sight,
-                memo: &memo,
+                observed_copy: &observed_copy,
+                state: &state,
             };
-            match turn.execute(step).await {
+            match reconcile.execute(step).await {
                 Ok(()) => {
                     if let Some(direction) = direction {
                         SYNC_LAG
@@ -165,19 +168,24 @@ impl Lane {
                             .observe(since.elapsed().as_secs_f64());
                     }
                 }
-                Err(halt) => return self.halted(&source, &memo, halt).await,
+                Err(interruption) => return self.interrupted(&source, &state, interruption).await,
             }
         }
         Some(Duration::from_millis(100))
     }
 
-    async fn halted(&self, source: &Object, memo: &RefCell<Memo>, halt: Halt) -> Option<Duration> {
-        let (problem, wait) = match halt {
-            Halt::Wait(wait) => return wait,
-            Halt::Stale => return Some(memo.borrow_mut().failed().1),
-            Halt::Failed(problem, wait) => (problem, wait),
+    async fn interrupted(
+        &self,
+        source: &Object,
+        state: &RefCell<SyncState>,
+        interruption: Interruption,
+    ) -> Option<Duration> {
+        let (problem, wait) = match interruption {
+            Interruption::Wait(wait) => return wait,
+            Interruption::Stale => return Some(state.borrow_mut().failed().1),
+            Interruption::Failed(problem, wait) => (problem, wait),
         };
-        let (failures, backoff) = memo.borrow_mut().failed();
+        let (failures, backoff) = state.borrow_mut().failed();
         if failures == QUIET_FAILURES {
             // The Connection reports these, for all of its objects.
             if matches!(
@@ -186,11 +194,11 @@ impl Lane {
             ) {
                 tracing::warn!(api = self.shape.api, object = %source.key, "{}", problem.message);
             } else {
-                self.announce(source, memo, &problem).await;
+                self.announce(source, state, &problem).await;
             }
         }
         if failures >= QUIET_FAILURES {
-            memo.borrow_mut().outcome = Outcome::Stuck(Box::new(problem));
+            state.borrow_mut().outcome = Outcome::Stuck(Box::new(problem));
         }
         Some(backoff.max(wait.unwrap_or_default()))
     }
@@ -198,13 +206,13 @@ impl Lane {
     async fn rest(
         &self,
         source: &Object,
-        memo: &RefCell<Memo>,
+        state: &RefCell<SyncState>,
         outcome: Outcome,
     ) -> Option<Duration> {
-        let again = memo.borrow_mut().rest(outcome);
-        let outcome = memo.borrow().outcome.clone();
+        let again = state.borrow_mut().rest(outcome);
+        let outcome = state.borrow().outcome.clone();
         if let Outcome::Stuck(problem) = outcome {
-            self.announce(source, memo, &problem).await;
+            self.announce(source, state, &problem).await;
         }
         again
     }
@@ -217,12 +225,12 @@ impl Lane {
             .get(key)
             .present()
             .filter(|copy| uid.is_empty() || *copy.uid == *uid)?;
-        let source = self.source(&key.in_namespace(provider.link.unmap(&key.namespace)?))?;
+        let source = self.source(&key.in_namespace(provider.client.unmap(&key.namespace)?))?;
         let routes = self.routes.borrow();
         let route = plan::assign(&routes, &source).route()?;
         (*route.connection == *connection
             && route.is_active()
-            && plan::owner(&source, &copy, &provider.link.consumer_id) == Owner::Us)
+            && plan::owner(&source, &copy, &provider.client.consumer_id) == Owner::Us)
             .then_some(source)
     }
 }

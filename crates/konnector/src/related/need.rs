@@ -9,10 +9,10 @@ use kbind_api::names::annotation::{NAMED_BY, RELATED_BINDING, RELATED_BINDING_NA
 use kbind_client::{Item, Key, Object};
 use kbind_controller::Lookup;
 
-use super::Slot;
+use super::RelatedKey;
+use super::binding_rules::BindingRules;
 use super::rule::{Reference, any};
-use super::want::Want;
-use crate::objects::{Lane, Lanes};
+use crate::objects::{ApiSyncer, ApiSyncers};
 
 /// Why a copy stays although no source is selected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,10 +46,14 @@ impl NamedBy {
         })
     }
 
-    pub fn object(&self, slot: &Slot, lanes: &Lanes) -> Option<(Rc<Lane>, Arc<Object>)> {
-        let lane = lanes.get(&self.api)?;
-        let object = lane.source(&Key::new(&slot.key.namespace, &self.name))?;
-        Some((lane, object))
+    pub fn object(
+        &self,
+        related_key: &RelatedKey,
+        syncers: &ApiSyncers,
+    ) -> Option<(Rc<ApiSyncer>, Arc<Object>)> {
+        let syncer = syncers.get(&self.api)?;
+        let object = syncer.source(&Key::new(&related_key.key.namespace, &self.name))?;
+        Some((syncer, object))
     }
 }
 
@@ -67,29 +71,29 @@ pub fn revision(object: &Object) -> u64 {
     object.version.parse().unwrap_or_default()
 }
 
-impl Want {
+impl BindingRules {
     fn references<'a>(
         &'a self,
-        slot: &'a Slot,
+        related_key: &'a RelatedKey,
         direction: Direction,
     ) -> impl Iterator<Item = &'a Reference> {
-        self.rules_for(slot.kind, &slot.key.namespace)
+        self.rules_for(related_key.kind, &related_key.key.namespace)
             .filter(move |rule| rule.direction == direction && !self.drained)
             .flat_map(|rule| &rule.references)
     }
 
-    /// The objects that name this slot; `None` if that is not known.
+    /// The objects that name this key; `None` if that is not known.
     pub fn namers(
         &self,
-        slot: &Slot,
+        related_key: &RelatedKey,
         direction: Direction,
-        lanes: &Lanes,
-    ) -> Option<Vec<(Rc<Lane>, Arc<Object>)>> {
+        syncers: &ApiSyncers,
+    ) -> Option<Vec<(Rc<ApiSyncer>, Arc<Object>)>> {
         let mut namers = Vec::new();
-        for reference in self.references(slot, direction) {
-            let lane = lanes.get(&reference.api)?;
-            let objects = lane.naming(&reference.text, &slot.key, &self.place)?;
-            namers.extend(objects.into_iter().map(|object| (lane.clone(), object)));
+        for reference in self.references(related_key, direction) {
+            let syncer = syncers.get(&reference.api)?;
+            let objects = syncer.naming(&reference.text, &related_key.key, &self.place)?;
+            namers.extend(objects.into_iter().map(|object| (syncer.clone(), object)));
         }
         Some(namers)
     }
@@ -97,30 +101,30 @@ impl Want {
     /// `None` if that is not known. `target` is what the other side has under this name.
     pub fn need(
         &self,
-        slot: &Slot,
+        related_key: &RelatedKey,
         direction: Direction,
         (source, target): (Option<&Object>, Option<&Object>),
-        lanes: &Lanes,
+        syncers: &ApiSyncers,
     ) -> Option<Need> {
-        let namers = self.namers(slot, direction, lanes)?;
+        let namers = self.namers(related_key, direction, syncers)?;
         if namers.iter().any(|(_, object)| !object.is_deleting()) {
             return Some(Need::Named);
         }
-        let mut rules = self.rules_for(slot.kind, &slot.key.namespace);
+        let mut rules = self.rules_for(related_key.kind, &related_key.key.namespace);
         if !self.drained && rules.any(|rule| rule.direction == direction && rule.problem.is_some())
         {
             return None;
         }
         let lapsed = match (target, direction) {
             (Some(copy), Direction::FromProvider) => {
-                self.status_was_lost(slot, copy, source.is_none(), lanes)?
+                self.status_was_lost(related_key, copy, source.is_none(), syncers)?
             }
             // This cluster was restored or rebuilt, perhaps without the source.
             (Some(copy), Direction::FromConsumer) if source.is_none() => {
                 let mark = |key| copy.annotations.get(key);
                 mark(RELATED_BINDING) != Some(self.uid.as_str())
                     && mark(RELATED_BINDING_NAME) == Some(self.name.as_str())
-                    && self.selects(slot, direction, target, lanes)?
+                    && self.selects(related_key, direction, target, syncers)?
             }
             _ => false,
         };
@@ -134,33 +138,35 @@ impl Want {
     /// Whether the status that named this copy was lost, and not changed by the operator.
     fn status_was_lost(
         &self,
-        slot: &Slot,
+        related_key: &RelatedKey,
         copy: &Object,
         source_is_gone: bool,
-        lanes: &Lanes,
+        syncers: &ApiSyncers,
     ) -> Option<bool> {
         let Some(record) = NamedBy::of(copy) else {
             return Some(false);
         };
-        let Some((lane, object)) = record
-            .object(slot, lanes)
+        let Some((syncer, object)) = record
+            .object(related_key, syncers)
             .filter(|(_, object)| !object.is_deleting())
         else {
             return Some(false);
         };
-        let references = self.references(slot, Direction::FromProvider);
+        let references = self.references(related_key, Direction::FromProvider);
         any(references
             .filter(|reference| reference.api == record.api && reference.reads_status())
             .map(|reference| {
-                let silent = lane.names(&reference.template, &object, &object).is_empty();
-                match lane.provider_copy(&self.connection, &object.key) {
+                let silent = syncer
+                    .names(&reference.template, &object, &object)
+                    .is_empty();
+                match syncer.provider_copy(&self.connection, &object.key) {
                     Lookup::Unknown | Lookup::Unreadable => None,
                     Lookup::Present(there) if *there.uid == *record.uid && !there.is_deleting() => {
-                        let named = lane.names(&reference.template, &object, &there);
+                        let named = syncer.names(&reference.template, &object, &there);
                         // Only a restore of etcd takes an object back in time.
                         Some(
                             revision(&there) < record.revision
-                                || named.contains(&slot.key.name)
+                                || named.contains(&related_key.key.name)
                                 || (named.is_empty() && source_is_gone),
                         )
                     }
@@ -170,20 +176,28 @@ impl Want {
     }
 
     /// What a `FromProvider` copy should record. An earlier record stays while it is true.
-    pub fn named_by(&self, slot: &Slot, copy: Option<&Object>, lanes: &Lanes) -> Option<NamedBy> {
+    pub fn named_by(
+        &self,
+        related_key: &RelatedKey,
+        copy: Option<&Object>,
+        syncers: &ApiSyncers,
+    ) -> Option<NamedBy> {
         let (earlier, mut first) = (copy.and_then(NamedBy::of), None);
-        let references = self.references(slot, Direction::FromProvider);
+        let references = self.references(related_key, Direction::FromProvider);
         for reference in references.filter(|reference| reference.reads_status()) {
-            let Some(lane) = lanes.get(&reference.api) else {
+            let Some(syncer) = syncers.get(&reference.api) else {
                 continue;
             };
-            let objects = lane.naming(&reference.text, &slot.key, &self.place);
+            let objects = syncer.naming(&reference.text, &related_key.key, &self.place);
             for object in objects.into_iter().flatten().filter(|o| !o.is_deleting()) {
                 // The object here may still show the status of a copy that has been replaced.
-                let there = lane.provider_copy(&self.connection, &object.key).present();
+                let there = syncer
+                    .provider_copy(&self.connection, &object.key)
+                    .present();
                 let Some(there) = there.filter(|there| {
-                    lane.names(&reference.template, &object, there)
-                        .contains(&slot.key.name)
+                    syncer
+                        .names(&reference.template, &object, there)
+                        .contains(&related_key.key.name)
                 }) else {
                     continue;
                 };

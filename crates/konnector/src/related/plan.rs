@@ -9,9 +9,9 @@ use kbind_api::names::annotation::{
 use kbind_client::{Item, Object};
 use kbind_controller::Problem;
 
-use super::Slot;
+use super::RelatedKey;
+use super::binding_rules::BindingRules;
 use super::need::Need;
-use super::want::Want;
 use crate::copy::{Content, Currency, Skip};
 use crate::store::ObjectExt;
 
@@ -23,7 +23,7 @@ const NEVER: [&str; 2] = [
 
 /// One binding's view.
 #[derive(Clone, Copy, Debug)]
-pub struct Voice<'a> {
+pub struct Selection<'a> {
     pub uid: &'a str,
     pub name: &'a str,
     /// It may write on the target's side now.
@@ -35,13 +35,13 @@ pub struct Voice<'a> {
     pub need: Option<Need>,
 }
 
-pub struct Seen<'a> {
-    pub slot: &'a Slot,
+pub struct Observed<'a> {
+    pub related_key: &'a RelatedKey,
     pub direction: Direction,
     pub source: Option<&'a Object>,
     pub target: Option<&'a Object>,
-    /// Of every binding in the realm.
-    pub voices: &'a [Voice<'a>],
+    /// Of every binding in the owner scope.
+    pub selections: &'a [Selection<'a>],
     /// A rule for the other direction selects the target, so it is an original.
     pub contested: bool,
     /// What the copy should record of the object that names it.
@@ -49,7 +49,7 @@ pub struct Seen<'a> {
     pub skip: &'a Skip,
 }
 
-/// Each index is that of the voice that answers for the step.
+/// Each index is that of the selection that answers for the step.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Rest,
@@ -74,7 +74,7 @@ pub enum Write {
 pub enum Owner {
     Us,
     Nobody,
-    /// Go kbind, for a binding that is not in this realm.
+    /// Go kbind, for a binding that is not in this owner scope.
     Unknown,
     /// Another consumer of this provider.
     Neighbour,
@@ -84,21 +84,21 @@ pub enum Owner {
     Stranger,
 }
 
-impl Slot {
+impl RelatedKey {
     /// The value of the owner mark. It has the key, so that a duplicate which someone makes of a
     /// copy, marks and all, is theirs.
     pub fn mark(&self) -> String {
-        format!("{}#{}", self.realm, self.key)
+        format!("{}#{}", self.owner_scope, self.key)
     }
 
-    /// Whether the object is a copy that the bindings of this realm have made.
-    pub fn owns(&self, object: &Object, wants: &[Want]) -> bool {
+    /// Whether the object is a copy that the bindings of this owner scope have made.
+    pub fn owns(&self, object: &Object, wants: &[BindingRules]) -> bool {
         self.owner(object, |uid| wants.iter().any(|want| want.uid == uid)) == Owner::Us
     }
 
-    /// `is_ours` says whether a UID is that of a binding in the realm.
+    /// `is_ours` says whether a UID is that of a binding in the owner scope.
     pub fn owner(&self, object: &Object, is_ours: impl Fn(&str) -> bool) -> Owner {
-        let provider = |realm: &str| realm.split('/').next().map(str::to_owned);
+        let provider = |owner_scope: &str| owner_scope.split('/').next().map(str::to_owned);
         match (
             object
                 .annotations
@@ -106,14 +106,16 @@ impl Slot {
                 .and_then(|mark| mark.rsplit_once('#')),
             object.annotations.get(RELATED_BINDING),
         ) {
-            (Some((realm, key)), _) if *realm == *self.realm => {
+            (Some((owner_scope, key)), _) if *owner_scope == *self.owner_scope => {
                 if key == self.key.to_string() {
                     Owner::Us
                 } else {
                     Owner::Nobody
                 }
             }
-            (Some((realm, _)), _) if provider(realm) == provider(&self.realm) => Owner::Neighbour,
+            (Some((owner_scope, _)), _) if provider(owner_scope) == provider(&self.owner_scope) => {
+                Owner::Neighbour
+            }
             (Some(_), _) => Owner::Stranger,
             (None, Some(uid)) if is_ours(uid) => Owner::Us,
             (None, Some(_)) => Owner::Unknown,
@@ -131,11 +133,11 @@ pub fn is_token(object: &Object) -> bool {
     })
 }
 
-impl Seen<'_> {
+impl Observed<'_> {
     fn owner(&self, object: &Object, at_provider: bool) -> Owner {
-        let is_ours = |uid: &str| self.voices.iter().any(|voice| voice.uid == uid);
-        let owner = self.slot.owner(object, is_ours);
-        let mark = self.slot.mark();
+        let is_ours = |uid: &str| self.selections.iter().any(|selection| selection.uid == uid);
+        let owner = self.related_key.owner(object, is_ours);
+        let mark = self.related_key.mark();
         let (ours, found) = (Some(mark.as_str()), object.annotations.get(RELATED_OWNER));
         let [ours, found] = [ours, found].map(|mark| Some(mark?.split_once('/')?.1));
         // In a chain of clusters, only the mark of a consumer tells which way a copy came.
@@ -154,16 +156,19 @@ impl Seen<'_> {
     /// The binding that a copy names. One that was restored, or bound again, has only the name.
     fn holder(&self, copy: &Object) -> Option<usize> {
         let mark = |key| copy.annotations.get(key);
-        let voices = || self.voices.iter();
-        voices()
-            .position(|voice| Some(voice.uid) == mark(RELATED_BINDING))
-            .or_else(|| voices().position(|voice| Some(voice.name) == mark(RELATED_BINDING_NAME)))
+        let selections = || self.selections.iter();
+        selections()
+            .position(|selection| Some(selection.uid) == mark(RELATED_BINDING))
+            .or_else(|| {
+                selections()
+                    .position(|selection| Some(selection.name) == mark(RELATED_BINDING_NAME))
+            })
     }
 
     /// An active binding with at least this need.
     fn needing(&self, least: Need) -> Option<usize> {
-        let mut voices = self.voices.iter();
-        voices.position(|voice| voice.active && voice.need >= Some(least))
+        let mut selections = self.selections.iter();
+        selections.position(|selection| selection.active && selection.need >= Some(least))
     }
 
     /// How messages call the source's side and the target's.
@@ -175,42 +180,42 @@ impl Seen<'_> {
     }
 }
 
-pub fn plan(seen: &Seen<'_>) -> Step {
-    let down = seen.direction == Direction::FromProvider;
+pub fn plan(observed: &Observed<'_>) -> Step {
+    let down = observed.direction == Direction::FromProvider;
     // A copy is never copied back.
-    match seen.source.map(|source| seen.owner(source, down)) {
+    match observed.source.map(|source| observed.owner(source, down)) {
         None | Some(Owner::Nobody | Owner::Stranger) => {}
         Some(Owner::Us | Owner::Earlier) => return Step::Rest,
         Some(Owner::Neighbour | Owner::Unknown) => {
             let message = "it is itself a copy for another consumer, and those are never synced";
-            return seen.needing(Need::Named).map_or(Step::Rest, |by| {
+            return observed.needing(Need::Named).map_or(Step::Rest, |by| {
                 Step::Stuck(by, Problem::new(Reason::RelatedSkipped, message))
             });
         }
     }
-    let owner = |target| seen.owner(target, !down);
-    let copy = seen.target.filter(|target| owner(target) == Owner::Us);
-    let holder = copy.and_then(|copy| seen.holder(copy));
-    let wants = |index: &usize| seen.voices[*index].selects == Some(true);
+    let owner = |target| observed.owner(target, !down);
+    let copy = observed.target.filter(|target| owner(target) == Owner::Us);
+    let holder = copy.and_then(|copy| observed.holder(copy));
+    let selects = |index: &usize| observed.selections[*index].selects == Some(true);
     let wanting: Vec<_> = holder
         .into_iter()
-        .chain(0..seen.voices.len())
-        .filter(wants)
+        .chain(0..observed.selections.len())
+        .filter(selects)
         .collect();
     let writer = wanting
         .iter()
         .copied()
-        .find(|index| seen.voices[*index].active);
+        .find(|index| observed.selections[*index].active);
 
-    match (seen.source, writer) {
-        (Some(_), Some(writer)) if seen.target.is_some_and(Item::is_deleting) => {
+    match (observed.source, writer) {
+        (Some(_), Some(writer)) if observed.target.is_some_and(Item::is_deleting) => {
             let message = format!(
                 "the one in {} is being deleted, and a finalizer holds it",
-                seen.sides().1
+                observed.sides().1
             );
             Step::Stuck(writer, Problem::new(Reason::Pending, message))
         }
-        _ if seen.target.is_some_and(Item::is_deleting) => Step::Rest,
+        _ if observed.target.is_some_and(Item::is_deleting) => Step::Rest,
         (Some(source), Some(writer)) if is_token(source) && copy.is_none() => {
             let message = format!(
                 "{} is a service-account or bootstrap token, and those are never synced",
@@ -218,28 +223,33 @@ pub fn plan(seen: &Seen<'_>) -> Step {
             );
             Step::Stuck(writer, Problem::new(Reason::RelatedSkipped, message))
         }
-        (Some(source), Some(writer)) if !is_token(source) => match seen.target {
+        (Some(source), Some(writer)) if !is_token(source) => match observed.target {
             None => Step::Write(writer, Write::Create),
             Some(target) => {
-                let marked = holder.filter(wants).is_some_and(|index| {
-                    let (voice, mark) = (&seen.voices[index], |key| target.annotations.get(key));
-                    mark(RELATED_BINDING) == Some(voice.uid)
-                        && mark(RELATED_BINDING_NAME) == Some(voice.name)
-                        && mark(NAMED_BY) == seen.named_by
+                let marked = holder.filter(selects).is_some_and(|index| {
+                    let (selection, mark) = (&observed.selections[index], |key| {
+                        target.annotations.get(key)
+                    });
+                    mark(RELATED_BINDING) == Some(selection.uid)
+                        && mark(RELATED_BINDING_NAME) == Some(selection.name)
+                        && mark(NAMED_BY) == observed.named_by
                 });
-                write(seen, source, (target, owner(target)), writer, marked)
+                write(observed, source, (target, owner(target)), writer, marked)
             }
         },
         (Some(source), None) if !wanting.is_empty() && !is_token(source) => Step::Rest,
-        _ if copy.is_some() => unwanted(seen, holder),
+        _ if copy.is_some() => unwanted(observed, holder),
         _ => Step::Rest,
     }
 }
 
 /// The step for a copy of ours that has no source to follow.
-fn unwanted(seen: &Seen<'_>, holder: Option<usize>) -> Step {
-    if let Some(by) = seen.needing(Need::Lapsed).filter(|_| seen.source.is_none()) {
-        let message = match seen.direction {
+fn unwanted(observed: &Observed<'_>, holder: Option<usize>) -> Step {
+    if let Some(by) = observed
+        .needing(Need::Lapsed)
+        .filter(|_| observed.source.is_none())
+    {
+        let message = match observed.direction {
             Direction::FromProvider => {
                 "it is missing at the provider, so the copy here stays and may be the last one; keep it, and ask the provider to restore its own"
             }
@@ -249,34 +259,34 @@ fn unwanted(seen: &Seen<'_>, holder: Option<usize>) -> Step {
         };
         return Step::Stuck(by, Problem::new(Reason::RelatedMissing, message));
     }
-    let lets_go = |voice: &Voice<'_>| {
-        voice.selects.is_some()
-            && (voice.need == Some(Need::No) || seen.source.is_some_and(is_token))
+    let lets_go = |selection: &Selection<'_>| {
+        selection.selects.is_some()
+            && (selection.need == Some(Need::No) || observed.source.is_some_and(is_token))
     };
     // A copy whose binding is gone was orphaned, and stays.
-    match holder.filter(|index| seen.voices[*index].active) {
-        Some(holder) if seen.voices.iter().all(lets_go) => Step::Delete(holder),
+    match holder.filter(|index| observed.selections[*index].active) {
+        Some(holder) if observed.selections.iter().all(lets_go) => Step::Delete(holder),
         Some(_) => Step::Wait,
         None => Step::Rest,
     }
 }
 
 fn write(
-    seen: &Seen<'_>,
+    observed: &Observed<'_>,
     source: &Object,
     (target, owner): (&Object, Owner),
     writer: usize,
     marked: bool,
 ) -> Step {
-    let (side, key) = (seen.sides().1, &target.key);
-    let content = Content::of(source, seen.skip);
+    let (side, key) = (observed.sides().1, &target.key);
+    let content = Content::of(source, observed.skip);
     let same_data = content.has_same_body(target) && source.body.len() == target.body.len();
-    let adopt = seen.voices[writer].adopt && !is_token(target);
+    let adopt = observed.selections[writer].adopt && !is_token(target);
     let conflict = |reason, message: String| Step::Stuck(writer, Problem::new(reason, message));
     match owner {
         Owner::Us => {}
         // Here it may be the last copy of what the earlier provider made.
-        Owner::Earlier if same_data || adopt || seen.direction == Direction::FromConsumer => {}
+        Owner::Earlier if same_data || adopt || observed.direction == Direction::FromConsumer => {}
         Owner::Earlier => {
             return conflict(
                 Reason::OwnedByAnother,
@@ -285,7 +295,7 @@ fn write(
                 ),
             );
         }
-        Owner::Nobody if seen.contested => {
+        Owner::Nobody if observed.contested => {
             return conflict(
                 Reason::ForeignObjectExists,
                 "both sides have one, and rules select both; remove one of them".to_owned(),
@@ -301,7 +311,7 @@ fn write(
             );
         }
         // At the provider it could be another consumer's.
-        Owner::Unknown if adopt && seen.direction == Direction::FromProvider => {}
+        Owner::Unknown if adopt && observed.direction == Direction::FromProvider => {}
         _ => {
             return conflict(
                 Reason::OwnedByAnother,
@@ -343,10 +353,10 @@ mod tests {
     /// Every combination of marks, sources and two bindings' views.
     #[test]
     fn only_our_unwanted_copy_is_deleted_and_only_an_unowned_object_is_adopted() {
-        let slot = Slot {
+        let related_key = RelatedKey {
             key: Key::new("n", "s"),
             kind: RelatedKind::Secrets,
-            realm: "p/c".into(),
+            owner_scope: "p/c".into(),
         };
         let marks = [
             (json!({}), "nobody's"),
@@ -389,36 +399,41 @@ mod tests {
         let (original, mut deletes) = (secret(&json!({})), 0);
         for (annotations, whose) in &marks {
             for (a, b) in views.iter().flat_map(|a| views.iter().map(move |b| (a, b))) {
-                let voices = [("a", a), ("b", b)].map(|(uid, &(active, adopt, selects))| Voice {
-                    uid,
-                    name: uid,
-                    need: Some(Need::No),
-                    active,
-                    adopt,
-                    selects,
-                });
-                let seen = Seen {
-                    slot: &slot,
+                let selections =
+                    [("a", a), ("b", b)].map(|(uid, &(active, adopt, selects))| Selection {
+                        uid,
+                        name: uid,
+                        need: Some(Need::No),
+                        active,
+                        adopt,
+                        selects,
+                    });
+                let observed = Observed {
+                    related_key: &related_key,
                     direction: Direction::FromConsumer,
                     source: Some(&original),
                     target: Some(&secret(annotations)),
-                    voices: &voices,
+                    selections: &selections,
                     contested: false,
                     named_by: None,
                     skip: &Skip::default(),
                 };
-                match plan(&seen) {
+                match plan(&observed) {
                     Step::Delete(by) => {
                         deletes += 1;
                         assert!(
                             *whose == "ours"
-                                && voices[by].active
-                                && voices.iter().all(|voice| voice.selects == Some(false))
+                                && selections[by].active
+                                && selections
+                                    .iter()
+                                    .all(|selection| selection.selects == Some(false))
                         );
                     }
                     Step::Write(by, _) => {
-                        assert!(voices[by].active && voices[by].selects == Some(true));
-                        assert!(*whose != "theirs" && (*whose != "nobody's" || voices[by].adopt));
+                        assert!(selections[by].active && selections[by].selects == Some(true));
+                        assert!(
+                            *whose != "theirs" && (*whose != "nobody's" || selections[by].adopt)
+                        );
                     }
                     _ => {}
                 }

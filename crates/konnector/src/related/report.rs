@@ -10,19 +10,19 @@ use kbind_client::Object;
 use kbind_controller::Problem;
 use kbind_controller::events::Note;
 
+use super::binding_rules::BindingRules;
 use super::need::NamedBy;
-use super::want::Want;
-use super::{Related, Slot, Trouble};
+use super::{BindingProblem, Related, RelatedKey};
 use crate::connection::events;
-use crate::objects::{Lane, Tally};
+use crate::objects::{ApiSyncer, SyncCounts};
 
 /// The most objects that get an Event about one name.
 const MAX_TOLD: usize = 32;
 
-impl Trouble {
+impl BindingProblem {
     /// The problem, for a place where a bound object is expected.
-    fn titled(&self, slot: &Slot) -> Problem {
-        let (kind, name) = (slot.kind.kind(), &slot.key.name);
+    fn titled(&self, related_key: &RelatedKey) -> Problem {
+        let (kind, name) = (related_key.kind.kind(), &related_key.key.name);
         let message = format!("{kind} {name}: {}", self.problem.message);
         Problem::new(self.problem.reason, message)
     }
@@ -36,60 +36,68 @@ impl Trouble {
 
 impl Related {
     /// The failures among a binding's related resources that count for one of its APIs.
-    pub fn failures(&self, binding_uid: &str, api: &str) -> Tally {
-        let mut tally = Tally::default();
-        for (slot, trouble) in self.troubles.borrow().iter() {
-            if trouble.binding == binding_uid && trouble.api == api && trouble.is_failure() {
-                tally.add_problem(&slot.key, &trouble.titled(slot));
+    pub fn failures(&self, binding_uid: &str, api: &str) -> SyncCounts {
+        let mut counts = SyncCounts::default();
+        for (related_key, issue) in self.problems.borrow().iter() {
+            if issue.binding == binding_uid && issue.api == api && issue.is_failure() {
+                counts.add_problem(&related_key.key, &issue.titled(related_key));
             }
         }
-        tally
+        counts
     }
 
-    /// The objects that name this slot in either direction.
-    pub(super) fn namers(&self, slot: &Slot, want: &Want) -> Vec<(Rc<Lane>, Arc<Object>)> {
+    /// The objects that name this key in either direction.
+    pub(super) fn namers(
+        &self,
+        related_key: &RelatedKey,
+        want: &BindingRules,
+    ) -> Vec<(Rc<ApiSyncer>, Arc<Object>)> {
         [Direction::FromProvider, Direction::FromConsumer]
             .into_iter()
-            .filter_map(|direction| want.namers(slot, direction, &self.context.lanes))
+            .filter_map(|direction| want.namers(related_key, direction, &self.context.syncers))
             .flatten()
             .collect()
     }
 
-    /// Keeps how a turn went, and announces what is new. `here` is this cluster's object.
+    /// Keeps how a reconcile went, and announces what is new. `here` is this cluster's object.
     pub(super) async fn report(
         &self,
-        slot: &Slot,
-        wants: &[Want],
-        trouble: Option<Trouble>,
+        related_key: &RelatedKey,
+        wants: &[BindingRules],
+        issue: Option<BindingProblem>,
         here: Option<&Object>,
     ) {
-        let earlier = self.troubles.borrow_mut().remove(slot);
-        let Some(mut trouble) = trouble else {
+        let earlier = self.problems.borrow_mut().remove(related_key);
+        let Some(mut issue) = issue else {
             return;
         };
-        let earlier = earlier.filter(|earlier| earlier.problem == trouble.problem);
+        let earlier = earlier.filter(|earlier| earlier.problem == issue.problem);
         let mut namers = Vec::new();
-        if let Some(want) = wants.iter().find(|want| want.uid == trouble.binding)
-            && !trouble.problem.is_transient
+        if let Some(want) = wants.iter().find(|want| want.uid == issue.binding)
+            && !issue.problem.is_transient
         {
             if earlier.is_none() {
-                tracing::warn!(kind = slot.kind.kind(), name = %slot.key, reason = %trouble.problem.reason, "{}", trouble.problem.message);
+                tracing::warn!(kind = related_key.kind.kind(), name = %related_key.key, reason = %issue.problem.reason, "{}", issue.problem.message);
             }
-            namers = self.namers(slot, want);
-            if namers.is_empty() && trouble.problem.reason == Reason::RelatedMissing {
+            namers = self.namers(related_key, want);
+            if namers.is_empty() && issue.problem.reason == Reason::RelatedMissing {
                 let record = here.and_then(NamedBy::of);
-                namers.extend(record.and_then(|record| record.object(slot, &self.context.lanes)));
+                namers.extend(
+                    record.and_then(|record| record.object(related_key, &self.context.syncers)),
+                );
             }
             namers.truncate(MAX_TOLD);
-            let api = namers.first().map(|(lane, _)| &lane.shape.api);
-            trouble.api = api.or(want.apis.first()).cloned().unwrap_or_default();
+            let api = namers.first().map(|(syncer, _)| &syncer.shape.api);
+            issue.api = api.or(want.apis.first()).cloned().unwrap_or_default();
         }
-        trouble.told = namers.iter().map(|(_, named)| named.uid.clone()).collect();
-        let problem = trouble.titled(slot);
-        self.troubles.borrow_mut().insert(slot.clone(), trouble);
+        issue.told = namers.iter().map(|(_, named)| named.uid.clone()).collect();
+        let problem = issue.titled(related_key);
+        self.problems
+            .borrow_mut()
+            .insert(related_key.clone(), issue);
 
         let mut told = earlier.map(|earlier| earlier.told).unwrap_or_default();
-        for (lane, object) in namers {
+        for (syncer, object) in namers {
             if told.insert(object.uid.clone()) {
                 let note = Note {
                     warning: true,
@@ -97,7 +105,7 @@ impl Related {
                     message: &problem.message,
                 };
                 let event = events::recorder(&self.context.client).build(
-                    lane.reference(&object),
+                    syncer.reference(&object),
                     &problem.message,
                     note,
                 );

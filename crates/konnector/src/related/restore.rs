@@ -11,7 +11,7 @@ use kbind_controller::Problem;
 use serde_json::json;
 
 use super::plan::is_token;
-use super::{KINDS, Related, Slot};
+use super::{KINDS, Related, RelatedKey};
 use crate::copy::Content;
 use crate::problem;
 use crate::store::resources;
@@ -23,36 +23,36 @@ impl Related {
         binding_uid: &str,
         namespaces: &BTreeSet<Arc<str>>,
     ) -> Result<(), Problem> {
-        let realms = self.wants.borrow().clone();
-        let found = realms.iter().find_map(|(realm, wants)| {
+        let owner_scopes = self.wants.borrow().clone();
+        let found = owner_scopes.iter().find_map(|(owner_scope, wants)| {
             Some((
-                realm,
+                owner_scope,
                 wants,
                 wants.iter().find(|want| want.uid == binding_uid)?,
             ))
         });
-        let Some((realm, wants, want)) = found else {
+        let Some((owner_scope, wants, want)) = found else {
             return Ok(());
         };
         for (namespace, kind) in namespaces
             .iter()
             .flat_map(|namespace| KINDS.map(|kind| (namespace, kind)))
         {
-            let slot = |name: &str| Slot {
+            let related_key = |name: &str| RelatedKey {
                 key: Key::new(namespace, name),
                 kind,
-                realm: realm.clone(),
+                owner_scope: owner_scope.clone(),
             };
             let sends = want
                 .rules_for(kind, namespace)
                 .any(|rule| rule.direction == Direction::FromConsumer);
-            let Some((link, there)) = want
-                .way(&slot(""))
+            let Some((provider, there)) = want
+                .way(&related_key(""))
                 .filter(|_| sends && !self.is_reserved(namespace))
             else {
                 continue;
             };
-            let remote = resources::related(&link.client, kind);
+            let remote = resources::related(&provider.client, kind);
             let copies = remote
                 .list::<Object>(&Query {
                     labels: format!("{}=true", label::MANAGED),
@@ -62,8 +62,8 @@ impl Related {
             for copy in copies
                 .map_err(|failure| problem::remote(format!("list {}", kind.plural()), &failure))?
             {
-                let slot = slot(&copy.key.name);
-                if !slot.owns(&copy, wants) || is_token(&copy) {
+                let related_key = related_key(&copy.key.name);
+                if !related_key.owns(&copy, wants) || is_token(&copy) {
                     continue;
                 }
                 let mut source = Content::of(&copy, &self.context.skip).to_value();
@@ -73,7 +73,7 @@ impl Related {
                     .await;
                 if let Some(failure) = created.err().filter(|failure| !failure.is_conflict()) {
                     return Err(problem::local(
-                        format!("restore the {} {}", kind.kind(), slot.key),
+                        format!("restore the {} {}", kind.kind(), related_key.key),
                         &failure,
                     ));
                 }

@@ -12,15 +12,15 @@ use kbind_client::watch::Query;
 use kbind_client::{Item, Object};
 use kbind_controller::{ALL_NAMESPACES, Priority, Problem};
 
-use super::want::{self, Want};
-use super::{KINDS, Related, Slot};
+use super::binding_rules::{self, BindingRules};
+use super::{KINDS, Related, RelatedKey};
 use crate::binding::{self, Bound};
-use crate::connection::Link;
+use crate::connection::ProviderClient;
 use crate::problem;
 use crate::store::resources;
 
 impl Related {
-    pub(super) fn is_swept(&self, want: &Want) -> bool {
+    pub(super) fn is_swept(&self, want: &BindingRules) -> bool {
         self.swept.borrow().get(&want.uid) == Some(&want.generation)
     }
 
@@ -29,13 +29,13 @@ impl Related {
         let is_cold = |uid: &str| {
             let own = bindings.iter().filter(|bound| bound.binding.uid() == uid);
             own.flat_map(|bound| &bound.apis)
-                .any(|api| api.tally.as_ref().is_some_and(|tally| !tally.warm))
+                .any(|api| api.counts.as_ref().is_some_and(|counts| !counts.is_synced))
         };
-        let realms = self.wants.borrow().clone();
-        let all = || realms.values().flat_map(|wants| wants.iter());
+        let owner_scopes = self.wants.borrow().clone();
+        let all = || owner_scopes.values().flat_map(|wants| wants.iter());
         let uids: BTreeSet<_> = all().map(|want| &want.uid).collect();
         self.swept.borrow_mut().retain(|uid, _| uids.contains(uid));
-        for wants in realms.values() {
+        for wants in owner_scopes.values() {
             for (index, want) in wants.iter().enumerate() {
                 if !(want.in_shard && want.active) || self.is_swept(want) || is_cold(&want.uid) {
                     continue;
@@ -53,22 +53,24 @@ impl Related {
         }
     }
 
-    async fn sweep(&self, want: &Want, wants: &[Want]) -> Result<(), Problem> {
-        let Some(link) = &want.link else {
+    async fn sweep(&self, want: &BindingRules, wants: &[BindingRules]) -> Result<(), Problem> {
+        let Some(provider) = &want.provider else {
             return Ok(());
         };
         for kind in KINDS.into_iter().filter(|kind| !want.has_rules(*kind)) {
-            let mut scopes = link.scopes([want.binding.namespace.clone()]);
+            let mut scopes = provider.scopes([want.binding.namespace.clone()]);
             while let Some(scope) = scopes.pop_first() {
-                match copies(link, kind, &scope).await? {
+                match copies(provider, kind, &scope).await? {
                     Some(copies) => {
                         for copy in &copies {
-                            self.found(link, kind, copy, want, wants);
+                            self.found(provider, kind, copy, want, wants);
                         }
                     }
                     None if *scope == *ALL_NAMESPACES => {
-                        let lanes = self.context.lanes.all();
-                        let watched = lanes.iter().flat_map(|lane| lane.watched(&link.name));
+                        let syncers = self.context.syncers.all();
+                        let watched = syncers
+                            .iter()
+                            .flat_map(|syncer| syncer.watched(&provider.name));
                         scopes.extend(watched.filter(|scope| !scope.is_empty()));
                     }
                     None => {}
@@ -81,31 +83,38 @@ impl Related {
         Ok(())
     }
 
-    fn found(&self, link: &Link, kind: RelatedKind, copy: &Object, want: &Want, wants: &[Want]) {
-        let Some(namespace) = link.unmap(&copy.key.namespace) else {
+    fn found(
+        &self,
+        provider: &ProviderClient,
+        kind: RelatedKind,
+        copy: &Object,
+        want: &BindingRules,
+        wants: &[BindingRules],
+    ) {
+        let Some(namespace) = provider.unmap(&copy.key.namespace) else {
             return;
         };
-        let slot = Slot {
+        let related_key = RelatedKey {
             key: copy.key.in_namespace(namespace),
             kind,
-            realm: want::realm(&want.place),
+            owner_scope: binding_rules::owner_scope(&want.place),
         };
-        if slot.owns(copy, wants) && !self.is_off_limits(&slot) {
+        if related_key.owns(copy, wants) && !self.is_off_limits(&related_key) {
             let mut known = self.known.borrow_mut();
-            known.entry(slot.clone()).or_default().sent_up = true;
+            known.entry(related_key.clone()).or_default().sent_up = true;
             drop(known);
-            self.push(slot, Priority::Low);
+            self.push(related_key, Priority::Low);
         }
     }
 }
 
 /// `None` without the right to list them, which is usual for a kind that never had a rule.
 async fn copies(
-    link: &Link,
+    provider: &ProviderClient,
     kind: RelatedKind,
     scope: &str,
 ) -> Result<Option<Vec<Object>>, Problem> {
-    let resource = resources::related(&link.client, kind);
+    let resource = resources::related(&provider.client, kind);
     let query = Query {
         labels: format!("{}=true", label::MANAGED),
         ..resource.query(scope).metadata_only()

@@ -1,4 +1,4 @@
-//! One related name's turn: read both sides, plan each direction, write.
+//! One related name's reconcile: read both sides, plan each direction, write.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use kbind_client::{Api, Failure, Item, Key, Object};
 use kbind_controller::Problem;
 use serde_json::json;
 
+use super::binding_rules::BindingRules;
 use super::need::{NamedBy, Need, revision};
-use super::plan::{Seen, Step, Voice, Write, plan};
-use super::want::Want;
-use super::{Related, Side, Slot, Trouble};
+use super::plan::{Observed, Selection, Step, Write, plan};
+use super::{BindingProblem, Related, RelatedKey, Side};
 use crate::binding::{self, live};
 use crate::connection::Mapped;
 use crate::copy::{Content, Writer, refusal};
@@ -21,23 +21,23 @@ use crate::objects::Holdings;
 use crate::problem;
 use crate::store::{may_land_until, resources};
 
-/// Why a name needs another turn, and which binding answers for it.
-pub(super) struct Setback(pub Option<Trouble>, pub Option<Duration>);
+/// Why a name needs another reconcile, and which binding answers for it.
+pub(super) struct Interruption(pub Option<BindingProblem>, pub Option<Duration>);
 
-impl Setback {
+impl Interruption {
     const WAIT: Self = Self(None, None);
 
-    fn of(want: &Want, problem: Problem) -> Self {
-        Self(Some(Trouble::new(&want.uid, problem)), None)
+    fn of(want: &BindingRules, problem: Problem) -> Self {
+        Self(Some(BindingProblem::new(&want.uid, problem)), None)
     }
 
-    fn failed(want: &Want, side: Side, what: &str, failure: &Failure) -> Self {
-        let problem = if side == Side::Here {
+    fn failed(want: &BindingRules, side: Side, what: &str, failure: &Failure) -> Self {
+        let problem = if side == Side::Consumer {
             problem::local(what, failure)
         } else {
             problem::remote(what, failure)
         };
-        let error = (side == Side::There && crate::copy::is_server_error(failure))
+        let error = (side == Side::Provider && crate::copy::is_server_error(failure))
             .then_some(Reason::ProviderError);
         let problem = Problem {
             reason: error.or(refusal(failure)).unwrap_or(problem.reason),
@@ -47,10 +47,10 @@ impl Setback {
     }
 }
 
-pub(super) struct Turn<'a> {
+pub(super) struct Reconcile<'a> {
     pub related: &'a Related,
-    pub slot: &'a Slot,
-    pub wants: &'a [Want],
+    pub related_key: &'a RelatedKey,
+    pub wants: &'a [BindingRules],
     /// By [`Side`].
     pub objects: [Option<Object>; 2],
     /// The provider's side has been read.
@@ -58,82 +58,87 @@ pub(super) struct Turn<'a> {
     /// Some rule selects it.
     pub selected: bool,
     /// A repair was put off.
-    pub outfought: bool,
-    pub trouble: Option<Trouble>,
+    pub repair_backoff: bool,
+    pub issue: Option<BindingProblem>,
 }
 
-impl Turn<'_> {
+impl Reconcile<'_> {
     fn object(&self, side: Side) -> Option<&Object> {
         self.objects[side as usize].as_ref()
     }
 
     /// Where this binding reaches the name on that side.
-    fn address(&self, want: &Want, side: Side) -> Result<(Api, Key), Setback> {
+    fn address(&self, want: &BindingRules, side: Side) -> Result<(Api, Key), Interruption> {
         match side {
-            Side::Here => Ok((
-                resources::related(&self.related.context.client, self.slot.kind),
-                self.slot.key.clone(),
+            Side::Consumer => Ok((
+                resources::related(&self.related.context.client, self.related_key.kind),
+                self.related_key.key.clone(),
             )),
-            Side::There => want
-                .way(self.slot)
-                .map(|(link, key)| (resources::related(&link.client, self.slot.kind), key))
-                .ok_or(Setback::WAIT),
+            Side::Provider => want
+                .way(self.related_key)
+                .map(|(provider, key)| {
+                    (
+                        resources::related(&provider.client, self.related_key.kind),
+                        key,
+                    )
+                })
+                .ok_or(Interruption::WAIT),
         }
     }
 
     /// A copy is the consumer ID's, so its marks do not tell a cluster that lost the ID to keep off.
-    async fn confirm_fence(&self, want: &Want, side: Side) -> Result<(), Setback> {
-        let Some(link) = want.link.as_ref().filter(|_| side == Side::There) else {
+    async fn confirm_fence(&self, want: &BindingRules, side: Side) -> Result<(), Interruption> {
+        let Some(provider) = want.provider.as_ref().filter(|_| side == Side::Provider) else {
             return Ok(());
         };
-        match link.holds_consumer_id().await {
+        match provider.holds_consumer_id().await {
             Ok(true) => Ok(()),
-            Ok(false) => Err(Setback::of(
+            Ok(false) => Err(Interruption::of(
                 want,
                 Problem::transient("the Lease is not ours"),
             )),
-            Err(failure) => Err(Setback::failed(want, side, "read the Lease", &failure)),
+            Err(failure) => Err(Interruption::failed(want, side, "read the Lease", &failure)),
         }
     }
 
-    async fn fetch(&mut self, want: &Want, side: Side) -> Result<(), Setback> {
+    async fn fetch(&mut self, want: &BindingRules, side: Side) -> Result<(), Interruption> {
         let (resource, key) = self.address(want, side)?;
         self.objects[side as usize] = resource
             .get(&key)
             .await
-            .map_err(|failure| Setback::failed(want, side, "read it", &failure))?;
+            .map_err(|failure| Interruption::failed(want, side, "read it", &failure))?;
         Ok(())
     }
 
-    pub async fn run(&mut self, first: &Want) -> Result<(), Setback> {
-        let (slot, wants) = (self.slot, self.wants);
-        let reachable = || wants.iter().filter(|want| want.way(slot).is_some());
-        let asking = reachable().find(|want| want.has_rules(slot.kind));
+    pub async fn run(&mut self, first: &BindingRules) -> Result<(), Interruption> {
+        let (related_key, wants) = (self.related_key, self.wants);
+        let reachable = || wants.iter().filter(|want| want.way(related_key).is_some());
+        let asking = reachable().find(|want| want.has_rules(related_key.kind));
         // A rule that has just been removed may have left a copy there, or taken the right to read.
         let sent_up = self
             .related
             .known
             .borrow()
-            .get(slot)
+            .get(related_key)
             .is_some_and(|entry| entry.sent_up);
         let others = reachable().filter(|_| asking.is_none() && sent_up);
         for reader in asking.into_iter().chain(others) {
-            match self.fetch(reader, Side::There).await {
+            match self.fetch(reader, Side::Provider).await {
                 Ok(()) => {
                     self.read = true;
                     break;
                 }
-                Err(Setback(Some(trouble), _))
-                    if asking.is_none() && trouble.problem.reason == Reason::Forbidden => {}
-                Err(setback) => return Err(setback),
+                Err(Interruption(Some(issue), _))
+                    if asking.is_none() && issue.problem.reason == Reason::Forbidden => {}
+                Err(interruption) => return Err(interruption),
             }
         }
-        self.fetch(asking.unwrap_or(first), Side::Here).await?;
+        self.fetch(asking.unwrap_or(first), Side::Consumer).await?;
         let down = self
-            .carry(Direction::FromProvider, Side::There, Side::Here)
+            .carry(Direction::FromProvider, Side::Provider, Side::Consumer)
             .await;
         if self.read {
-            self.carry(Direction::FromConsumer, Side::Here, Side::There)
+            self.carry(Direction::FromConsumer, Side::Consumer, Side::Provider)
                 .await?;
         }
         down
@@ -141,20 +146,22 @@ impl Turn<'_> {
 
     /// Whether the source went with a restore of etcd, and not by a deletion: its cluster is then
     /// behind the version that we saw. The cluster soon catches up, so the copy keeps the verdict.
-    async fn source_was_undone(&mut self, from: Side, to: Side) -> Result<bool, Setback> {
+    async fn source_was_undone(&mut self, from: Side, to: Side) -> Result<bool, Interruption> {
         let source = self.object(from).map(revision);
         let last = {
             let mut known = self.related.known.borrow_mut();
-            let last = &mut known.entry(self.slot.clone()).or_default().revisions[from as usize];
+            let last =
+                &mut known.entry(self.related_key.clone()).or_default().revisions[from as usize];
             *last = source.unwrap_or(*last);
             *last
         };
         let is_copy = |copy: &&Object| {
-            copy.annotations.get(annotation::RELATED_OWNER) == Some(&self.slot.mark())
+            copy.annotations.get(annotation::RELATED_OWNER) == Some(&self.related_key.mark())
         };
         let mut wants = self.wants.iter();
-        let want =
-            wants.find(|want| want.has_rules(self.slot.kind) && want.way(self.slot).is_some());
+        let want = wants.find(|want| {
+            want.has_rules(self.related_key.kind) && want.way(self.related_key).is_some()
+        });
         let Some((copy, want)) = self
             .object(to)
             .filter(is_copy)
@@ -171,7 +178,7 @@ impl Turn<'_> {
                     let query = resource.query(&key.namespace).metadata_only();
                     let reached = watch::revision(resource.client(), &query).await;
                     let reached = reached.map_err(|failure| {
-                        Setback::failed(want, from, "list its kind", &failure)
+                        Interruption::failed(want, from, "list its kind", &failure)
                     })?;
                     reached.parse().is_ok_and(|reached: u64| reached < last)
                 }));
@@ -182,40 +189,46 @@ impl Turn<'_> {
             let marked = resource
                 .patch(copy, json!({"metadata": {"annotations": mark}}))
                 .await;
-            let marked =
-                marked.map_err(|failure| Setback::failed(want, to, "mark its copy", &failure))?;
+            let marked = marked
+                .map_err(|failure| Interruption::failed(want, to, "mark its copy", &failure))?;
             self.objects[to as usize] = Some(marked);
         }
         Ok(is_undone)
     }
 
-    async fn carry(&mut self, direction: Direction, from: Side, to: Side) -> Result<(), Setback> {
+    async fn carry(
+        &mut self,
+        direction: Direction,
+        from: Side,
+        to: Side,
+    ) -> Result<(), Interruption> {
         let is_undone = self.source_was_undone(from, to).await?;
-        let (slot, context, wants) = (self.slot, &self.related.context, self.wants);
+        let (related_key, context, wants) = (self.related_key, &self.related.context, self.wants);
         let (source, target) = (self.object(from), self.object(to));
-        let need = |want: &Want| {
-            let need = want.need(slot, direction, (source, target), &context.lanes)?;
-            let lapsed = is_undone && want.selects(slot, direction, target, &context.lanes)?;
+        let need = |want: &BindingRules| {
+            let need = want.need(related_key, direction, (source, target), &context.syncers)?;
+            let lapsed =
+                is_undone && want.selects(related_key, direction, target, &context.syncers)?;
             Some(if lapsed { need.max(Need::Lapsed) } else { need })
         };
-        let voice = |want: &'_ Want| match source {
+        let selection = |want: &'_ BindingRules| match source {
             None if self.read => Some(false),
-            _ => want.selects(slot, direction, source, &context.lanes),
+            _ => want.selects(related_key, direction, source, &context.syncers),
         };
-        let voices: Vec<_> = wants
+        let selections: Vec<_> = wants
             .iter()
             .map(|want| {
-                let reaches = want.way(slot).is_some()
-                    || (to == Side::Here
+                let reaches = want.way(related_key).is_some()
+                    || (to == Side::Consumer
                         && !self.read
                         && want.active
-                        && want.reaches(&slot.key.namespace));
-                Voice {
+                        && want.reaches(&related_key.key.namespace));
+                Selection {
                     uid: &want.uid,
                     name: &want.name,
                     active: reaches,
                     adopt: want.adopt,
-                    selects: voice(want),
+                    selects: selection(want),
                     need: if self.read {
                         need(want)
                     } else {
@@ -224,38 +237,44 @@ impl Turn<'_> {
                 }
             })
             .collect();
-        let opposite = if to == Side::Here {
+        let opposite = if to == Side::Consumer {
             Direction::FromConsumer
         } else {
             Direction::FromProvider
         };
         let contested = target.is_some()
-            && wants
-                .iter()
-                .any(|want| want.selects(slot, opposite, target, &context.lanes) != Some(false));
+            && wants.iter().any(|want| {
+                want.selects(related_key, opposite, target, &context.syncers) != Some(false)
+            });
         let named_by = wants
             .iter()
-            .filter(|_| to == Side::Here)
-            .find_map(|want| want.named_by(slot, target, &context.lanes))
-            .or_else(|| target.filter(|_| to == Side::Here).and_then(NamedBy::of))
+            .filter(|_| to == Side::Consumer)
+            .find_map(|want| want.named_by(related_key, target, &context.syncers))
+            .or_else(|| {
+                target
+                    .filter(|_| to == Side::Consumer)
+                    .and_then(NamedBy::of)
+            })
             .map(|record| record.to_string());
-        let step = plan(&Seen {
-            slot,
+        let step = plan(&Observed {
+            related_key,
             direction,
             source,
             target,
-            voices: &voices,
+            selections: &selections,
             contested,
             named_by: named_by.as_deref(),
             skip: &context.skip,
         });
-        self.selected |= voices.iter().any(|voice| voice.selects == Some(true));
+        self.selected |= selections
+            .iter()
+            .any(|selection| selection.selects == Some(true));
 
         match step {
-            Step::Wait if self.read => return Err(Setback::WAIT),
+            Step::Wait if self.read => return Err(Interruption::WAIT),
             Step::Rest | Step::Wait => {}
             Step::Stuck(by, problem) => {
-                self.trouble = Some(Trouble::new(&wants[by].uid, problem));
+                self.issue = Some(BindingProblem::new(&wants[by].uid, problem));
             }
             Step::Write(by, how) => {
                 self.confirm_fence(&wants[by], to).await?;
@@ -273,17 +292,17 @@ impl Turn<'_> {
 
     async fn write(
         &mut self,
-        want: &Want,
+        want: &BindingRules,
         how: Write,
         (from, to): (Side, Side),
         named_by: Option<&str>,
-    ) -> Result<(), Setback> {
-        let (slot, context) = (self.slot, &self.related.context);
-        // No consumer namespace is created for a Secret. Its arrival brings another turn.
-        if to == Side::Here
+    ) -> Result<(), Interruption> {
+        let (related_key, context) = (self.related_key, &self.related.context);
+        // No consumer namespace is created for a Secret. Its arrival brings another reconcile.
+        if to == Side::Consumer
             && context
-                .world
-                .namespace(&slot.key.namespace)
+                .caches
+                .namespace(&related_key.key.namespace)
                 .present()
                 .is_none_or(|namespace| namespace.is_deleting())
         {
@@ -299,30 +318,30 @@ impl Turn<'_> {
         });
         let (is_repair, must_wait) = {
             let mut known = self.related.known.borrow_mut();
-            let entry = known.entry(slot.clone()).or_default();
+            let entry = known.entry(related_key.clone()).or_default();
             (
                 entry.written == version || how == Write::Repair,
                 entry.repairs.must_wait(),
             )
         };
         if is_repair && must_wait {
-            self.outfought = true;
+            self.repair_backoff = true;
             return Ok(());
         }
         if how == Write::Replace {
             self.delete(want, to).await?;
         }
-        let ((resource, key), mark) = (self.address(want, to)?, slot.mark());
+        let ((resource, key), mark) = (self.address(want, to)?, related_key.mark());
         let mut marks = vec![
             (annotation::RELATED_OWNER, mark.as_str()),
             (annotation::RELATED_BINDING, &want.uid),
             (annotation::RELATED_BINDING_NAME, &want.name),
         ];
         marks.extend(named_by.map(|record| (annotation::NAMED_BY, record)));
-        if to == Side::There {
+        if to == Side::Provider {
             marks.push((annotation::CONSUMER, &want.place.consumer_id));
         }
-        let carried = Content::of(self.object(from).ok_or(Setback::WAIT)?, &context.skip);
+        let carried = Content::of(self.object(from).ok_or(Interruption::WAIT)?, &context.skip);
         let writer = Writer {
             resource: &resource,
             content: &carried,
@@ -332,7 +351,9 @@ impl Turn<'_> {
             (_, Some(copy)) if copy.is_deleting() => return Ok(()),
             (Write::Adopt, Some(copy)) => writer.adopt(copy).await,
             (_, Some(copy)) => writer.update(copy).await,
-            (_, None) if to == Side::There && want.place.mapping == NamespaceMapping::Identity => {
+            (_, None)
+                if to == Side::Provider && want.place.mapping == NamespaceMapping::Identity =>
+            {
                 writer.create_with_namespace(&key).await
             }
             (_, None) => writer.create(&key).await,
@@ -341,12 +362,15 @@ impl Turn<'_> {
             && let Some(until) = outcome.as_ref().err().and_then(may_land_until)
         {
             let mut known = self.related.known.borrow_mut();
-            known.entry(slot.clone()).or_default().unconfirmed = Some((until, want.uid.clone()));
+            known.entry(related_key.clone()).or_default().unconfirmed =
+                Some((until, want.uid.clone()));
         }
-        self.objects[to as usize] =
-            Some(outcome.map_err(|failure| Setback::failed(want, to, "write its copy", &failure))?);
+        self.objects[to as usize] = Some(
+            outcome
+                .map_err(|failure| Interruption::failed(want, to, "write its copy", &failure))?,
+        );
         let mut known = self.related.known.borrow_mut();
-        let entry = known.entry(slot.clone()).or_default();
+        let entry = known.entry(related_key.clone()).or_default();
         entry.written = version;
         if is_repair {
             entry.repairs.made();
@@ -354,18 +378,18 @@ impl Turn<'_> {
         Ok(())
     }
 
-    async fn delete(&mut self, want: &Want, side: Side) -> Result<(), Setback> {
+    async fn delete(&mut self, want: &BindingRules, side: Side) -> Result<(), Interruption> {
         let ((resource, _), copy) = (
             self.address(want, side)?,
-            self.object(side).ok_or(Setback::WAIT)?,
+            self.object(side).ok_or(Interruption::WAIT)?,
         );
         let left = resource
             .delete::<Object>(copy)
             .await
-            .map_err(|failure| Setback::failed(want, side, "delete its copy", &failure))?;
-        tracing::info!(kind = self.slot.kind.kind(), copy = %copy.key, ?side, "deleted a related copy");
+            .map_err(|failure| Interruption::failed(want, side, "delete its copy", &failure))?;
+        tracing::info!(kind = self.related_key.kind.kind(), copy = %copy.key, ?side, "deleted a related copy");
         self.objects[side as usize] = left;
-        if let Some(entry) = self.related.known.borrow_mut().get_mut(self.slot) {
+        if let Some(entry) = self.related.known.borrow_mut().get_mut(self.related_key) {
             entry.written = None;
         }
         Ok(())
@@ -373,28 +397,32 @@ impl Turn<'_> {
 
     /// Confirms by live reads that the bindings are as the plan saw them, and that no copy of an
     /// object needs this one.
-    async fn confirm(&self, holder: &Want, side: Side) -> Result<(), Setback> {
-        let (client, namespace) = (&self.related.context.client, &self.slot.key.namespace);
-        let failed = |failure| Setback::failed(holder, Side::Here, "read its bindings", &failure);
-        let outdated = || Setback::of(holder, Problem::transient("the bindings have changed"));
+    async fn confirm(&self, holder: &BindingRules, side: Side) -> Result<(), Interruption> {
+        let (client, namespace) = (
+            &self.related.context.client,
+            &self.related_key.key.namespace,
+        );
+        let failed =
+            |failure| Interruption::failed(holder, Side::Consumer, "read its bindings", &failure);
+        let outdated = || Interruption::of(holder, Problem::transient("the bindings have changed"));
         // Watches resume one by one, so a restored copy may be seen before the object that names it.
         let rules = self
             .wants
             .iter()
-            .flat_map(|want| want.rules_for(self.slot.kind, namespace));
-        let mut lanes = rules
+            .flat_map(|want| want.rules_for(self.related_key.kind, namespace));
+        let mut syncers = rules
             .flat_map(|rule| &rule.references)
-            .filter_map(|reference| self.related.context.lanes.get(&reference.api));
-        if lanes.any(|lane| !lane.is_current(namespace)) {
+            .filter_map(|reference| self.related.context.syncers.get(&reference.api));
+        if syncers.any(|syncer| !syncer.is_current(namespace)) {
             let problem = Problem::transient("listing the objects that may name it");
-            return Err(Setback::of(holder, problem));
+            return Err(Interruption::of(holder, problem));
         }
         let staying = live::staying(client, namespace).await.map_err(failed)?;
         let cached = |binding: &Binding| {
             let cached = self
                 .related
                 .context
-                .world
+                .caches
                 .binding_kind(&binding.key())
                 .get(&binding.key());
             cached.is_some_and(|cached| {
@@ -413,7 +441,7 @@ impl Turn<'_> {
         {
             return Err(outdated());
         }
-        if side == Side::There {
+        if side == Side::Provider {
             let live = resources::namespaces(client)
                 .get_metadata(&Key::cluster(namespace))
                 .await
@@ -429,22 +457,22 @@ impl Turn<'_> {
                     .holdings(holder)
                     .is_none_or(|holdings| holdings.unsettled || (holdings.any && ends))
             {
-                tracing::debug!(binding = binding::title(&holder.binding), name = %self.slot.key, "keeping a related copy for the objects' copies");
-                return Err(Setback::WAIT);
+                tracing::debug!(binding = binding::title(&holder.binding), name = %self.related_key.key, "keeping a related copy for the objects' copies");
+                return Err(Interruption::WAIT);
             }
         }
-        // The hub may have decided anew while the reads were under way.
-        if *self.related.wants(&self.slot.realm) == *self.wants {
+        // The manager may have decided anew while the reads were under way.
+        if *self.related.wants(&self.related_key.owner_scope) == *self.wants {
             Ok(())
         } else {
             Err(outdated())
         }
     }
 
-    fn holdings(&self, holder: &Want) -> Option<Holdings> {
-        let (mut all, namespace) = (Holdings::default(), &self.slot.key.namespace);
-        let sends = |want: &Want| {
-            want.rules_for(self.slot.kind, namespace)
+    fn holdings(&self, holder: &BindingRules) -> Option<Holdings> {
+        let (mut all, namespace) = (Holdings::default(), &self.related_key.key.namespace);
+        let sends = |want: &BindingRules| {
+            want.rules_for(self.related_key.kind, namespace)
                 .any(|rule| rule.direction == Direction::FromConsumer)
         };
         // Only the objects of a binding that sends such things can depend on one.
@@ -454,14 +482,14 @@ impl Turn<'_> {
             .filter(|want| want.uid == holder.uid || (want.in_shard && sends(want)))
         {
             let unclaimed = want
-                .link
+                .provider
                 .as_ref()
-                .is_some_and(|link| link.map(namespace) == Mapped::Unclaimed);
+                .is_some_and(|provider| provider.map(namespace) == Mapped::Unclaimed);
             for api in want.apis.iter().filter(|_| !unclaimed) {
                 let holdings = self
                     .related
                     .context
-                    .lanes
+                    .syncers
                     .get(api)?
                     .holdings(&want.connection, namespace)?;
                 all.any |= holdings.any;

@@ -1,4 +1,4 @@
-//! Gives each queued name its turn, and remembers how that went.
+//! Gives each queued name its reconcile, and remembers how that went.
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -9,11 +9,11 @@ use kbind_client::backoff::Backoff;
 use kbind_controller::{Limits, Problem};
 use tokio::time::Instant;
 
-use super::sync::{Setback, Turn};
-use super::want::Want;
-use super::{Related, Side, Slot, Trouble};
+use super::binding_rules::BindingRules;
+use super::sync::{Interruption, Reconcile};
+use super::{BindingProblem, Related, RelatedKey, Side};
 
-/// For each realm.
+/// For each owner scope.
 const IN_FLIGHT: usize = 8;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 /// A failure is only reported when it is not a passing one.
@@ -22,104 +22,105 @@ const QUIET_FAILURES: u32 = 2;
 impl Related {
     pub(super) async fn run(self: Rc<Self>) -> Infallible {
         let related = &self;
-        let work = |slot: Slot, _| async move {
-            let again = related.take_turn(&slot).await;
+        let work = |related_key: RelatedKey, _| async move {
+            let again = related.reconcile(&related_key).await;
             related.context.wake.soon();
             Ok(again.into())
         };
         self.queue.run(Limits::per_group(IN_FLIGHT), work).await
     }
 
-    async fn take_turn(&self, slot: &Slot) -> Option<Duration> {
-        let wants = self.wants(&slot.realm);
+    async fn reconcile(&self, related_key: &RelatedKey) -> Option<Duration> {
+        let wants = self.wants(&related_key.owner_scope);
         let Some(first) = wants
             .iter()
-            .find(|want| want.active && want.reaches(&slot.key.namespace))
+            .find(|want| want.active && want.reaches(&related_key.key.namespace))
         else {
-            self.troubles.borrow_mut().remove(slot);
+            self.problems.borrow_mut().remove(related_key);
             return None;
         };
-        if self.is_off_limits(slot) {
-            self.refuse(slot, &wants).await;
+        if self.is_off_limits(related_key) {
+            self.refuse(related_key, &wants).await;
             return None;
         }
-        let mut turn = Turn {
+        let mut reconcile = Reconcile {
             related: self,
-            slot,
+            related_key,
             wants: &wants,
             objects: [None, None],
             read: false,
             selected: false,
-            outfought: false,
-            trouble: None,
+            repair_backoff: false,
+            issue: None,
         };
         let began = Instant::now();
-        let setback = turn.run(first).await.err();
-        let (trouble, again) = self.conclude(&mut turn, first, setback, began);
-        let here = turn.objects[Side::Here as usize].as_ref();
-        self.report(slot, &wants, trouble, here).await;
+        let interruption = reconcile.run(first).await.err();
+        let (issue, again) = self.conclude(&mut reconcile, first, interruption, began);
+        let here = reconcile.objects[Side::Consumer as usize].as_ref();
+        self.report(related_key, &wants, issue, here).await;
         again
     }
 
-    async fn refuse(&self, slot: &Slot, wants: &[Want]) {
-        let naming = |want: &&Want| want.active && !self.namers(slot, want).is_empty();
-        let trouble = wants.iter().find(naming).map(|want| {
-            let message = match &*slot.key.namespace {
+    async fn refuse(&self, related_key: &RelatedKey, wants: &[BindingRules]) {
+        let naming =
+            |want: &&BindingRules| want.active && !self.namers(related_key, want).is_empty();
+        let issue = wants.iter().find(naming).map(|want| {
+            let message = match &*related_key.key.namespace {
                 "" => "a cluster-scoped object has no namespace to sync it in".to_owned(),
                 namespace if self.is_reserved(namespace) => format!(
                     "nothing in the system namespace {namespace} is synced; use another namespace"
                 ),
                 _ => "every namespace has its own of this name, which is never synced".to_owned(),
             };
-            Trouble::new(&want.uid, Problem::new(Reason::RelatedSkipped, message))
+            BindingProblem::new(&want.uid, Problem::new(Reason::RelatedSkipped, message))
         });
-        if trouble.is_none() {
-            self.known.borrow_mut().remove(slot);
+        if issue.is_none() {
+            self.known.borrow_mut().remove(related_key);
         }
-        self.report(slot, wants, trouble, None).await;
+        self.report(related_key, wants, issue, None).await;
     }
 
-    /// Remembers a turn, and gives its trouble and the time until the next.
+    /// Remembers a reconcile, and gives its trouble and the time until the next.
     fn conclude(
         &self,
-        turn: &mut Turn<'_>,
-        first: &Want,
-        setback: Option<Setback>,
+        reconcile: &mut Reconcile<'_>,
+        first: &BindingRules,
+        interruption: Option<Interruption>,
         began: Instant,
-    ) -> (Option<Trouble>, Option<Duration>) {
-        let (slot, wants) = (turn.slot, turn.wants);
+    ) -> (Option<BindingProblem>, Option<Duration>) {
+        let (related_key, wants) = (reconcile.related_key, reconcile.wants);
         let mut known = self.known.borrow_mut();
-        let entry = known.entry(slot.clone()).or_default();
-        let ours = turn.objects.each_ref().map(|object| {
+        let entry = known.entry(related_key.clone()).or_default();
+        let ours = reconcile.objects.each_ref().map(|object| {
             object
                 .as_ref()
-                .is_some_and(|object| slot.owns(object, wants))
+                .is_some_and(|object| related_key.owns(object, wants))
         });
-        entry.versions = turn
+        entry.versions = reconcile
             .objects
             .each_ref()
             .map(|object| object.as_ref().map(|object| object.version.clone()));
-        entry.sent_up = if turn.read {
-            ours[Side::There as usize]
+        entry.sent_up = if reconcile.read {
+            ours[Side::Provider as usize]
         } else {
             entry.sent_up
         };
-        let (mut trouble, mut again) = match setback {
+        let (mut issue, mut again) = match interruption {
             None => {
                 // No event says that an object which names nothing any more is gone.
-                let reason = turn.trouble.as_ref().map(|trouble| trouble.problem.reason);
+                let reason = reconcile.issue.as_ref().map(|issue| issue.problem.reason);
                 let again = reason == Some(Reason::RelatedMissing);
                 (
-                    turn.trouble.take(),
+                    reconcile.issue.take(),
                     again.then(|| RETRY.after(entry.retries)),
                 )
             }
-            Some(Setback(mut trouble, wait)) => {
-                if let Some(trouble) = &mut trouble {
-                    trouble.problem.is_transient |= entry.retries < QUIET_FAILURES;
+            Some(Interruption(mut issue, wait)) => {
+                if let Some(issue) = &mut issue {
+                    issue.problem.is_transient |= entry.retries < QUIET_FAILURES;
                 }
                 (
-                    trouble,
+                    issue,
                     Some(RETRY.after(entry.retries).max(wait.unwrap_or_default())),
                 )
             }
@@ -128,26 +129,26 @@ impl Related {
         entry.unconfirmed.take_if(|(until, _)| *until <= began);
         if let Some((until, binding)) = &entry.unconfirmed {
             let problem = Problem::transient("a create may still land");
-            trouble.get_or_insert_with(|| Trouble::new(binding, problem));
+            issue.get_or_insert_with(|| BindingProblem::new(binding, problem));
             again.get_or_insert(*until - Instant::now());
         }
         if let Some(next) = entry
             .repairs
             .next()
-            .filter(|_| turn.outfought || entry.repairs.must_wait())
-            && turn.selected
+            .filter(|_| reconcile.repair_backoff || entry.repairs.must_wait())
+            && reconcile.selected
         {
             let message = "something else keeps changing or deleting its copy, which is repaired less and less often; stop that writer";
             let problem = Problem::new(Reason::Contested, message);
             let asking = wants
                 .iter()
-                .find(|want| want.way(slot).is_some() && want.has_rules(slot.kind));
-            trouble.get_or_insert_with(|| Trouble::new(&asking.unwrap_or(first).uid, problem));
+                .find(|want| want.way(related_key).is_some() && want.has_rules(related_key.kind));
+            issue.get_or_insert_with(|| BindingProblem::new(&asking.unwrap_or(first).uid, problem));
             again.get_or_insert(next - Instant::now());
         }
-        if again.is_none() && turn.read && !turn.selected && ours == [false; 2] {
-            known.remove(slot);
+        if again.is_none() && reconcile.read && !reconcile.selected && ours == [false; 2] {
+            known.remove(related_key);
         }
-        (trouble, again)
+        (issue, again)
     }
 }

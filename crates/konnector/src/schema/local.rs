@@ -17,7 +17,7 @@ use crate::objects::Room;
 use crate::problem;
 use crate::store::resources;
 
-/// How the objects of one API are synced. A lane starts anew when this changes.
+/// How the objects of one API are synced. A syncer starts anew when this changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
     /// The name of its CRD.

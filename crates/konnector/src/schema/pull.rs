@@ -20,7 +20,7 @@ use serde_json::json;
 use super::exports::Offer;
 use super::names::is_protected;
 use super::openapi;
-use crate::connection::Link;
+use crate::connection::ProviderClient;
 use crate::problem;
 use crate::store::resources;
 
@@ -29,7 +29,7 @@ const LISTED_CHANGES: usize = 50;
 
 pub struct Pull {
     pub local: Client,
-    pub link: Rc<Link>,
+    pub provider: Rc<ProviderClient>,
     pub offer: Rc<Offer>,
     pub policy: UpdatePolicy,
     /// The hashes whose breaking changes a binding accepts.
@@ -39,7 +39,7 @@ pub struct Pull {
 impl Pull {
     /// Gives what it holds back, if anything.
     pub async fn run(&self) -> Result<Option<HeldSchema>, Problem> {
-        let _turn = self.link.pulls.acquire().await;
+        let _turn = self.provider.pulls.acquire().await;
         let (name, crds) = (&self.offer.api.name, resources::crds(&self.local));
         let key = Key::cluster(name);
         let installed = crds
@@ -79,7 +79,7 @@ impl Pull {
         tracing::info!(
             api = name,
             hash,
-            connection = &*self.link.name,
+            connection = &*self.provider.name,
             "installed the provider's CRD"
         );
         Ok(None)
@@ -98,10 +98,12 @@ impl Pull {
 
     async fn fetch(&self, key: &Key) -> Result<Crd, Problem> {
         let fetched = match &self.offer.discovered {
-            Some(discovered) => openapi::rebuild(&self.link.client, &self.offer.api, discovered)
-                .await
-                .map(Some),
-            None => resources::crds(&self.link.client).get(key).await,
+            Some(discovered) => {
+                openapi::rebuild(&self.provider.client, &self.offer.api, discovered)
+                    .await
+                    .map(Some)
+            }
+            None => resources::crds(&self.provider.client).get(key).await,
         };
         let crd = fetched
             .map_err(|failure| problem::remote(format!("read the schema of {key}"), &failure))?;
@@ -197,7 +199,7 @@ impl Pull {
         marks.insert(annotation::SCHEMA_HASH.to_owned(), hash.to_owned());
         marks.insert(
             annotation::CONNECTION.to_owned(),
-            self.link.name.to_string(),
+            self.provider.name.to_string(),
         );
         marks.extend(approval.map(|text| (APPROVED.to_owned(), text)));
         crd

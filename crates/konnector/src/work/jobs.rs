@@ -1,4 +1,4 @@
-//! The hub's writes. A pass never waits: it asks for each write that is still needed, and this
+//! The manager's writes. A reconcile never waits: it asks for each write that is still needed, and this
 //! runs at most one of each name at a time, with backoff.
 
 use std::cell::RefCell;
@@ -76,7 +76,7 @@ impl Jobs {
         record.problem.clone()
     }
 
-    /// Ends a pass: forgets the jobs that it did not ask for.
+    /// Ends a reconcile: forgets the jobs that it did not ask for.
     pub fn sweep(&self) {
         let mut records = self.records.borrow_mut();
         records.retain(|_, record| std::mem::take(&mut record.wanted) || record.next.is_none());

@@ -39,25 +39,25 @@ impl Case {
             && spec.deletion_policy == DeletionPolicy::Delete
             && !spec.suspend
             && lists(&self.binding, API)
-            && self.standing.gate == Gate::Open
+            && self.standing.eligibility == Eligibility::Open
             && !self.standing.uninstalling
     }
 }
 
 fn case() -> impl Strategy<Value = Case> {
     let problem = Problem::new(Reason::Pending, "");
-    let gate = prop_oneof![
-        8 => Just(Gate::Open),
-        1 => Just(Gate::Closed(problem.clone())),
-        1 => Just(Gate::Suspended),
-        1 => Just(Gate::Fenced(problem.clone())),
-        1 => Just(Gate::Refused(problem)),
+    let eligibility = prop_oneof![
+        8 => Just(Eligibility::Open),
+        1 => Just(Eligibility::Closed(problem.clone())),
+        1 => Just(Eligibility::Suspended),
+        1 => Just(Eligibility::Fenced(problem.clone())),
+        1 => Just(Eligibility::Refused(problem)),
     ];
     let (rare, often) = (prop::bool::weighted(0.1), prop::bool::weighted(0.3));
     let flags = (often, often, often, rare, rare, rare, rare, rare);
     let namespace = prop::sample::select(vec![None, Some("a"), Some("b")]);
-    (gate, flags, namespace, 0..3_usize, 0..3).prop_map(
-        |(gate, flags, namespace, connection, age)| {
+    (eligibility, flags, namespace, 0..3_usize, 0..3).prop_map(
+        |(eligibility, flags, namespace, connection, age)| {
             let (deleted, orphan, adopt, suspend, unlisted, unheld, uninstalling, unplaced) = flags;
             let binding = json!({
                 "metadata": {
@@ -80,7 +80,7 @@ fn case() -> impl Strategy<Value = Case> {
             Case {
                 binding: Arc::new(serde_json::from_value(binding).unwrap()),
                 standing: Standing {
-                    gate,
+                    eligibility,
                     place,
                     taking_back: false,
                     uninstalling,

@@ -116,7 +116,7 @@ fn annotate(metadata: &mut Value, conflict: Option<Reason>) {
 /// Carries out steps until the plan is to rest, and checks each. Gives their names.
 fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError> {
     let (routes, skip, mut far, mut steps) = (routes(cases), Skip::default(), None, Vec::new());
-    let mut lessons = Lessons::default();
+    let mut hints = RetryHints::default();
     while exists(&world.source) {
         prop_assert!(steps.len() < 10, "no fixed point: {steps:?}");
         let source = object_of(&world.source);
@@ -128,14 +128,14 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
             .as_ref()
             .map(|(whose, copy)| (*whose, object_of(copy)))
             .unzip();
-        let step = plan(&Seen {
+        let step = plan(&Observed {
             content: &content,
             assignment,
             remote: copy.as_ref().map_or(Remote::Absent, Remote::Present),
             shape: &world.shape,
             uninstalling: world.uninstalling,
             kept: world.kept,
-            lessons,
+            hints,
             now: jiff::Timestamp::UNIX_EPOCH,
         });
         steps.push(step.name());
@@ -154,11 +154,11 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
             Step::Claim | Step::Migrate => prop_assert!(false, "no world needs {step:?}"),
             Step::AnnounceLoss => {
                 prop_assert!(!source.is_deleting() && !unbinding);
-                lessons.lost = true;
+                hints.lost = true;
             }
             Step::LastEdit => {
                 prop_assert!(writing && whose == Some(Whose::Ours));
-                lessons.tried_last_edit = true;
+                hints.tried_last_edit = true;
             }
             Step::Mark(origin) => {
                 prop_assert!(writing && !source.is_deleting());
@@ -170,7 +170,7 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
                 let allowed = matches!(whose, None | Some(Whose::Ours))
                     || (adopt && whose != Some(Whose::Strangers));
                 prop_assert!(
-                    allowed && writing && is_held(&source),
+                    allowed && writing && has_finalizer(&source),
                     "{step:?} on {whose:?}"
                 );
                 prop_assert!(origin(&source).is_none_or(
@@ -192,7 +192,7 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
             Step::DeleteSource => {
                 prop_assert!(unbinding && writing && world.shape.ours);
                 prop_assert!(
-                    is_held(&source) || whose != Some(Whose::Ours) || keeps,
+                    has_finalizer(&source) || whose != Some(Whose::Ours) || keeps,
                     "the copy would be stranded"
                 );
                 metadata["deletionTimestamp"] = GONE.into();

@@ -12,7 +12,7 @@ use kbind_controller::{Problem, Repairs};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::plan::{Lessons, Outcome};
+use super::plan::{Outcome, RetryHints};
 use super::record;
 use crate::copy::Content;
 use crate::store::ObjectExt;
@@ -23,27 +23,27 @@ const REFUSAL: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_sec
 pub const QUIET_FAILURES: u32 = 3;
 
 #[derive(Default)]
-pub struct Memo {
+pub struct SyncState {
     pub outcome: Outcome,
-    /// This lane has marked the object or seen its copy, so no create of an earlier process is
+    /// This syncer has marked the object or seen its copy, so no create of an earlier process is
     /// under way.
     pub accounted: bool,
-    /// Whether the object has had a copy, if this lane has seen one or has marked the object.
+    /// Whether the object has had a copy, if this syncer has seen one or has marked the object.
     pub had_copy: Option<bool>,
-    /// This lane has taken a step for the object.
+    /// This syncer has taken a step for the object.
     pub wrote: bool,
-    /// This lane has moved the object's `managedFields` to its API version, or has been refused.
+    /// This syncer has moved the object's `managedFields` to its API version, or has been refused.
     pub migrated: bool,
     /// Hashes of what the copy last had of ours, and of the status last written. To write either
     /// again is a repair.
     sent: u64,
     sent_status: u64,
-    trouble: Option<Box<Trouble>>,
+    retry_state: Option<Box<RetryState>>,
 }
 
 /// The part that most objects never need.
 #[derive(Default)]
-pub struct Trouble {
+pub struct RetryState {
     pub refused: Option<Refusal>,
     pub undeletable: Option<Refusal>,
     /// Until when a create that got no answer may still land.
@@ -58,7 +58,7 @@ pub struct Trouble {
     pub announced: Option<Problem>,
     /// The copy was deleted at the provider, and no new one has been seen.
     pub lost: bool,
-    /// This lane has deleted a copy, so to delete another is a repair.
+    /// This syncer has deleted a copy, so to delete another is a repair.
     pub deleted: bool,
     pub tried_last_edit: bool,
     failures: u32,
@@ -118,37 +118,37 @@ pub fn fingerprint(content: &Content<'_>, copy: &Object) -> u64 {
     hash((sending(content), &copy.uid, pairs))
 }
 
-impl Memo {
-    pub fn trouble(&mut self) -> &mut Trouble {
-        self.trouble.get_or_insert_default()
+impl SyncState {
+    pub fn retry_state(&mut self) -> &mut RetryState {
+        self.retry_state.get_or_insert_default()
     }
 
-    pub fn past_trouble(&mut self) -> Option<&mut Trouble> {
-        self.trouble.as_deref_mut()
+    pub fn past_retry_state(&mut self) -> Option<&mut RetryState> {
+        self.retry_state.as_deref_mut()
     }
 
-    pub fn lessons(&self, content: &Content<'_>, copy: Option<&Object>) -> Lessons<'_> {
-        let Some(trouble) = &self.trouble else {
-            return Lessons {
+    pub fn hints(&self, content: &Content<'_>, copy: Option<&Object>) -> RetryHints<'_> {
+        let Some(retry_state) = &self.retry_state else {
+            return RetryHints {
                 had_copy: self.had_copy,
                 migrated: self.migrated,
-                ..Lessons::default()
+                ..RetryHints::default()
             };
         };
-        let accepted = trouble.accepted.as_ref().zip(copy);
-        let echo = trouble
+        let accepted = retry_state.accepted.as_ref().zip(copy);
+        let echo = retry_state
             .echo
             .as_ref()
             .filter(|(_, shown)| *shown == content.source.status_value());
-        Lessons {
-            refused: Refusal::binding(trouble.refused.as_ref(), content),
-            undeletable: Refusal::binding(trouble.undeletable.as_ref(), content),
+        RetryHints {
+            refused: Refusal::binding(retry_state.refused.as_ref(), content),
+            undeletable: Refusal::binding(retry_state.undeletable.as_ref(), content),
             had_copy: self.had_copy,
             migrated: self.migrated,
-            lost: trouble.lost,
-            deleted: trouble.deleted,
-            tried_last_edit: trouble.tried_last_edit,
-            outfought: trouble.repairs.must_wait(),
+            lost: retry_state.lost,
+            deleted: retry_state.deleted,
+            tried_last_edit: retry_state.tried_last_edit,
+            repair_backoff: retry_state.repairs.must_wait(),
             was_sent: self.sent == sending(content),
             accepted: accepted.is_some_and(|(known, copy)| *known == fingerprint(content, copy)),
             sent_status: echo.map(|(sent, _)| sent),
@@ -157,22 +157,22 @@ impl Memo {
 
     /// Counts a failed step. Gives the count so far, and the time until the next attempt.
     pub fn failed(&mut self) -> (u32, Duration) {
-        let trouble = self.trouble();
-        trouble.failures += 1;
-        (trouble.failures, RETRY.after(trouble.failures - 1))
+        let retry_state = self.retry_state();
+        retry_state.failures += 1;
+        (retry_state.failures, RETRY.after(retry_state.failures - 1))
     }
 
     /// Whether one more failure is no longer a passing one.
     pub fn keeps_failing(&self) -> bool {
-        let trouble = self.trouble.as_ref();
-        trouble.is_some_and(|trouble| trouble.failures + 1 >= QUIET_FAILURES)
+        let retry_state = self.retry_state.as_ref();
+        retry_state.is_some_and(|retry_state| retry_state.failures + 1 >= QUIET_FAILURES)
     }
 
     /// Takes in a copy of ours.
     pub fn saw(&mut self, content: &Content<'_>, copy: &Object) {
         (self.accounted, self.had_copy) = (true, Some(true));
-        if let Some(trouble) = self.past_trouble() {
-            trouble.lost &= copy.is_deleting();
+        if let Some(retry_state) = self.past_retry_state() {
+            retry_state.lost &= copy.is_deleting();
         }
         if copy.annotations.get(annotation::CONTENT_HASH) == Some(&content.hash)
             && record::is_current(content.source, copy)
@@ -185,56 +185,59 @@ impl Memo {
     pub fn wrote_copy(&mut self, content: &Content<'_>) {
         let sent = sending(content);
         if std::mem::replace(&mut self.sent, sent) == sent {
-            self.trouble().repairs.made();
+            self.retry_state().repairs.made();
         }
     }
 
     pub fn deleted_copy(&mut self) {
-        let trouble = self.trouble();
-        if std::mem::replace(&mut trouble.deleted, true) {
-            trouble.repairs.made();
+        let retry_state = self.retry_state();
+        if std::mem::replace(&mut retry_state.deleted, true) {
+            retry_state.repairs.made();
         }
     }
 
     pub fn wrote_status(&mut self, status: Option<&Value>) {
         let sent = hash(status);
         if std::mem::replace(&mut self.sent_status, sent) == sent {
-            self.trouble().status_repairs.made();
+            self.retry_state().status_repairs.made();
         }
     }
 
     /// Whether to write this status would be a repair that has to wait.
     pub fn holds_back(&self, status: Option<&Value>) -> bool {
-        let trouble = self.trouble.as_ref();
-        trouble.is_some_and(|trouble| trouble.status_repairs.must_wait())
+        let retry_state = self.retry_state.as_ref();
+        retry_state.is_some_and(|retry_state| retry_state.status_repairs.must_wait())
             && self.sent_status == hash(status)
     }
 
-    /// Ends a turn. Gives the time until something that is held back may be tried again.
+    /// Ends a reconcile. Gives the time until something that is held back may be tried again.
     pub fn rest(&mut self, outcome: Outcome) -> Option<Duration> {
         self.outcome = outcome;
-        let trouble = self.trouble.as_mut()?;
-        trouble.failures = 0;
-        if let Some(problem) = trouble
+        let retry_state = self.retry_state.as_mut()?;
+        retry_state.failures = 0;
+        if let Some(problem) = retry_state
             .status_refused
             .clone()
             .filter(|_| self.outcome == Outcome::Synced)
         {
             self.outcome = Outcome::Stuck(Box::new(problem));
         }
-        if !matches!(self.outcome, Outcome::Stuck(_)) && trouble.status_repairs.must_wait() {
+        if !matches!(self.outcome, Outcome::Stuck(_)) && retry_state.status_repairs.must_wait() {
             let message = "something in this cluster keeps changing its status, so the provider's is written less and less often; stop that writer, which the object's managedFields name";
             self.outcome = Outcome::Stuck(Box::new(Problem::new(Reason::Contested, message)));
         }
         if self.outcome == Outcome::Synced {
-            (trouble.refused, trouble.announced) = (None, None);
+            (retry_state.refused, retry_state.announced) = (None, None);
             return None;
         }
         let refusals =
-            [&trouble.refused, &trouble.undeletable].map(|r| r.as_ref().map(|r| r.until));
+            [&retry_state.refused, &retry_state.undeletable].map(|r| r.as_ref().map(|r| r.until));
         let holds = refusals
             .into_iter()
-            .chain([trouble.repairs.next(), trouble.status_repairs.next()])
+            .chain([
+                retry_state.repairs.next(),
+                retry_state.status_repairs.next(),
+            ])
             .flatten();
         // One that ran out between the plan and now still needs its retry.
         let lately = Instant::now() - Duration::from_millis(100);

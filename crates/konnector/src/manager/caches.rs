@@ -1,4 +1,4 @@
-//! The caches of this cluster that the hub decides on.
+//! The caches of this cluster that the manager decides on.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::binding::route::oldest_first;
 use crate::store::{cache_of, objects_of, resources};
 use crate::work::Wake;
 
-pub struct World {
+pub struct Caches {
     pub connections: Kind<Connection>,
     /// The Connections that `--watch-label-selector` selects.
     shard: Option<Cache<Object>>,
@@ -39,7 +39,7 @@ pub(super) fn waking<T: Item + DeserializeOwned + 'static>(
     cache_of(client, query.essential(), move |_| wake.now())
 }
 
-impl World {
+impl Caches {
     pub fn watch(
         client: &Client,
         namespace: &str,

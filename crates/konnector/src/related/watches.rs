@@ -1,4 +1,4 @@
-//! The metadata watches that say which related names need a turn.
+//! The metadata watches that say which related names need a reconcile.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,14 +11,14 @@ use kbind_client::Object;
 use kbind_client::watch::{Event, Query};
 use kbind_controller::{ALL_NAMESPACES, Priority, Problem, Watch};
 
-use super::want::{self, Want};
-use super::{KINDS, Related, Side, Slot};
-use crate::connection::Link;
+use super::binding_rules::{self, BindingRules};
+use super::{KINDS, Related, RelatedKey, Side};
+use crate::connection::ProviderClient;
 use crate::problem;
 use crate::store::{resources, start_watch};
 
 #[derive(Default)]
-pub struct Feeds(RefCell<BTreeMap<Id, (Source, Watch)>>);
+pub struct Watches(RefCell<BTreeMap<Id, (Source, Watch)>>);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Id {
@@ -28,20 +28,20 @@ struct Id {
     scope: Arc<str>,
 }
 
-/// A feed lists anew when this changes.
+/// A watch lists anew when this changes.
 #[derive(Clone, PartialEq)]
 struct Source {
-    /// With the realm that it serves.
-    link: Option<(Rc<Link>, Arc<str>)>,
+    /// With the owner scope that it serves.
+    provider: Option<(Rc<ProviderClient>, Arc<str>)>,
     /// No rule is about this kind, so only our own copies matter.
     copies_only: bool,
     signature: String,
 }
 
-impl Feeds {
+impl Watches {
     /// Why this binding's sources and copies cannot all be seen.
-    pub fn blindness(&self, want: &Want) -> Option<Problem> {
-        let feeds = self.0.borrow();
+    pub fn watch_error(&self, want: &BindingRules) -> Option<Problem> {
+        let watches = self.0.borrow();
         let own = |id: &Id| {
             want.has_rules(id.kind)
                 && id
@@ -49,55 +49,55 @@ impl Feeds {
                     .as_ref()
                     .is_none_or(|name| *name == want.connection)
         };
-        let own: Vec<_> = feeds
+        let own: Vec<_> = watches
             .iter()
             .filter(|(id, _)| own(id))
-            .map(|(id, (_, feed))| (id, feed))
+            .map(|(id, (_, watch))| (id, watch))
             .collect();
         // Where single namespaces work, a denial everywhere is expected.
         let works = |id: &Id| {
-            own.iter().any(|(other, feed)| {
+            own.iter().any(|(other, watch)| {
                 (&other.connection, other.kind) == (&id.connection, id.kind)
-                    && !feed.status().is_denied()
+                    && !watch.status().is_denied()
             })
         };
-        let mut needed = own.iter().filter(|(id, feed)| {
-            !(feed.status().is_denied() && id.connection.is_some() && works(id))
+        let mut needed = own.iter().filter(|(id, watch)| {
+            !(watch.status().is_denied() && id.connection.is_some() && works(id))
         });
-        let blindness = needed.find_map(|(id, feed)| {
+        let watch_error = needed.find_map(|(id, watch)| {
             let what = format!("watch {}", id.kind.plural());
-            match feed.status().error {
+            match watch.status().error {
                 Some(failure) if id.connection.is_some() => Some(problem::remote(what, &failure)),
                 Some(failure) => Some(problem::local(what, &failure)),
-                None => (!feed.status().is_synced)
+                None => (!watch.status().is_synced)
                     .then(|| Problem::transient(format!("listing {}", id.kind.plural()))),
             }
         });
         // A rule that is gone may have left copies here.
-        let listing = feeds.iter().any(|(id, (_, feed))| {
-            id.connection.is_none() && !feed.status().is_synced && feed.status().error.is_none()
+        let listing = watches.iter().any(|(id, (_, watch))| {
+            id.connection.is_none() && !watch.status().is_synced && watch.status().error.is_none()
         });
-        blindness.or_else(|| listing.then(|| Problem::transient("listing related copies")))
+        watch_error.or_else(|| listing.then(|| Problem::transient("listing related copies")))
     }
 
     fn is_denied(&self, id: &Id) -> bool {
         self.0
             .borrow()
             .get(id)
-            .is_some_and(|(_, feed)| feed.status().is_denied())
+            .is_some_and(|(_, watch)| watch.status().is_denied())
     }
 }
 
 impl Related {
     pub(super) fn watch(self: &Rc<Self>) {
         let mut wanted = BTreeMap::new();
-        let realms = self.wants.borrow().clone();
-        let all: Vec<_> = realms
+        let owner_scopes = self.wants.borrow().clone();
+        let all: Vec<_> = owner_scopes
             .values()
             .flat_map(|wants| wants.iter())
             .filter(|want| want.in_shard)
             .collect();
-        let mut by_connection = BTreeMap::<_, Vec<&Want>>::new();
+        let mut by_connection = BTreeMap::<_, Vec<&BindingRules>>::new();
         for want in &all {
             by_connection
                 .entry(&want.connection)
@@ -120,7 +120,9 @@ impl Related {
                         .copied()
                         .filter(|want| scope.is_empty() || want.reaches(&scope)),
                 );
-                source.signature.extend(realms.keys().map(|realm| &**realm));
+                source
+                    .signature
+                    .extend(owner_scopes.keys().map(|owner_scope| &**owner_scope));
                 wanted.insert(
                     Id {
                         connection: None,
@@ -131,54 +133,60 @@ impl Related {
                 );
             }
             for wants in by_connection.values() {
-                wanted.extend(self.remote_feeds(kind, wants));
+                wanted.extend(self.remote_watches(kind, wants));
             }
         }
-        let mut feeds = self.feeds.0.borrow_mut();
-        feeds.retain(|id, (source, _)| wanted.get(id) == Some(source));
+        let mut watches = self.watches.0.borrow_mut();
+        watches.retain(|id, (source, _)| wanted.get(id) == Some(source));
         for (id, source) in wanted {
-            feeds
+            watches
                 .entry(id)
-                .or_insert_with_key(|id| (source.clone(), self.feed(id, source)));
+                .or_insert_with_key(|id| (source.clone(), self.start_watch(id, source)));
         }
     }
 
     /// `wants` are those of one Connection.
-    fn remote_feeds(&self, kind: RelatedKind, wants: &[&Want]) -> Vec<(Id, Source)> {
-        let Some((link, realm)) = wants
-            .first()
-            .and_then(|want| Some((want.link.clone()?, want::realm(&want.place))))
-        else {
+    fn remote_watches(&self, kind: RelatedKind, wants: &[&BindingRules]) -> Vec<(Id, Source)> {
+        let Some((provider, owner_scope)) = wants.first().and_then(|want| {
+            Some((
+                want.provider.clone()?,
+                binding_rules::owner_scope(&want.place),
+            ))
+        }) else {
             return Vec::new();
         };
         let asking = wants.iter().filter(|want| want.has_rules(kind));
-        let mut scopes = link.scopes(asking.map(|want| want.binding.namespace.clone()));
+        let mut scopes = provider.scopes(asking.map(|want| want.binding.namespace.clone()));
         let id = |scope| Id {
-            connection: Some(link.name.clone()),
+            connection: Some(provider.name.clone()),
             kind,
             scope,
         };
-        if self.feeds.is_denied(&id(ALL_NAMESPACES.into())) && scopes.contains(ALL_NAMESPACES) {
+        if self.watches.is_denied(&id(ALL_NAMESPACES.into())) && scopes.contains(ALL_NAMESPACES) {
             scopes.extend(
                 self.context
-                    .lanes
+                    .syncers
                     .all()
                     .iter()
-                    .flat_map(|lane| lane.watched(&link.name)),
+                    .flat_map(|syncer| syncer.watched(&provider.name)),
             );
         }
-        let source = source(Some((link.clone(), realm)), kind, wants.iter().copied());
+        let source = source(
+            Some((provider.clone(), owner_scope)),
+            kind,
+            wants.iter().copied(),
+        );
         scopes
             .into_iter()
             .map(|scope| (id(scope), source.clone()))
             .collect()
     }
 
-    fn feed(self: &Rc<Self>, id: &Id, source: Source) -> Watch {
+    fn start_watch(self: &Rc<Self>, id: &Id, source: Source) -> Watch {
         let client = source
-            .link
+            .provider
             .as_ref()
-            .map_or(&self.context.client, |(link, _)| &link.client)
+            .map_or(&self.context.client, |(provider, _)| &provider.client)
             .clone();
         let labels = if source.copies_only {
             format!("{}=true", label::MANAGED)
@@ -194,7 +202,7 @@ impl Related {
         let mut reader = Reader {
             related: self.clone(),
             id: id.clone(),
-            link: source.link,
+            provider: source.provider,
             listed: None,
         };
         start_watch(&client, query, &self.context.wake, move |event| {
@@ -204,16 +212,16 @@ impl Related {
 }
 
 fn source<'a>(
-    link: Option<(Rc<Link>, Arc<str>)>,
+    provider: Option<(Rc<ProviderClient>, Arc<str>)>,
     kind: RelatedKind,
-    wants: impl Iterator<Item = &'a Want>,
+    wants: impl Iterator<Item = &'a BindingRules>,
 ) -> Source {
     let signature: String = wants
         .filter(|want| want.has_rules(kind))
         .map(|want| want.signature.as_str())
         .collect();
     Source {
-        link,
+        provider,
         copies_only: signature.is_empty(),
         signature,
     }
@@ -222,17 +230,17 @@ fn source<'a>(
 struct Reader {
     related: Rc<Related>,
     id: Id,
-    link: Option<(Rc<Link>, Arc<str>)>,
+    provider: Option<(Rc<ProviderClient>, Arc<str>)>,
     /// During a list: the known names that it has shown.
-    listed: Option<BTreeSet<Slot>>,
+    listed: Option<BTreeSet<RelatedKey>>,
 }
 
 impl Reader {
     fn side(&self) -> Side {
-        if self.link.is_some() {
-            Side::There
+        if self.provider.is_some() {
+            Side::Provider
         } else {
-            Side::Here
+            Side::Consumer
         }
     }
 
@@ -244,22 +252,25 @@ impl Reader {
             Event::Listed(_) => {
                 let listed = self.listed.take().unwrap_or_default();
                 let namespace = self
-                    .link
+                    .provider
                     .as_ref()
-                    .map_or(Some(self.id.scope.clone()), |(link, _)| {
-                        link.unmap(&self.id.scope)
+                    .map_or(Some(self.id.scope.clone()), |(provider, _)| {
+                        provider.unmap(&self.id.scope)
                     });
-                for slot in namespace
-                    .map(|namespace| self.related.slots(&namespace))
+                for related_key in namespace
+                    .map(|namespace| self.related.related_keys(&namespace))
                     .unwrap_or_default()
                 {
-                    let ours = slot.kind == self.id.kind
+                    let ours = related_key.kind == self.id.kind
                         && self
-                            .link
+                            .provider
                             .as_ref()
-                            .is_none_or(|(_, realm)| *realm == slot.realm);
-                    if ours && !listed.contains(&slot) && self.is_news(&slot, None) == Some(true) {
-                        self.related.push(slot, Priority::Low);
+                            .is_none_or(|(_, owner_scope)| *owner_scope == related_key.owner_scope);
+                    if ours
+                        && !listed.contains(&related_key)
+                        && self.is_news(&related_key, None) == Some(true)
+                    {
+                        self.related.push(related_key, Priority::Low);
                     }
                 }
             }
@@ -271,21 +282,21 @@ impl Reader {
         }
     }
 
-    /// Whether the last turn of a known name saw something else.
-    fn is_news(&self, slot: &Slot, version: Option<&str>) -> Option<bool> {
+    /// Whether the last reconcile of a known name saw something else.
+    fn is_news(&self, related_key: &RelatedKey, version: Option<&str>) -> Option<bool> {
         self.related
             .known
             .borrow()
-            .get(slot)
+            .get(related_key)
             .map(|entry| entry.versions[self.side() as usize].as_deref() != version)
     }
 
     fn changed(&mut self, object: &Object, version: Option<&str>) {
-        let (direction, namespace, realms) = match &self.link {
-            Some((link, realm)) => (
+        let (direction, namespace, owner_scopes) = match &self.provider {
+            Some((provider, owner_scope)) => (
                 Direction::FromProvider,
-                link.unmap(&object.key.namespace),
-                vec![realm.clone()],
+                provider.unmap(&object.key.namespace),
+                vec![owner_scope.clone()],
             ),
             None => (
                 Direction::FromConsumer,
@@ -296,27 +307,27 @@ impl Reader {
         let Some(key) = namespace.map(|namespace| object.key.in_namespace(namespace)) else {
             return;
         };
-        for realm in realms {
-            let (wants, slot) = (
-                self.related.wants(&realm),
-                Slot {
+        for owner_scope in owner_scopes {
+            let (wants, related_key) = (
+                self.related.wants(&owner_scope),
+                RelatedKey {
                     key: key.clone(),
                     kind: self.id.kind,
-                    realm,
+                    owner_scope,
                 },
             );
             let matters = || {
-                let lanes = &self.related.context.lanes;
-                slot.owns(object, &wants)
+                let syncers = &self.related.context.syncers;
+                related_key.owns(object, &wants)
                     || wants.iter().any(|want| {
-                        want.selects(&slot, direction, Some(object), lanes) == Some(true)
+                        want.selects(&related_key, direction, Some(object), syncers) == Some(true)
                     })
             };
-            let news = self.is_news(&slot, version);
-            // A turn that is under way may have read the object before it was deleted.
+            let news = self.is_news(&related_key, version);
+            // A reconcile that is under way may have read the object before it was deleted.
             if news.map_or_else(matters, |news| news || version.is_none()) {
                 self.related.push(
-                    slot.clone(),
+                    related_key.clone(),
                     if self.listed.is_some() {
                         Priority::Low
                     } else {
@@ -327,7 +338,7 @@ impl Reader {
                 continue;
             }
             if let Some(listed) = &mut self.listed {
-                listed.insert(slot);
+                listed.insert(related_key);
             }
         }
     }

@@ -5,26 +5,26 @@ use kbind_api::core::{Binding, NamespaceMapping, PullPolicy};
 use kbind_client::{Item, Object};
 use kbind_controller::Problem;
 
-use super::route::Gate;
+use super::route::Eligibility;
 use crate::connection::State;
-use crate::hub::Pass;
+use crate::manager::Snapshot;
 use crate::problem;
 use crate::schema::{self, invalid_api};
 
 /// What the Connection alone allows.
-pub fn connection_gate(binding: &Binding, connection: Option<&State>) -> Gate {
+pub fn connection_eligibility(binding: &Binding, connection: Option<&State>) -> Eligibility {
     let name = &binding.spec.connection_ref.name;
     let Some(state) = connection else {
-        return Gate::Closed(Problem::new(
+        return Eligibility::Closed(Problem::new(
             Reason::Pending,
             format!("the Connection {name} does not exist"),
         ));
     };
     if state.unreadable && state.in_shard {
-        return Gate::Closed(problem::unreadable(format!("the Connection {name}")));
+        return Eligibility::Closed(problem::unreadable(format!("the Connection {name}")));
     }
     if state.object.spec.suspend || !state.in_shard {
-        return Gate::Suspended;
+        return Eligibility::Suspended;
     }
     match state.problem.as_ref().or(state.offers.as_ref().err()) {
         Some(problem) => {
@@ -33,36 +33,44 @@ pub fn connection_gate(binding: &Binding, connection: Option<&State>) -> Gate {
                 ..problem.clone()
             };
             if problem.reason == Reason::ConsumerIDInUse {
-                Gate::Fenced(problem)
+                Eligibility::Fenced(problem)
             } else {
-                Gate::Closed(problem)
+                Eligibility::Closed(problem)
             }
         }
-        None if state.place.is_none() => Gate::Closed(Problem::transient(format!(
+        None if state.place.is_none() => Eligibility::Closed(Problem::transient(format!(
             "Connection {name} is pinning the clusters' identities"
         ))),
-        None => Gate::Open,
+        None => Eligibility::Open,
     }
 }
 
-pub fn gate(pass: &Pass<'_>, binding: &Binding, api: &str) -> Gate {
-    let connection = pass.connection_of(binding);
-    if let Some(problem) = invalid_api(api).or_else(|| refusal(pass, binding, connection?, api)) {
-        return Gate::Refused(problem);
+pub fn eligibility(snapshot: &Snapshot<'_>, binding: &Binding, api: &str) -> Eligibility {
+    let connection = snapshot.connection_of(binding);
+    if let Some(problem) = invalid_api(api).or_else(|| refusal(snapshot, binding, connection?, api))
+    {
+        return Eligibility::Refused(problem);
     }
-    match (connection_gate(binding, connection), connection) {
-        (Gate::Open, Some(state)) => obstacle(pass, state, api).map_or(Gate::Open, Gate::Closed),
+    match (connection_eligibility(binding, connection), connection) {
+        (Eligibility::Open, Some(state)) => {
+            obstacle(snapshot, state, api).map_or(Eligibility::Open, Eligibility::Closed)
+        }
         (other, _) => other,
     }
 }
 
 /// Why this binding cannot cover the API, whatever the provider does.
-fn refusal(pass: &Pass<'_>, binding: &Binding, state: &State, api: &str) -> Option<Problem> {
+fn refusal(
+    snapshot: &Snapshot<'_>,
+    binding: &Binding,
+    state: &State,
+    api: &str,
+) -> Option<Problem> {
     if state.unreadable {
         return None;
     }
-    let (spec, installed) = (&state.object.spec, pass.schemas.get(api));
-    if let Some(crd) = pass.context.world.crd(api)
+    let (spec, installed) = (&state.object.spec, snapshot.schemas.get(api));
+    if let Some(crd) = snapshot.context.caches.crd(api)
         && !schema::is_ours(&crd)
         && spec.schema.pull_policy != PullPolicy::None
     {
@@ -123,9 +131,9 @@ fn crd_exists(crd: &Object, is_secretgen: bool, connection: &str) -> Problem {
 }
 
 /// Why the API cannot be synced just now, though the Connection works.
-fn obstacle(pass: &Pass<'_>, state: &State, api: &str) -> Option<Problem> {
+fn obstacle(snapshot: &Snapshot<'_>, state: &State, api: &str) -> Option<Problem> {
     let name = state.name();
-    if pass.context.world.is_crd_unreadable(api) {
+    if snapshot.context.caches.is_crd_unreadable(api) {
         return Some(problem::unreadable(format!("the CRD {api}")));
     }
     let Some(exported) = state.exported(api) else {
@@ -134,7 +142,7 @@ fn obstacle(pass: &Pass<'_>, state: &State, api: &str) -> Option<Problem> {
         );
         return Some(Problem::new(Reason::APINotExported, message));
     };
-    let installed = pass.schemas.get(api)?;
+    let installed = snapshot.schemas.get(api)?;
     let Some(shape) = &installed.shape else {
         let message = match state.object.spec.schema.pull_policy {
             PullPolicy::None => format!(
@@ -149,9 +157,9 @@ fn obstacle(pass: &Pass<'_>, state: &State, api: &str) -> Option<Problem> {
                 .unwrap_or(Problem::new(Reason::Pending, message)),
         );
     };
-    if pass
+    if snapshot
         .context
-        .world
+        .caches
         .crd(api)
         .is_none_or(|crd| crd.is_deleting())
     {

@@ -1,4 +1,4 @@
-//! Counts a lane's objects and copies for each of its bindings.
+//! Counts a syncer's objects and copies for each of its bindings.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,8 +12,8 @@ use kbind_client::{Failure, Item, Key, Object};
 use kbind_controller::{ALL_NAMESPACES, Lookup, Problem};
 use tokio::time::Instant;
 
-use super::lane::{Lane, Provider};
-use super::plan::{Outcome, Owner, assign, is_held, owner};
+use super::plan::{Outcome, Owner, assign, has_finalizer, owner};
+use super::syncer::{ApiSyncer, Provider};
 use crate::binding::route::{Assignment, Mode, Route, Routes};
 use crate::connection::Mapped;
 use crate::copy::Content;
@@ -30,7 +30,7 @@ const BACKLOG: (usize, u32) = (1000, 5);
 
 /// One API of one binding.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct SyncCounts {
     pub synced: i32,
     pub conflicts: i32,
     pub failed: i32,
@@ -49,31 +49,31 @@ pub struct Tally {
     pub unseen: Option<Problem>,
     /// Why the copies cannot be watched.
     pub unreached: Option<Problem>,
-    /// Objects wait for their turn, or are having it.
+    /// Objects wait for their reconcile, or are having it.
     pub busy: bool,
-    /// Every object has had a turn since the routes last changed.
-    pub warm: bool,
+    /// Every object has had a reconcile since the routes last changed.
+    pub is_synced: bool,
 }
 
 /// By the binding's UID.
-type Counts = BTreeMap<String, Rc<Tally>>;
+type Counts = BTreeMap<String, Rc<SyncCounts>>;
 
 #[derive(Default)]
-pub(super) struct Tallies {
+pub(super) struct CountsCache {
     /// With the time at which it was made.
     last: RefCell<Option<(Instant, Counts)>>,
     outdated: Cell<bool>,
-    warm: RefCell<BTreeSet<String>>,
+    is_synced: RefCell<BTreeSet<String>>,
 }
 
-impl Tallies {
+impl CountsCache {
     pub fn outdate(&self) {
         self.outdated.set(true);
     }
 
     pub fn discard(&self) {
         self.last.take();
-        self.warm.take();
+        self.is_synced.take();
     }
 }
 
@@ -85,38 +85,38 @@ pub struct Holdings {
     pub unsettled: bool,
 }
 
-impl Lane {
-    pub fn tally(&self, binding_uid: &str) -> Option<Rc<Tally>> {
-        let mut last = self.tallies.last.borrow_mut();
-        if self.tallies.outdated.get() {
+impl ApiSyncer {
+    pub fn counts(&self, binding_uid: &str) -> Option<Rc<SyncCounts>> {
+        let mut last = self.all_counts.last.borrow_mut();
+        if self.all_counts.outdated.get() {
             last.take_if(|(made, _)| made.elapsed() >= self.count_lasts());
         }
-        let (made, tallies) = last.get_or_insert_with(|| {
-            self.tallies.outdated.set(false);
+        let (made, all_counts) = last.get_or_insert_with(|| {
+            self.all_counts.outdated.set(false);
             (Instant::now(), self.count())
         });
-        if self.tallies.outdated.get() {
+        if self.all_counts.outdated.get() {
             self.context.wake.at(*made + self.count_lasts());
         }
-        tallies.get(binding_uid).cloned()
+        all_counts.get(binding_uid).cloned()
     }
 
     /// How long a count stands although objects change.
     fn count_lasts(&self) -> Duration {
         let waiting = self.queue.depth();
-        let objects = u32::try_from(self.memos.borrow().len().max(waiting)).unwrap_or(u32::MAX);
+        let objects = u32::try_from(self.states.borrow().len().max(waiting)).unwrap_or(u32::MAX);
         let factor = if waiting >= BACKLOG.0 { BACKLOG.1 } else { 1 };
         FRESH.max(FRESH_PER_OBJECT * objects) * factor
     }
 
     fn count(&self) -> Counts {
         let routes = self.routes.borrow();
-        let mut tallies: BTreeMap<_, _> = routes
+        let mut all_counts: BTreeMap<_, _> = routes
             .0
             .iter()
             .map(|route| (&route.uid, self.begin(route)))
             .collect();
-        let memos = self.memos.borrow();
+        let states = self.states.borrow();
         for source in self.sources.known_in(ALL_NAMESPACES) {
             let assignment = assign(&routes, &source);
             let unbound = matches!(assignment, Assignment::Unbound | Assignment::Elsewhere(_));
@@ -125,17 +125,24 @@ impl Lane {
                 (unbound && route.reaches(&source.key.namespace))
                     || (route.leaving && self.is_kept_by(route, &source))
             };
-            for route in routes.0.iter().filter(|_| is_held(&source)).filter(waits) {
-                let tally = tallies.entry(&route.uid).or_default();
-                tally.remaining.push(source.key.clone());
+            for route in routes
+                .0
+                .iter()
+                .filter(|_| has_finalizer(&source))
+                .filter(waits)
+            {
+                let counts = all_counts.entry(&route.uid).or_default();
+                counts.remaining.push(source.key.clone());
             }
             if let Some(route) = assignment.route() {
-                let memo = memos.get(&source.key).filter(|(uid, _)| *uid == source.uid);
-                let outcome = memo
-                    .map(|(_, memo)| memo.borrow().outcome.clone())
+                let state = states
+                    .get(&source.key)
+                    .filter(|(uid, _)| *uid == source.uid);
+                let outcome = state
+                    .map(|(_, state)| state.borrow().outcome.clone())
                     .unwrap_or_default();
                 self.count_source(
-                    tallies.entry(&route.uid).or_default(),
+                    all_counts.entry(&route.uid).or_default(),
                     assignment,
                     &source,
                     outcome,
@@ -144,18 +151,18 @@ impl Lane {
         }
         for provider in self.providers.borrow().values() {
             for (route, key, _) in self.stranded(&routes, provider) {
-                let tally = tallies.entry(&route.uid).or_default();
-                tally.recovery.missing += 1;
-                tally.stranded.push(key);
+                let counts = all_counts.entry(&route.uid).or_default();
+                counts.recovery.missing += 1;
+                counts.stranded.push(key);
             }
         }
-        tallies
+        all_counts
             .into_iter()
-            .map(|(uid, tally)| (uid.clone(), Rc::new(tally)))
+            .map(|(uid, counts)| (uid.clone(), Rc::new(counts)))
             .collect()
     }
 
-    fn begin(&self, route: &Route) -> Tally {
+    fn begin(&self, route: &Route) -> SyncCounts {
         let api = &self.shape.api;
         let namespace = if self.shape.namespaced {
             &route.binding.namespace
@@ -170,44 +177,44 @@ impl Lane {
         let provider = self
             .provider(&route.connection)
             .filter(|_| route.mode != Mode::Release);
-        let unreached = provider.and_then(|provider| provider.blindness(route));
+        let unreached = provider.and_then(|provider| provider.watch_error(route));
         let busy = !self.queue.is_idle(&route.connection);
-        let mut warm = self.tallies.warm.borrow_mut();
+        let mut is_synced = self.all_counts.is_synced.borrow_mut();
         if !busy
             && [&unseen, &unreached]
                 .into_iter()
                 .flatten()
                 .all(|problem| !problem.is_transient)
         {
-            warm.insert(route.uid.clone());
+            is_synced.insert(route.uid.clone());
         }
-        Tally {
+        SyncCounts {
             unseen,
             unreached,
             busy,
-            warm: warm.contains(&route.uid),
-            ..Tally::default()
+            is_synced: is_synced.contains(&route.uid),
+            ..SyncCounts::default()
         }
     }
 
     fn count_source(
         &self,
-        tally: &mut Tally,
+        counts: &mut SyncCounts,
         assignment: Assignment<'_>,
         source: &Object,
         outcome: Outcome,
     ) {
         match outcome {
-            Outcome::Pending => tally.pending += 1,
-            Outcome::Synced => tally.synced += 1,
-            Outcome::Stuck(problem) => tally.add_problem(&source.key, &problem),
+            Outcome::Pending => counts.pending += 1,
+            Outcome::Synced => counts.synced += 1,
+            Outcome::Stuck(problem) => counts.add_problem(&source.key, &problem),
         }
         let (Assignment::Bound(route) | Assignment::Undecided(route)) = assignment else {
             return;
         };
         let to_delete = route.mode == Mode::Drain && self.shape.ours && !source.is_deleting();
-        if route.leaving && (is_held(source) || to_delete) {
-            tally.remaining.push(source.key.clone());
+        if route.leaving && (has_finalizer(source) || to_delete) {
+            counts.remaining.push(source.key.clone());
         }
         if route.mode == Mode::Fenced
             && let Some(provider) = self.provider(&route.connection)
@@ -220,9 +227,9 @@ impl Lane {
             // Go kbind stamps no hash.
             let stamped = copy.annotations.get(annotation::CONTENT_HASH).is_some();
             if content.body_was_sent(copy) || (!stamped && content.has_same_body(copy)) {
-                tally.recovery.matching += 1;
+                counts.recovery.matching += 1;
             } else {
-                tally.recovery.differing += 1;
+                counts.recovery.differing += 1;
             }
         }
     }
@@ -239,12 +246,12 @@ impl Lane {
             .filter_map(|copy| {
                 let key = copy
                     .key
-                    .in_namespace(provider.link.unmap(&copy.key.namespace)?);
+                    .in_namespace(provider.client.unmap(&copy.key.namespace)?);
                 matches!(self.sources.get(&key), Lookup::Absent).then_some(())?;
                 let covering = routes.covering(&key.namespace);
                 let route = covering
                     .into_iter()
-                    .find(|route| route.connection == provider.link.name)?;
+                    .find(|route| route.connection == provider.client.name)?;
                 Some((route, key, copy))
             })
             .collect()
@@ -262,7 +269,7 @@ impl Lane {
             return Some(Holdings::default());
         }
         let provider = self.provider(connection)?;
-        let Mapped::To(there) = provider.link.map(namespace) else {
+        let Mapped::To(there) = provider.client.map(namespace) else {
             return None;
         };
         provider.copies.knows(&there).then_some(())?;
@@ -277,7 +284,7 @@ impl Lane {
             holdings.any = true;
             let lives = |source: Arc<Object>| {
                 !source.is_deleting()
-                    && owner(&source, copy, &provider.link.consumer_id) == Owner::Us
+                    && owner(&source, copy, &provider.client.consumer_id) == Owner::Us
             };
             holdings.unsettled |= copy.is_deleting() || !source.is_some_and(lives);
         }
@@ -285,7 +292,7 @@ impl Lane {
     }
 }
 
-impl Tally {
+impl SyncCounts {
     pub fn add_problem(&mut self, key: &Key, problem: &Problem) {
         let entry = || (key.clone(), problem.clone());
         if problem::is_conflict(problem) {
@@ -306,13 +313,13 @@ impl Tally {
 
 impl Provider {
     pub fn is_ours(&self, copy: &Object) -> bool {
-        copy.annotations.get(annotation::CONSUMER) == Some(&self.link.consumer_id)
+        copy.annotations.get(annotation::CONSUMER) == Some(&self.client.consumer_id)
     }
 
     /// Why this route's copies cannot all be seen.
-    fn blindness(&self, route: &Route) -> Option<Problem> {
+    fn watch_error(&self, route: &Route) -> Option<Problem> {
         let what = format!("watch {}", self.resource.name());
-        let mut scopes = self.link.scopes([route.binding.namespace.clone()]);
+        let mut scopes = self.client.scopes([route.binding.namespace.clone()]);
         let denied = self
             .copies
             .watch_error(ALL_NAMESPACES)

@@ -11,52 +11,55 @@ use kbind_controller::{ALL_NAMESPACES, Cache, Change, Priority, Queue};
 use kbind_jsonpath::Template;
 use tokio::time::Instant;
 
-use super::memo::Memo;
-use super::plan::{assign, is_held, origin};
+use super::counts::CountsCache;
+use super::plan::{assign, has_finalizer, origin};
 use super::references::Index;
-use super::tally::Tallies;
+use super::state::SyncState;
 use crate::binding::route::{Mode, Routes};
-use crate::connection::Link;
-use crate::hub::Context;
+use crate::connection::ProviderClient;
+use crate::manager::Context;
 use crate::metrics::COPIES_DELETED;
 use crate::schema::Shape;
 use crate::store::{CacheExt, object_cache};
 use crate::work::Task;
 
-/// The running lanes, by API.
+/// The running syncers, by API.
 #[derive(Clone, Default)]
-pub struct Lanes(Rc<RefCell<BTreeMap<String, Running>>>);
+pub struct ApiSyncers(Rc<RefCell<BTreeMap<String, Running>>>);
 
 struct Running {
-    lane: Rc<Lane>,
+    syncer: Rc<ApiSyncer>,
     _worker: Task,
 }
 
-impl Lanes {
-    pub fn get(&self, api: &str) -> Option<Rc<Lane>> {
-        self.0.borrow().get(api).map(|running| running.lane.clone())
+impl ApiSyncers {
+    pub fn get(&self, api: &str) -> Option<Rc<ApiSyncer>> {
+        self.0
+            .borrow()
+            .get(api)
+            .map(|running| running.syncer.clone())
     }
 
-    pub fn all(&self) -> Vec<Rc<Lane>> {
+    pub fn all(&self) -> Vec<Rc<ApiSyncer>> {
         self.0
             .borrow()
             .values()
-            .map(|running| running.lane.clone())
+            .map(|running| running.syncer.clone())
             .collect()
     }
 
-    /// The lane of this API, started anew if its schema has changed.
-    pub fn ensure(&self, context: &Rc<Context>, shape: &Rc<Shape>) -> Rc<Lane> {
-        if let Some(lane) = self.get(&shape.api).filter(|lane| lane.shape == *shape) {
-            return lane;
+    /// The syncer of this API, started anew if its schema has changed.
+    pub fn ensure(&self, context: &Rc<Context>, shape: &Rc<Shape>) -> Rc<ApiSyncer> {
+        if let Some(syncer) = self.get(&shape.api).filter(|syncer| syncer.shape == *shape) {
+            return syncer;
         }
-        let lane = Lane::new(context.clone(), shape.clone());
+        let syncer = ApiSyncer::new(context.clone(), shape.clone());
         let running = Running {
-            lane: lane.clone(),
-            _worker: Task::spawn(lane.clone().run()),
+            syncer: syncer.clone(),
+            _worker: Task::spawn(syncer.clone().run()),
         };
         self.0.borrow_mut().insert(shape.api.clone(), running);
-        lane
+        syncer
     }
 
     pub fn retain(&self, keep: impl Fn(&str) -> bool) {
@@ -65,9 +68,9 @@ impl Lanes {
 }
 
 /// By key, with the UID of the object that each is about.
-type Memos = BTreeMap<Key, (Box<str>, Rc<RefCell<Memo>>)>;
+type SyncStates = BTreeMap<Key, (Box<str>, Rc<RefCell<SyncState>>)>;
 
-pub struct Lane {
+pub struct ApiSyncer {
     pub shape: Rc<Shape>,
     pub(super) context: Rc<Context>,
     pub(super) local: Api,
@@ -78,28 +81,28 @@ pub struct Lane {
     /// By Connection.
     pub(super) providers: RefCell<BTreeMap<Arc<str>, Rc<Provider>>>,
     pub(super) queue: Queue<Key>,
-    pub(super) memos: RefCell<Memos>,
-    pub(super) tallies: Tallies,
+    pub(super) states: RefCell<SyncStates>,
+    pub(super) all_counts: CountsCache,
     pub(super) started: Instant,
     pub(super) references: RefCell<BTreeMap<String, Index>>,
 }
 
 /// This API at one provider.
 pub struct Provider {
-    pub link: Rc<Link>,
+    pub client: Rc<ProviderClient>,
     pub resource: Api,
     pub copies: Cache<Object>,
 }
 
-impl Lane {
+impl ApiSyncer {
     fn new(context: Rc<Context>, shape: Rc<Shape>) -> Rc<Self> {
         // An alert sees an increase only from a sample before it.
         COPIES_DELETED.with_label_values(&[&shape.api]);
-        Rc::new_cyclic(|lane: &Weak<Self>| {
-            let lane = lane.clone();
+        Rc::new_cyclic(|syncer: &Weak<Self>| {
+            let syncer = syncer.clone();
             let notify = move |change: &Change<Object>| {
-                if let Some(lane) = lane.upgrade() {
-                    lane.source_changed(change);
+                if let Some(syncer) = syncer.upgrade() {
+                    syncer.source_changed(change);
                 }
             };
             Self {
@@ -109,8 +112,8 @@ impl Lane {
                 uninstalling: Cell::new(false),
                 providers: RefCell::default(),
                 queue: Queue::default(),
-                memos: RefCell::default(),
-                tallies: Tallies::default(),
+                states: RefCell::default(),
+                all_counts: CountsCache::default(),
                 started: Instant::now(),
                 references: RefCell::default(),
                 shape,
@@ -119,8 +122,13 @@ impl Lane {
         })
     }
 
-    /// Takes the hub's latest decisions. `links` are the providers that serve this API.
-    pub fn configure(self: &Rc<Self>, routes: Routes, uninstalling: bool, links: &[Rc<Link>]) {
+    /// Takes the manager's latest decisions. `clients` are the providers that serve this API.
+    pub fn configure(
+        self: &Rc<Self>,
+        routes: Routes,
+        uninstalling: bool,
+        clients: &[Rc<ProviderClient>],
+    ) {
         let mut changed = self.uninstalling.replace(uninstalling) != uninstalling;
         if **self.routes.borrow() != routes {
             self.routes.replace(Rc::new(routes));
@@ -131,12 +139,12 @@ impl Lane {
         });
 
         let mut before = self.providers.take();
-        for link in links {
+        for client in clients {
             let kept = before
-                .remove(&link.name)
-                .filter(|kept| Rc::ptr_eq(&kept.link, link));
+                .remove(&client.name)
+                .filter(|kept| Rc::ptr_eq(&kept.client, client));
             changed |= kept.is_none();
-            let provider = kept.unwrap_or_else(|| self.connect(link));
+            let provider = kept.unwrap_or_else(|| self.connect(client));
             provider
                 .copies
                 .watch_only(self.copy_scopes(&provider), |namespace| {
@@ -144,24 +152,24 @@ impl Lane {
                 });
             self.providers
                 .borrow_mut()
-                .insert(link.name.clone(), provider);
+                .insert(client.name.clone(), provider);
         }
         if changed || !before.is_empty() {
             self.requeue(ALL_NAMESPACES);
         }
     }
 
-    fn connect(self: &Rc<Self>, link: &Rc<Link>) -> Rc<Provider> {
-        let (lane, via) = (Rc::downgrade(self), link.clone());
+    fn connect(self: &Rc<Self>, client: &Rc<ProviderClient>) -> Rc<Provider> {
+        let (syncer, via) = (Rc::downgrade(self), client.clone());
         let notify = move |change: &Change<Object>| {
-            if let Some(lane) = lane.upgrade() {
-                lane.copy_changed(&via, change);
+            if let Some(syncer) = syncer.upgrade() {
+                syncer.copy_changed(&via, change);
             }
         };
         Rc::new(Provider {
-            link: link.clone(),
-            resource: self.shape.resource(&link.client),
-            copies: object_cache(&link.client, notify),
+            client: client.clone(),
+            resource: self.shape.resource(&client.client),
+            copies: object_cache(&client.client, notify),
         })
     }
 
@@ -185,29 +193,29 @@ impl Lane {
                     .sources
                     .known_in(scope)
                     .iter()
-                    .any(|s| is_held(s) && unreached(s))
+                    .any(|s| has_finalizer(s) && unreached(s))
         });
         scopes.extend(left);
         scopes
     }
 
     fn copy_scopes(&self, provider: &Provider) -> BTreeSet<Arc<str>> {
-        let (link, routes) = (&provider.link, self.routes.borrow());
+        let (client, routes) = (&provider.client, self.routes.borrow());
         let routes = routes
             .0
             .iter()
-            .filter(|r| r.connection == link.name && r.mode != Mode::Release);
-        let mut scopes = link.scopes(routes.map(|route| route.binding.namespace.clone()));
+            .filter(|r| r.connection == client.name && r.mode != Mode::Release);
+        let mut scopes = client.scopes(routes.map(|route| route.binding.namespace.clone()));
         // Credentials that may not list everywhere may still work in some namespaces.
         if self.shape.namespaced
-            && link.mapping == NamespaceMapping::Identity
+            && client.mapping == NamespaceMapping::Identity
             && scopes.contains(ALL_NAMESPACES)
             && provider
                 .copies
                 .watch_error(ALL_NAMESPACES)
                 .is_some_and(|failure| failure.is_denied())
         {
-            scopes.insert(link.namespace.as_str().into());
+            scopes.insert(client.namespace.as_str().into());
             scopes.extend(
                 self.sources
                     .known_in(ALL_NAMESPACES)
@@ -242,7 +250,7 @@ impl Lane {
 
     /// Looks again at every object in a namespace, or [`ALL_NAMESPACES`].
     pub fn requeue(&self, namespace: &str) {
-        self.tallies.discard();
+        self.all_counts.discard();
         for source in self.sources.known_in(namespace) {
             self.push(&source, Priority::Low);
         }
@@ -274,7 +282,7 @@ impl Lane {
                             },
                         );
                     }
-                    None => drop(self.memos.borrow_mut().remove(key)),
+                    None => drop(self.states.borrow_mut().remove(key)),
                 }
                 self.progressed();
             }
@@ -286,10 +294,10 @@ impl Lane {
         }
     }
 
-    fn copy_changed(&self, link: &Link, change: &Change<Object>) {
+    fn copy_changed(&self, client: &ProviderClient, change: &Change<Object>) {
         match change {
             Change::Object { key, .. } | Change::Unreadable { key, .. } => {
-                let source = link
+                let source = client
                     .unmap(&key.namespace)
                     .and_then(|here| self.source(&key.in_namespace(here)));
                 if let Some(source) = source {
@@ -300,14 +308,14 @@ impl Lane {
             Change::Echo { .. } | Change::Relisted(_) => {}
             Change::Synced(namespace) | Change::Health(namespace) => {
                 // A watch that failed may be the first sign of a dead or different provider.
-                link.probe_now();
-                self.requeue(&link.unmap(namespace).unwrap_or_default());
+                client.probe_now();
+                self.requeue(&client.unmap(namespace).unwrap_or_default());
             }
         }
     }
 
     pub(super) fn progressed(&self) {
-        self.tallies.outdate();
+        self.all_counts.outdate();
         self.context.wake.soon();
     }
 

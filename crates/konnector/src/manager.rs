@@ -1,12 +1,12 @@
-//! The hub: one pass over the caches decides everything that is not about a single object.
+//! The manager: one reconcile over the caches decides everything that is not about a single object.
 //!
 //! Connections become sessions; sessions and bindings say which CRDs are wanted; all three become
-//! routes, which the lanes and the related Secrets follow; what those have achieved becomes status.
-//! A pass never waits: each write that is still needed is a job, and its end brings the next pass.
+//! routes, which the syncers and the related Secrets follow; what those have achieved becomes status.
+//! A reconcile never waits: each write that is still needed is a job, and its end brings the next reconcile.
 
+mod caches;
 mod context;
 mod kind;
-mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -19,7 +19,7 @@ use kbind_client::Item;
 use kbind_service::Service;
 use tokio::time::sleep;
 
-use crate::binding::route::{self, Gate, Mode, Routes, Standing};
+use crate::binding::route::{self, Eligibility, Mode, Routes, Standing};
 use crate::binding::{self, Bound};
 use crate::connection::{self, Sessions, State};
 use crate::metrics;
@@ -27,13 +27,13 @@ use crate::options::Options;
 use crate::related::Related;
 use crate::schema::Schemas;
 
-/// Changes that come close together share a pass.
+/// Changes that come close together share a reconcile.
 const PAUSE: Duration = Duration::from_millis(20);
 /// Heartbeats and the age of the last contact need no event.
 const TICK: Duration = Duration::from_secs(5);
 
-/// What one pass has worked out.
-pub struct Pass<'a> {
+/// What one reconcile has worked out.
+pub struct Snapshot<'a> {
     pub context: &'a Rc<Context>,
     /// By name.
     pub connections: &'a BTreeMap<String, State>,
@@ -48,10 +48,10 @@ pub async fn run(service: &Service, options: &Options) -> Infallible {
     let (mut sessions, mut schemas) = (Sessions::default(), Schemas::default());
     let mut complaint = None;
     loop {
-        match context.world.unknown() {
+        match context.caches.unknown() {
             None => {
                 service.set_ready(true);
-                pass(&context, &mut sessions, &mut schemas, &related);
+                reconcile(&context, &mut sessions, &mut schemas, &related);
             }
             Some(problem) if !problem.is_transient && complaint.as_ref() != Some(&problem) => {
                 tracing::error!("{}", problem.message);
@@ -64,16 +64,16 @@ pub async fn run(service: &Service, options: &Options) -> Infallible {
     }
 }
 
-fn pass(
+fn reconcile(
     context: &Rc<Context>,
     sessions: &mut Sessions,
     schemas: &mut Schemas,
     related: &Rc<Related>,
 ) {
-    let bindings = context.world.all_bindings();
+    let bindings = context.caches.all_bindings();
     let connections = sessions.observe(context, &bindings);
     schemas.update(context, &bindings, &connections);
-    let pass = Pass {
+    let snapshot = Snapshot {
         context,
         connections: &connections,
         schemas,
@@ -81,12 +81,12 @@ fn pass(
     };
 
     let table = route::route(&bindings, |binding, api| {
-        pass.standing(binding, binding::gate(&pass, binding, api))
+        snapshot.standing(binding, binding::eligibility(&snapshot, binding, api))
     });
-    pass.drive_lanes(&table);
+    snapshot.configure_syncers(&table);
     let all: Vec<_> = bindings
         .iter()
-        .map(|binding| Bound::new(&pass, binding, &table))
+        .map(|binding| Bound::new(&snapshot, binding, &table))
         .collect();
     related.configure(&all);
 
@@ -95,73 +95,76 @@ fn pass(
             .filter(|bound| bound.connection.is_none_or(|state| state.in_shard))
     };
     for bound in ours() {
-        binding::tend(&pass, bound, &all);
+        binding::reconcile(&snapshot, bound, &all);
     }
     for state in connections.values().filter(|state| state.in_shard) {
         let own: Vec<_> = all
             .iter()
             .filter(|bound| bound.connection_name() == state.name())
             .collect();
-        binding::auto::keep(&pass, state);
-        connection::tend(&pass, state, &own);
+        binding::auto::reconcile(&snapshot, state);
+        connection::reconcile(&snapshot, state, &own);
     }
-    connection::hold_secrets(&pass);
-    context.world.report_unreadable(context);
-    metrics::publish(&pass, ours());
-    context.end_pass();
+    connection::reconcile_secret_finalizers(&snapshot);
+    context.caches.report_unreadable(context);
+    metrics::publish(&snapshot, ours());
+    context.end_reconcile();
 }
 
-impl Pass<'_> {
+impl Snapshot<'_> {
     pub fn connection_of(&self, binding: &Binding) -> Option<&State> {
         self.connections.get(&binding.spec.connection_ref.name)
     }
 
-    pub fn standing(&self, binding: &Binding, gate: Gate) -> Standing {
+    pub fn standing(&self, binding: &Binding, eligibility: Eligibility) -> Standing {
         let connection = self.connection_of(binding);
         Standing {
-            gate,
+            eligibility,
             place: connection.and_then(|state| state.place.clone()),
             taking_back: connection.is_some_and(|state| state.taking_back),
             uninstalling: self
                 .context
-                .world
+                .caches
                 .is_uninstalling(&binding::resource(&self.context.client, &binding.key())),
         }
     }
 
-    /// A lane runs for each bound API, and for each CRD of ours: its objects may hold finalizers.
-    fn drive_lanes(&self, table: &BTreeMap<String, Routes>) {
-        let (lanes, mut running) = (&self.context.lanes, BTreeSet::new());
+    /// A syncer runs for each bound API, and for each CRD of ours: its objects may hold finalizers.
+    fn configure_syncers(&self, table: &BTreeMap<String, Routes>) {
+        let (syncers, mut running) = (&self.context.syncers, BTreeSet::new());
         for shape in self.schemas.shapes() {
             let api = shape.api.as_str();
             let routes = table.get(api).cloned().unwrap_or_default();
-            let mut links = BTreeMap::new();
+            let mut providers = BTreeMap::new();
             for route in routes.0.iter().filter(|route| route.mode != Mode::Release) {
                 let state = self
                     .connections
                     .get(&*route.connection)
                     .filter(|state| state.serves(api, &shape.version));
-                links.extend(
+                providers.extend(
                     state
-                        .and_then(State::link)
-                        .map(|link| (&link.name, link.clone())),
+                        .and_then(State::provider)
+                        .map(|provider| (&provider.name, provider.clone())),
                 );
             }
-            let links: Vec<_> = links.into_values().collect();
+            let providers: Vec<_> = providers.into_values().collect();
             let uninstalling = self
                 .context
-                .world
+                .caches
                 .crd(api)
                 .is_none_or(|crd| crd.is_deleting());
-            lanes
+            syncers
                 .ensure(self.context, shape)
-                .configure(routes, uninstalling, &links);
+                .configure(routes, uninstalling, &providers);
             running.insert(api);
         }
-        lanes.retain(|api| running.contains(api));
-        for link in self.connections.values().filter_map(State::link) {
-            for namespace in link.take_remapped() {
-                lanes.all().iter().for_each(|lane| lane.requeue(&namespace));
+        syncers.retain(|api| running.contains(api));
+        for provider in self.connections.values().filter_map(State::provider) {
+            for namespace in provider.take_remapped() {
+                syncers
+                    .all()
+                    .iter()
+                    .for_each(|syncer| syncer.requeue(&namespace));
                 self.related.requeue(&namespace);
             }
         }

@@ -20,10 +20,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::world::World;
-use crate::binding::route::is_held;
+use super::caches::Caches;
+use crate::binding::route::has_cleanup_finalizer;
 use crate::copy::Skip;
-use crate::objects::Lanes;
+use crate::objects::ApiSyncers;
 use crate::options::Options;
 use crate::problem;
 use crate::related::Related;
@@ -49,11 +49,11 @@ pub struct Context {
     pub max_event_watches: usize,
     pub wake: Wake,
     pub jobs: Jobs,
-    pub world: World,
-    pub lanes: Lanes,
+    pub caches: Caches,
+    pub syncers: ApiSyncers,
     pub related: OnceCell<Weak<Related>>,
-    /// By UID: since when it has been settling, and whether this pass has found it so.
-    settling: RefCell<HashMap<String, (Instant, bool)>>,
+    /// By UID: since when it has been transient, and whether this reconcile has found it so.
+    transient: RefCell<HashMap<String, (Instant, bool)>>,
 }
 
 impl Context {
@@ -80,11 +80,11 @@ impl Context {
                 max_in_flight: options.max_in_flight.into(),
                 max_event_watches: options.max_event_watches.into(),
                 jobs: Jobs::new(wake.clone()),
-                world: World::watch(&service.client, &service.namespace, shard, &wake, changed),
+                caches: Caches::watch(&service.client, &service.namespace, shard, &wake, changed),
                 wake,
-                lanes: Lanes::default(),
+                syncers: ApiSyncers::default(),
                 related: OnceCell::new(),
-                settling: RefCell::default(),
+                transient: RefCell::default(),
             }
         })
     }
@@ -110,7 +110,7 @@ impl Context {
         self.with_related(|related| related.renamed(keys));
     }
 
-    /// Whether the status of an object that is still settling should stay as it is for now.
+    /// Whether the status of an object that is still transient should stay as it is for now.
     pub fn keeps_status<K: kube::Resource + Item>(
         &self,
         object: &K,
@@ -124,8 +124,8 @@ impl Context {
         }
         let is_current =
             ready.is_some_and(|ready| ready.observed_generation == object.meta().generation);
-        let mut settling = self.settling.borrow_mut();
-        let (since, seen) = settling
+        let mut transient = self.transient.borrow_mut();
+        let (since, seen) = transient
             .entry(object.uid().to_owned())
             .or_insert((Instant::now(), true));
         *seen = true;
@@ -142,22 +142,22 @@ impl Context {
         keeps
     }
 
-    pub(super) fn end_pass(&self) {
-        self.settling
+    pub(super) fn end_reconcile(&self) {
+        self.transient
             .borrow_mut()
             .retain(|_, (_, seen)| std::mem::take(seen));
         self.jobs.sweep();
     }
 
     /// Adds or removes our finalizer. True if the object is that way already.
-    pub fn hold<K: kube::Resource + Item + DeserializeOwned + 'static>(
+    pub fn set_finalizer<K: kube::Resource + Item + DeserializeOwned + 'static>(
         &self,
         cache: &Cache<K>,
         resource: Api,
         object: &Arc<K>,
         held: bool,
     ) -> bool {
-        if is_held(&**object) == held {
+        if has_cleanup_finalizer(&**object) == held {
             return true;
         }
         let others = object

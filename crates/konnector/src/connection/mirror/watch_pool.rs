@@ -34,7 +34,7 @@ const AFTER_DENIAL: Duration = Duration::from_mins(10);
 /// An Event that has not been passed on before, and when it arrived.
 pub type News = (Instant, Box<Event>);
 
-pub struct Rota {
+pub struct EventWatchPool {
     client: Client,
     /// How many watches on single namespaces there may be.
     limit: usize,
@@ -46,8 +46,8 @@ pub struct Rota {
 struct Scope {
     namespace: Arc<str>,
     /// When one of its copies last changed.
-    stirred: Option<Instant>,
-    feed: Option<Watch>,
+    active: Option<Instant>,
+    watch: Option<Watch>,
     cursor: Rc<Cursor>,
 }
 
@@ -60,7 +60,7 @@ struct Cursor {
     denied: Cell<Option<Instant>>,
 }
 
-impl Rota {
+impl EventWatchPool {
     pub fn new(client: &Client, limit: usize, sender: mpsc::Sender<News>) -> Self {
         Self {
             client: client.clone(),
@@ -71,24 +71,24 @@ impl Rota {
         }
     }
 
-    /// Reads these queries from now on, each given with its namespace. `stirred` are the namespaces
+    /// Reads these queries from now on, each given with its namespace. `active` are the namespaces
     /// in which a copy has changed since the last call.
     pub fn assign(
         &self,
         queries: BTreeMap<Query, Arc<str>>,
-        stirred: &BTreeSet<Arc<str>>,
+        active: &BTreeSet<Arc<str>>,
         wake: &Wake,
     ) {
         let mut scopes = self.scopes.borrow_mut();
         scopes.retain(|query, _| queries.contains_key(query));
         for (query, namespace) in queries {
             let scope = scopes.entry(query).or_insert_with(|| self.scope(namespace));
-            if stirred.contains(&scope.namespace) {
-                scope.stirred = Some(Instant::now());
+            if active.contains(&scope.namespace) {
+                scope.active = Some(Instant::now());
             }
             if scope
-                .feed
-                .take_if(|feed| feed.status().is_denied())
+                .watch
+                .take_if(|watch| watch.status().is_denied())
                 .is_some()
             {
                 scope.cursor.denied.set(Some(Instant::now()));
@@ -101,24 +101,24 @@ impl Rota {
         let (wide, mut narrow): (Vec<_>, Vec<_>) =
             allowed.partition(|(_, scope)| *scope.namespace == *ALL_NAMESPACES);
         narrow.sort_by_cached_key(|(_, scope)| {
-            let busy = scope.stirred.is_some_and(|time| time.elapsed() < TENURE);
-            Reverse((busy, scope.feed.is_some()))
+            let busy = scope.active.is_some_and(|time| time.elapsed() < TENURE);
+            Reverse((busy, scope.watch.is_some()))
         });
         for (_, scope) in narrow.drain(self.limit.min(narrow.len())..) {
-            scope.feed = None;
+            scope.watch = None;
         }
         for (query, scope) in wide.into_iter().chain(narrow) {
             scope
-                .feed
-                .get_or_insert_with(|| self.feed(query, scope.cursor.clone(), wake));
+                .watch
+                .get_or_insert_with(|| self.watch(query, scope.cursor.clone(), wake));
         }
     }
 
     fn scope(&self, namespace: Arc<str>) -> Scope {
         Scope {
             namespace,
-            stirred: None,
-            feed: None,
+            active: None,
+            watch: None,
             cursor: Rc::new(Cursor {
                 sender: self.sender.clone(),
                 version: Cell::default(),
@@ -128,7 +128,7 @@ impl Rota {
         }
     }
 
-    fn feed(&self, query: &Query, cursor: Rc<Cursor>, wake: &Wake) -> Watch {
+    fn watch(&self, query: &Query, cursor: Rc<Cursor>, wake: &Wake) -> Watch {
         let mut listing = false;
         start_watch(
             &self.client,
@@ -167,7 +167,7 @@ impl Rota {
             self.scopes
                 .borrow()
                 .get(query)
-                .is_some_and(|scope| scope.feed.is_none())
+                .is_some_and(|scope| scope.watch.is_none())
         };
         let each = |event| {
             if is_unwatched() {
@@ -186,7 +186,7 @@ impl Rota {
     fn unwatched_after(&self, last: &Query) -> (Option<(Query, Rc<Cursor>)>, usize) {
         let scopes = self.scopes.borrow();
         let mut waiting: Vec<_> = scopes.iter().collect();
-        waiting.retain(|(_, scope)| scope.feed.is_none() && !scope.cursor.is_denied());
+        waiting.retain(|(_, scope)| scope.watch.is_none() && !scope.cursor.is_denied());
         let next = waiting
             .iter()
             .find(|(query, _)| *query > last)

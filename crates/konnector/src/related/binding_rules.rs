@@ -9,19 +9,19 @@ use kbind_api::core::{ConflictPolicy, Direction, NamespaceMapping, Place, Relate
 use kbind_api::names::digest;
 use kbind_client::{Item, Key, Object};
 
-use super::Slot;
+use super::RelatedKey;
 use super::rule::{Rule, any};
 use crate::binding::Bound;
 use crate::binding::route::{self, Mode};
-use crate::connection::{Link, Mapped};
-use crate::objects::Lanes;
+use crate::connection::{Mapped, ProviderClient};
+use crate::objects::ApiSyncers;
 
 #[derive(PartialEq)]
 #[expect(
     clippy::struct_excessive_bools,
     reason = "independent facts about one binding"
 )]
-pub struct Want {
+pub struct BindingRules {
     pub binding: Key,
     /// `binding`, as a copy records it.
     pub name: String,
@@ -29,7 +29,7 @@ pub struct Want {
     pub generation: Option<i64>,
     pub connection: Arc<str>,
     pub place: Place,
-    pub link: Option<Rc<Link>>,
+    pub provider: Option<Rc<ProviderClient>>,
     pub in_shard: bool,
     /// It may write.
     pub active: bool,
@@ -45,7 +45,7 @@ pub struct Want {
 }
 
 /// Whom related copies belong to. Claimed namespaces are one tenant's, so there the tenant counts.
-pub fn realm(place: &Place) -> Arc<str> {
+pub fn owner_scope(place: &Place) -> Arc<str> {
     match place.mapping {
         NamespaceMapping::Identity => format!("{}/{}", place.provider, place.consumer_id).into(),
         NamespaceMapping::Claimed => format!(
@@ -56,8 +56,8 @@ pub fn realm(place: &Place) -> Arc<str> {
     }
 }
 
-impl Want {
-    /// `earlier` are the wants of the last pass, by UID.
+impl BindingRules {
+    /// `earlier` are the wants of the last reconcile, by UID.
     pub fn of(bound: &Bound<'_>, earlier: &BTreeMap<&str, &Self>) -> Option<Self> {
         let (binding, state) = (
             &**bound.binding,
@@ -84,7 +84,7 @@ impl Want {
             generation,
             connection: state.name().into(),
             place: state.place.clone()?,
-            link: state.link().cloned(),
+            provider: state.provider().cloned(),
             in_shard: state.in_shard,
             active: bound.is_active() && !bound.may_be_drained(),
             adopt: binding.spec.conflict_policy == ConflictPolicy::Adopt,
@@ -96,7 +96,7 @@ impl Want {
                 .filter(|api| {
                     api.route.mode != Mode::Release
                         && api
-                            .gate
+                            .eligibility
                             .problem()
                             .is_none_or(|problem| problem.reason != Reason::APINotExported)
                 })
@@ -122,14 +122,14 @@ impl Want {
             .filter(move |rule| reaches && rule.kind == kind)
     }
 
-    /// Its link and the provider's key for this slot, if it may write there now.
-    pub fn way(&self, slot: &Slot) -> Option<(&Rc<Link>, Key)> {
-        let link = self
-            .link
+    /// Its link and the provider's key for this key, if it may write there now.
+    pub fn way(&self, related_key: &RelatedKey) -> Option<(&Rc<ProviderClient>, Key)> {
+        let provider = self
+            .provider
             .as_ref()
-            .filter(|_| self.active && self.reaches(&slot.key.namespace))?;
-        match link.map(&slot.key.namespace) {
-            Mapped::To(there) => Some((link, slot.key.in_namespace(there))),
+            .filter(|_| self.active && self.reaches(&related_key.key.namespace))?;
+        match provider.map(&related_key.key.namespace) {
+            Mapped::To(there) => Some((provider, related_key.key.in_namespace(there))),
             _ => None,
         }
     }
@@ -137,18 +137,18 @@ impl Want {
     /// Whether it wants this source copied; `None` if that is not known, as for one that is unread.
     pub fn selects(
         &self,
-        slot: &Slot,
+        related_key: &RelatedKey,
         direction: Direction,
         source: Option<&Object>,
-        lanes: &Lanes,
+        syncers: &ApiSyncers,
     ) -> Option<bool> {
         let rules = self
-            .rules_for(slot.kind, &slot.key.namespace)
+            .rules_for(related_key.kind, &related_key.key.namespace)
             .filter(|rule| rule.direction == direction && !self.drained);
         any(rules.map(|rule| {
             rule.selects(source?, |reference| {
-                let lane = lanes.get(&reference.api)?;
-                let namers = lane.naming(&reference.text, &slot.key, &self.place)?;
+                let syncer = syncers.get(&reference.api)?;
+                let namers = syncer.naming(&reference.text, &related_key.key, &self.place)?;
                 Some(!namers.is_empty())
             })
         }))

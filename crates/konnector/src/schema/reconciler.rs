@@ -1,4 +1,4 @@
-//! Decides, for one API in one pass, whether its CRD is to be read, pulled or removed.
+//! Decides, for one API in one reconcile, whether its CRD is to be read, pulled or removed.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use super::local::Local;
 use super::pull::Pull;
 use super::{Api, is_ours};
 use crate::connection::State;
-use crate::hub::Context;
+use crate::manager::Context;
 use crate::problem;
 use crate::store::resources;
 
@@ -31,7 +31,7 @@ pub struct Findings {
     was_wanted: bool,
 }
 
-pub struct Keeper<'a> {
+pub struct CrdReconciler<'a> {
     pub context: &'a Rc<Context>,
     pub api: &'a str,
     /// Its metadata.
@@ -42,8 +42,8 @@ pub struct Keeper<'a> {
     pub findings: &'a Rc<RefCell<Findings>>,
 }
 
-impl Keeper<'_> {
-    pub fn keep(&self) -> Api {
+impl CrdReconciler<'_> {
+    pub fn reconcile(&self) -> Api {
         let mut api = Api {
             problem: self.read(),
             ..Api::default()
@@ -65,7 +65,7 @@ impl Keeper<'_> {
             .crd
             .as_ref()
             .is_some_and(|crd| !is_ours(crd) || crd.is_deleting())
-            || self.context.world.is_crd_unreadable(self.api)
+            || self.context.caches.is_crd_unreadable(self.api)
         {
             return api;
         }
@@ -151,12 +151,12 @@ impl Keeper<'_> {
             binding.spec.suspend || binding.metadata.deletion_timestamp.is_some()
         };
         let pulls_all = state.object.spec.schema.pull_policy == PullPolicy::All;
-        let (link, offer) = state
-            .link()
+        let (provider, offer) = state
+            .provider()
             .zip(state.offers.as_ref().ok()?.get(self.api))?;
         // Every binding of such an API is refused.
         let unbindable = offer.api.scope == "Cluster"
-            && (link.claims.is_some()
+            && (provider.claims.is_some()
                 || own
                     .iter()
                     .all(|binding| binding.metadata.namespace.is_some()));
@@ -165,7 +165,7 @@ impl Keeper<'_> {
         }
         let pull = Pull {
             local: self.context.client.clone(),
-            link: link.clone(),
+            provider: provider.clone(),
             offer: offer.clone(),
             policy: state.object.spec.schema.update_policy,
             accepted: own
@@ -176,10 +176,10 @@ impl Keeper<'_> {
         let installed = self.crd.as_ref().map(|crd| (&crd.uid, crd.generation));
         let empty = self
             .context
-            .lanes
+            .syncers
             .get(self.api)
             .filter(|_| self.is_holding())
-            .map(|lane| lane.is_empty());
+            .map(|syncer| syncer.is_empty());
         let stamp = format!(
             "{:?}",
             (
@@ -230,10 +230,10 @@ impl Keeper<'_> {
         else {
             return;
         };
-        let lane = self.context.lanes.get(self.api);
-        let is_empty = lane
+        let syncer = self.context.syncers.get(self.api);
+        let is_empty = syncer
             .as_ref()
-            .map_or(local.was_never_served(), |lane| lane.is_empty());
+            .map_or(local.was_never_served(), |syncer| syncer.is_empty());
         let old = crd
             .created
             .is_none_or(|created| Timestamp::now().duration_since(created) > UNWANTED_GRACE);
@@ -246,8 +246,8 @@ impl Keeper<'_> {
             &crd.version.clone(),
             async move {
                 let failed = |failure| problem::local(format!("remove the CRD {api}"), &failure);
-                let has_objects = match lane {
-                    Some(lane) => lane
+                let has_objects = match syncer {
+                    Some(syncer) => syncer
                         .shape
                         .resource(&client)
                         .has_objects(ALL_NAMESPACES)

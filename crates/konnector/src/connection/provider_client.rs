@@ -16,13 +16,13 @@ use tokio::sync::{Notify, Semaphore};
 use super::claims::Claims;
 use super::heartbeat::holder;
 use super::lineage::Lineage;
-use crate::hub::Context;
+use crate::manager::Context;
 use crate::store::resources;
 
 /// A large CRD takes megabytes here, and seconds of the API server's CPU.
 const PULLS: usize = 2;
 
-pub struct Link {
+pub struct ProviderClient {
     /// The Connection's.
     pub name: Arc<str>,
     pub client: Client,
@@ -42,8 +42,8 @@ pub struct Link {
     pub(super) lineage: Lineage,
     /// Under an explicit consumer ID nothing syncs without the Lease.
     pub(super) has_fence: bool,
-    /// The provider namespaces in which a copy has changed since the last pass.
-    pub(super) stirred: RefCell<BTreeSet<Arc<str>>>,
+    /// The provider namespaces in which a copy has changed since the last reconcile.
+    pub(super) active: RefCell<BTreeSet<Arc<str>>>,
     poke: Rc<Notify>,
 }
 
@@ -56,7 +56,7 @@ pub enum Mapped {
     Refused(Problem),
 }
 
-impl Link {
+impl ProviderClient {
     pub(super) fn new(
         context: &Context,
         name: &str,
@@ -79,7 +79,7 @@ impl Link {
             lease: Key::new(&place.namespace, &names::lease(name, &place.consumer_id)),
             lineage: Lineage::new(context, &place.provider),
             has_fence,
-            stirred: RefCell::default(),
+            active: RefCell::default(),
             poke,
         }
     }
@@ -144,8 +144,8 @@ impl Link {
     }
 
     /// Something happens to a copy in this provider namespace, so Events are likely there.
-    pub fn stir(&self, namespace: &Arc<str>) {
-        self.stirred.borrow_mut().insert(namespace.clone());
+    pub fn mark_active(&self, namespace: &Arc<str>) {
+        self.active.borrow_mut().insert(namespace.clone());
     }
 
     pub fn probe_now(&self) {
@@ -154,7 +154,7 @@ impl Link {
 }
 
 /// A link is only ever equal to itself.
-impl PartialEq for Link {
+impl PartialEq for ProviderClient {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
     }

@@ -9,7 +9,7 @@ use kbind_controller::{ALL_NAMESPACES, Cache, Lookup};
 use serde_json::json;
 
 use super::Context;
-use super::world::waking;
+use super::caches::waking;
 use crate::problem;
 use crate::store::{ObjectExt, Salvage};
 use crate::work::Wake;
