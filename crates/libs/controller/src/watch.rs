@@ -9,6 +9,7 @@ use kbind_service::readiness::Obstacle;
 use kube::Client;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::lock;
@@ -55,6 +56,8 @@ pub(crate) struct Health {
     pub query: Query,
     failures: u32,
     obstacle: Option<Obstacle>,
+    /// This is cancelled at the end of the first list.
+    first_list: CancellationToken,
 }
 
 impl Health {
@@ -64,6 +67,7 @@ impl Health {
             query,
             failures: 0,
             obstacle: None,
+            first_list: CancellationToken::new(),
         }
     }
 
@@ -76,6 +80,7 @@ impl Health {
                 status.is_listing = false;
                 if !std::mem::replace(&mut status.is_synced, true) {
                     status.error = None;
+                    self.first_list.cancel();
                 }
             }
             Event::Watching => {
@@ -146,6 +151,12 @@ impl Watch {
             health,
             _task: AbortOnDropHandle::new(tokio::task::spawn_local(work)),
         }
+    }
+
+    /// Waits until it has listed.
+    pub async fn synced(&self) {
+        let first_list = lock(&self.health).first_list.clone();
+        first_list.cancelled().await;
     }
 
     pub fn status(&self) -> WatchStatus {

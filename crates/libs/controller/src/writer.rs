@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::cache::Cache;
+use crate::cache::{ALL_NAMESPACES, Cache};
 
 /// One resource: the calls on it, and the cache of it. See [`Api`] for each call.
 pub struct Writer<K, T = K> {
@@ -19,6 +19,15 @@ impl<K, T> Clone for Writer<K, T> {
             api: self.api.clone(),
             cache: self.cache.clone(),
         }
+    }
+}
+
+impl<K: Item + DeserializeOwned + Send + Sync + 'static> Writer<K> {
+    /// Starts a cache of all the resource's objects, which the service cannot work without.
+    pub fn watch_all(api: Api) -> Self {
+        let query = api.query(ALL_NAMESPACES).essential();
+        let cache = Cache::builder(api.client(), query).start();
+        Self { api, cache }
     }
 }
 
