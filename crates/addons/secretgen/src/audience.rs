@@ -1,11 +1,12 @@
 //! Which namespaces a SecretExport reaches.
 
 use kbind_api::secretgen::{EXCLUDED_FROM_WILDCARD, Operator, SecretExportSpec, WEIGHT};
+use kbind_client::Object;
 use kbind_jsonpath::Template;
 use serde_json::Value;
 
-use crate::object::Object;
-use crate::problem::Problem;
+use crate::error::Error;
+use crate::owner::Owner;
 
 /// How a namespace was chosen, from the least deliberate way to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,12 +25,8 @@ pub struct Audience {
 
 impl Audience {
     /// An export that is not valid reaches nobody.
-    pub fn of(export: &Object) -> Result<Self, Problem> {
-        let weight = export.metadata.annotations.get(WEIGHT);
-        Self::new(export.spec()?, weight.map(String::as_str))
-    }
-
-    pub fn new(spec: SecretExportSpec, weight: Option<&str>) -> Result<Self, Problem> {
+    pub fn of(export: &Object) -> Result<Self, Error> {
+        let spec: SecretExportSpec = export.spec()?;
         let mut names = spec.to_namespaces;
         names.push(spec.to_namespace);
         names.retain(|name| !name.is_empty());
@@ -40,7 +37,7 @@ impl Audience {
             .enumerate()
         {
             let invalid = |why: &str| {
-                Problem::Invalid(format!(
+                Error::Invalid(format!(
                     "spec.dangerousToNamespacesSelector[{index}]: {why}"
                 ))
             };
@@ -55,12 +52,17 @@ impl Audience {
             selector.push((path, test.operator, test.values));
         }
         if names.is_empty() && selector.is_empty() {
-            return Err(Problem::Invalid(
+            return Err(Error::Invalid(
                 "set spec.toNamespace, spec.toNamespaces or spec.dangerousToNamespacesSelector"
                     .to_owned(),
             ));
         }
-        let weight = weight.map_or("0", str::trim).parse().ok();
+        let weight = export
+            .annotations
+            .get(WEIGHT)
+            .map_or("0", str::trim)
+            .parse()
+            .ok();
         Ok(Self {
             names,
             selector,
@@ -99,9 +101,10 @@ mod tests {
 
     use super::*;
 
-    fn audience(spec: &Value) -> Result<Audience, Problem> {
+    fn audience(spec: &Value) -> Result<Audience, Error> {
         Audience::of(
-            &serde_json::from_str(&json!({"metadata": {}, "spec": spec}).to_string()).unwrap(),
+            &serde_json::from_str(&json!({"metadata": {"name": "a"}, "spec": spec}).to_string())
+                .unwrap(),
         )
     }
 

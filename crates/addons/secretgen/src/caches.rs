@@ -1,311 +1,204 @@
-//! What the watches know, and whom each change wakes.
+//! What is watched, and whose reconcile each change brings.
 //!
-//! A job names each [`Topic`] before it reads it, so no change falls between the read and the rest.
-//! Passes read their objects live, so little more than names is kept, whatever an object holds.
+//! A reconcile reads its objects live, so little more than names is kept, whatever an object holds.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::join_all;
-use kbind_client::watch::{self, Event, Query};
-use kbind_controller::Repairs;
+use k8s_openapi::api::core::v1::Namespace;
+use kbind_api::names::manager::SECRETGEN;
+use kbind_api::secretgen::IMAGE_PULL_SECRET;
+use kbind_client::watch::Event;
+use kbind_client::{Api, Key, Object};
+use kbind_controller::{
+    ALL_NAMESPACES, Cache, Change, Controller, Dependents, Priority, Queue, RepairLog, Watch,
+    Writer,
+};
 use kube::Client;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
-use tokio::sync::Notify;
 
-use crate::job::{Job, Kind, Name};
-use crate::queue::Queue;
-use crate::share::Audience;
+use crate::audience::Audience;
+use crate::kind::{Kind, Request};
 
-/// The seven kinds, Secrets and Namespaces.
-const WATCHES: usize = Kind::CUSTOM.len() + 2;
 /// The largest spec of a SecretExport that is kept. A larger one is read when it is needed.
 const MAX_KEPT: usize = 2 << 10;
-
-/// All that is parsed of a watched object.
-#[derive(Deserialize)]
-struct Watched {
-    metadata: Metadata,
-    spec: Option<Box<RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: String,
-    name: String,
-    resource_version: String,
-    annotations: Annotations,
-}
-
-#[derive(Default, Deserialize)]
-struct Annotations {
-    #[serde(rename = "secretgen.carvel.dev/image-pull-secret")]
-    pull_secret: Option<IgnoredAny>,
-    #[serde(rename = "secretgen.carvel.dev/weight")]
-    weight: Option<String>,
-}
-
-impl Watched {
-    fn name(&self) -> Name {
-        Name::new(&self.metadata.namespace, &self.metadata.name)
-    }
-}
+/// SecretTemplates that feed each other could rewrite their Secrets for ever, so an object gets at
+/// most [`RECONCILES_PER_WINDOW`] in this time.
+const WINDOW: Duration = Duration::from_secs(5);
+const RECONCILES_PER_WINDOW: u32 = 20;
 
 /// What is kept of an object of one of our kinds.
-#[derive(Default)]
-struct Entry {
-    version: String,
-    /// Of a small, valid SecretExport.
-    audience: Option<Rc<Audience>>,
+pub struct Row {
+    pub key: Key,
+    /// Only a small, valid SecretExport has one.
+    pub audience: Option<Audience>,
 }
 
-impl Entry {
-    fn of(kind: Kind, object: Watched) -> Self {
-        let weight = object.metadata.annotations.weight.as_deref();
-        let audience = object
-            .spec
-            .filter(|spec| kind == Kind::Export && spec.get().len() <= MAX_KEPT)
-            .and_then(|spec| Audience::new(serde_json::from_str(spec.get()).ok()?, weight).ok());
+impl Row {
+    fn of(kind: Kind, object: Object) -> Self {
+        let is_kept = kind == Kind::Export
+            && object
+                .field("spec")
+                .is_some_and(|spec| spec.len() <= MAX_KEPT);
         Self {
-            version: object.metadata.resource_version,
-            audience: audience.map(Rc::new),
+            audience: is_kept.then(|| Audience::of(&object).ok()).flatten(),
+            key: object.key,
         }
     }
 }
 
-/// The last write of a job's Secret.
-#[derive(Clone, Default)]
-pub struct Written {
-    /// A digest of what it was meant to do. To do the same again is a repair.
-    pub intent: String,
-    pub repairs: Repairs,
-}
-
-/// Something that a job may depend on.
+/// Something that a reconcile may depend on.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Topic {
-    Secret(Name),
-    Namespace(String),
-    Export(Name),
+pub enum Input {
+    Secret(Key),
+    Namespace(Key),
+    Export(Key),
     AnyExport,
 }
 
-pub struct Cache {
-    queue: Queue,
-    objects: RefCell<BTreeMap<Kind, BTreeMap<Name, Entry>>>,
-    pub written: RefCell<BTreeMap<Job, Written>>,
-    readers: RefCell<BTreeMap<Topic, BTreeSet<Job>>>,
-    topics: RefCell<BTreeMap<Job, BTreeSet<Topic>>>,
-    lists: Cell<usize>,
-    all_listed: Notify,
+pub struct Caches {
+    pub triggers: Arc<Triggers>,
+    pub repairs: RepairLog<Request>,
+    writers: BTreeMap<Kind, Writer<Object, Row>>,
+    watches: [Watch; 2],
 }
 
-impl Cache {
-    pub fn new(queue: Queue) -> Self {
+impl Caches {
+    pub fn start(client: &Client) -> Self {
+        let triggers = Arc::new(Triggers::new(client));
+        let writer = |kind: Kind| {
+            let (api, triggers) = (kind.api(client), triggers.clone());
+            let mut query = api.query(ALL_NAMESPACES).essential();
+            query.metadata_only = kind != Kind::Export;
+            let cache = Cache::builder(client, query)
+                .project(move |object| Row::of(kind, object))
+                .on_change(move |change| triggers.object_changed(kind, change))
+                .start();
+            (kind, Writer::new(api, cache))
+        };
+        let watch = |api: Api, tell: fn(&Triggers, Event<Object>)| {
+            let (query, triggers) = (api.query(ALL_NAMESPACES).metadata_only(), triggers.clone());
+            Watch::start(client, query.essential(), move |event, _| {
+                tell(&triggers, event);
+            })
+        };
         Self {
-            queue,
-            objects: RefCell::default(),
-            written: RefCell::default(),
-            readers: RefCell::default(),
-            topics: RefCell::default(),
-            lists: Cell::default(),
-            all_listed: Notify::new(),
-        }
-    }
-
-    pub fn has(&self, kind: Kind, at: &Name) -> bool {
-        let objects = self.objects.borrow();
-        objects.get(&kind).is_some_and(|all| all.contains_key(at))
-    }
-
-    /// Every SecretExport, with its audience unless that has to be read.
-    pub fn exports(&self) -> Vec<(Name, Option<Rc<Audience>>)> {
-        let objects = self.objects.borrow();
-        let exports = objects.get(&Kind::Export).into_iter().flatten();
-        exports
-            .map(|(at, entry)| (at.clone(), entry.audience.clone()))
-            .collect()
-    }
-
-    /// Takes the version that our own write made of `old`, so that its echo wakes nothing.
-    pub fn advance(&self, job: &Job, old: &str, new: &str) {
-        let mut objects = self.objects.borrow_mut();
-        let entry = objects.entry(job.kind).or_default().get_mut(&job.at);
-        if let Some(entry) = entry.filter(|entry| entry.version == old) {
-            new.clone_into(&mut entry.version);
-        }
-    }
-
-    /// From now on, a change of `topic` wakes `job`.
-    pub fn depend(&self, job: &Job, topic: Topic) {
-        let (mut readers, mut topics) = (self.readers.borrow_mut(), self.topics.borrow_mut());
-        readers
-            .entry(topic.clone())
-            .or_default()
-            .insert(job.clone());
-        topics.entry(job.clone()).or_default().insert(topic);
-    }
-
-    /// Ends all that [`depend`](Self::depend) began for `job`.
-    pub fn forget(&self, job: &Job) {
-        let mut readers = self.readers.borrow_mut();
-        for topic in self.topics.borrow_mut().remove(job).unwrap_or_default() {
-            if let Some(jobs) = readers.get_mut(&topic)
-                && jobs.remove(job)
-                && jobs.is_empty()
-            {
-                readers.remove(&topic);
-            }
-        }
-    }
-
-    /// The job's object is gone.
-    pub fn retire(&self, job: &Job) {
-        self.forget(job);
-        self.written.borrow_mut().remove(job);
-    }
-
-    fn changed(&self, topic: &Topic) {
-        for job in self.readers.borrow().get(topic).into_iter().flatten() {
-            self.queue.wake(job.clone());
+            writers: Kind::CUSTOM.map(writer).into(),
+            watches: [
+                watch(Kind::PullSecret.api(client), Triggers::secret_changed),
+                watch(
+                    Api::of::<Namespace>(client, SECRETGEN),
+                    Triggers::namespace_changed,
+                ),
+            ],
+            repairs: RepairLog::default(),
+            triggers,
         }
     }
 
     /// Waits until every watch has listed.
-    pub async fn listed(&self) {
-        self.all_listed.notified().await;
+    pub async fn synced(&self) {
+        for writer in self.writers.values() {
+            writer.cache.synced().await;
+        }
+        for watch in &self.watches {
+            watch.synced().await;
+        }
     }
 
-    /// Runs the watches, for ever.
-    pub async fn fill(&self, client: &Client) {
-        tokio::join!(
-            join_all(Kind::CUSTOM.map(|kind| self.follow_kind(client, kind))),
-            self.follow_secrets(client),
-            self.follow_namespaces(client)
-        );
-    }
-
-    async fn follow(&self, client: &Client, query: Query, mut sink: impl FnMut(Event<Watched>)) {
-        let (path, mut listed) = (query.path.clone(), false);
-        watch::run(client.clone(), query.essential(), |event| {
-            match &event {
-                Event::Failed(failure) => tracing::warn!(path, "cannot watch: {failure}"),
-                Event::Listed(_) if !std::mem::replace(&mut listed, true) => {
-                    self.lists.update(|lists| lists + 1);
-                    if self.lists.get() == WATCHES {
-                        self.all_listed.notify_one();
-                    }
-                }
-                _ => {}
-            }
-            sink(event);
-        })
-        .await;
-    }
-
-    async fn follow_kind(&self, client: &Client, kind: Kind) {
-        let store = |at: Name, new: Option<Entry>| {
-            let mut objects = self.objects.borrow_mut();
-            let objects = objects.entry(kind).or_default();
-            let version = new.as_ref().map(|new| new.version.clone());
-            let old = match new {
-                Some(new) => objects.insert(at.clone(), new),
-                None => objects.remove(&at),
-            };
-            if old.map(|old| old.version) == version && version.as_deref() != Some("") {
-                return;
-            }
-            if kind == Kind::Export {
-                self.changed(&Topic::Export(at.clone()));
-                self.changed(&Topic::AnyExport);
-            }
-            self.queue.wake(Job { kind, at });
-        };
-        let mut unseen = BTreeSet::new();
-        let sink = |event: Event<Watched>| match event {
-            Event::Listing => {
-                let objects = self.objects.borrow();
-                let names = objects.get(&kind).into_iter().flat_map(BTreeMap::keys);
-                unseen = names.cloned().collect();
-            }
-            Event::Applied(object) => {
-                let at = object.name();
-                unseen.remove(&at);
-                store(at, Some(Entry::of(kind, object)));
-            }
-            Event::Deleted(object) => store(object.name(), None),
-            Event::Unreadable(object) => {
-                let at = Name::new(&object.namespace, &object.name);
-                unseen.remove(&at);
-                store(at, Some(Entry::default()));
-            }
-            Event::UnreadableDeleted(object) => {
-                store(Name::new(&object.namespace, &object.name), None);
-            }
-            Event::Listed(_) => {
-                for at in std::mem::take(&mut unseen) {
-                    store(at, None);
-                }
-            }
-            Event::Watching | Event::Failed(_) => {}
-        };
-        let query = Query {
-            metadata_only: kind != Kind::Export,
-            ..Query::new(kind.collection())
-        };
-        self.follow(client, query, sink).await;
-    }
-
-    async fn follow_secrets(&self, client: &Client) {
-        let changed = |at: Name, is_pull_secret| {
-            self.changed(&Topic::Secret(at.clone()));
-            if is_pull_secret {
-                let kind = Kind::PullSecret;
-                self.queue.wake(Job { kind, at });
-            }
-        };
-        let sink = |event: Event<Watched>| match event {
-            Event::Applied(secret) | Event::Deleted(secret) => {
-                changed(
-                    secret.name(),
-                    secret.metadata.annotations.pull_secret.is_some(),
-                );
-            }
-            Event::Unreadable(secret) | Event::UnreadableDeleted(secret) => {
-                changed(Name::new(&secret.namespace, &secret.name), true);
-            }
-            // A list does not say which Secrets went.
-            Event::Listed(_) => {
-                for job in self.topics.borrow().keys() {
-                    self.queue.wake(job.clone());
-                }
-            }
-            _ => {}
-        };
-        self.follow(client, metadata_of(Kind::PullSecret.collection()), sink)
-            .await;
-    }
-
-    async fn follow_namespaces(&self, client: &Client) {
-        let sink = |event: Event<Watched>| match event {
-            Event::Applied(namespace) => self.changed(&Topic::Namespace(namespace.metadata.name)),
-            Event::Unreadable(namespace) => {
-                self.changed(&Topic::Namespace(namespace.name.to_string()));
-            }
-            _ => {}
-        };
-        self.follow(client, metadata_of("/api/v1/namespaces"), sink)
-            .await;
+    /// `kind` is one of [`Kind::CUSTOM`].
+    pub fn writer(&self, kind: Kind) -> &Writer<Object, Row> {
+        &self.writers[&kind]
     }
 }
 
-fn metadata_of(path: impl Into<String>) -> Query {
-    Query {
-        metadata_only: true,
-        ..Query::new(path)
+/// Turns changes into reconciles.
+pub struct Triggers {
+    /// Each kind has its own, so that slow key generation holds up no password.
+    pub controllers: BTreeMap<Kind, Controller>,
+    pub pull_secrets: Queue<Key>,
+    pub dependents: Dependents<Input, Request>,
+}
+
+impl Triggers {
+    fn new(client: &Client) -> Self {
+        let controller = |kind: Kind| {
+            let makes_keys = matches!(kind, Kind::Certificate | Kind::RsaKey | Kind::SshKey);
+            let controller = Controller::new(&kind.api(client))
+                .with_concurrency(if makes_keys { 4 } else { 8 })
+                .with_rate_limit(RECONCILES_PER_WINDOW, WINDOW)
+                .ignoring_echoes();
+            (kind, controller)
+        };
+        Self {
+            controllers: Kind::CUSTOM.map(controller).into(),
+            pull_secrets: Queue::default(),
+            dependents: Dependents::default(),
+        }
+    }
+
+    fn enqueue(&self, request: Request) {
+        // The reconcile records its inputs anew, and an object that has gone gets no reconcile.
+        self.dependents.clear(&request);
+        match self.controllers.get(&request.kind) {
+            Some(controller) => controller.enqueue(request.key),
+            None => self.pull_secrets.add(
+                request.key.clone(),
+                &request.key.namespace,
+                Priority::Normal,
+            ),
+        }
+    }
+
+    fn changed(&self, input: &Input) {
+        self.dependents
+            .of(input)
+            .into_iter()
+            .for_each(|request| self.enqueue(request));
+    }
+
+    fn object_changed(&self, kind: Kind, change: &Change<Row>) {
+        if let Change::Object { key, new: None, .. } = change {
+            self.enqueue(Request {
+                kind,
+                key: key.clone(),
+            });
+        }
+        if let Some(key) = change.key().filter(|_| kind == Kind::Export) {
+            self.changed(&Input::Export(key.clone()));
+            self.changed(&Input::AnyExport);
+        }
+    }
+
+    fn secret_changed(&self, event: Event<Object>) {
+        let (may_be_pull_secret, key) = match event {
+            Event::Applied(secret) | Event::Deleted(secret) => (
+                secret.annotations.get(IMAGE_PULL_SECRET).is_some(),
+                secret.key,
+            ),
+            Event::Unreadable(key) | Event::UnreadableDeleted(key) => (true, key),
+            // A list does not say which Secrets went.
+            Event::Listed(_) => {
+                return self
+                    .dependents
+                    .all()
+                    .into_iter()
+                    .for_each(|request| self.enqueue(request));
+            }
+            _ => return,
+        };
+        self.changed(&Input::Secret(key.clone()));
+        if may_be_pull_secret {
+            self.enqueue(Request {
+                kind: Kind::PullSecret,
+                key,
+            });
+        }
+    }
+
+    fn namespace_changed(&self, event: Event<Object>) {
+        if let Event::Applied(Object { key, .. }) | Event::Unreadable(key) = event {
+            self.changed(&Input::Namespace(key));
+        }
     }
 }

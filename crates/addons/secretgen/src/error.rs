@@ -1,10 +1,10 @@
-//! Why a pass did not succeed.
+//! Why a reconcile did not succeed.
 
 use kbind_client::Failure;
 
 /// No message holds a Secret's value.
 #[derive(Debug, thiserror::Error)]
-pub enum Problem {
+pub enum Error {
     /// The object itself is wrong.
     #[error("{0}")]
     Invalid(String),
@@ -39,7 +39,7 @@ pub enum Problem {
     Generate(String),
 }
 
-impl Problem {
+impl Error {
     /// For `map_err` on a call to the API server.
     pub fn call(step: impl Into<String>) -> impl FnOnce(Failure) -> Self {
         let step = step.into();
@@ -63,10 +63,10 @@ impl Problem {
         }
     }
 
-    /// Whether time alone may mend it. For the rest, a watch wakes the job.
-    pub fn is_passing(&self) -> bool {
+    /// Whether time alone may mend it. For the rest, a watch brings the next reconcile.
+    pub fn is_retryable(&self) -> bool {
         match self {
-            Self::Call { failure, .. } => failure.code() != Some(422),
+            Self::Call { failure, .. } => failure.is_retryable(),
             Self::Generate(_) | Self::Redacted { .. } => true,
             _ => false,
         }

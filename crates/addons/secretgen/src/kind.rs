@@ -1,6 +1,9 @@
-//! The units of work.
+//! The kinds that are reconciled, and the request for one reconcile.
 
-use kbind_client::rest::escape;
+use k8s_openapi::api::core::v1::Secret;
+use kbind_api::names::manager::SECRETGEN;
+use kbind_client::{Api, Key};
+use kube::Client;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -26,85 +29,32 @@ impl Kind {
         Self::Import,
     ];
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Password => "Password",
-            Self::Certificate => "Certificate",
-            Self::RsaKey => "RSAKey",
-            Self::SshKey => "SSHKey",
-            Self::Template => "SecretTemplate",
-            Self::Export => "SecretExport",
-            Self::Import => "SecretImport",
-            Self::PullSecret => "Secret",
-        }
-    }
-
-    pub fn api_version(self) -> &'static str {
-        match self {
-            Self::Password | Self::Certificate | Self::RsaKey | Self::SshKey => {
-                "secretgen.k14s.io/v1alpha1"
-            }
-            Self::Template | Self::Export | Self::Import => "secretgen.carvel.dev/v1alpha1",
-            Self::PullSecret => "v1",
-        }
-    }
-
-    /// The path of its objects in every namespace.
-    pub fn collection(self) -> String {
-        format!("{}/{}", api_root(self.api_version()), self.plural())
-    }
-
-    fn plural(self) -> String {
-        format!("{}s", self.name().to_lowercase())
-    }
-}
-
-/// Where the resources of an `apiVersion` are served.
-pub fn api_root(api_version: &str) -> String {
-    match api_version.split_once('/') {
-        Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
-        None => format!("/api/{}", escape(api_version)),
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Name {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self {
-            namespace: namespace.to_owned(),
-            name: name.to_owned(),
-        }
-    }
-
-    /// Another name in the same namespace.
-    pub fn beside(&self, name: &str) -> Self {
-        Self::new(&self.namespace, name)
-    }
-}
-
-/// One object that may need work.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Job {
-    pub kind: Kind,
-    pub at: Name,
-}
-
-impl Job {
-    pub fn path(&self) -> String {
-        let Name { namespace, name } = &self.at;
-        let root = api_root(self.kind.api_version());
-        format!(
-            "{root}/namespaces/{}/{}/{}",
-            escape(namespace),
-            self.kind.plural(),
-            escape(name)
+    pub fn api(self, client: &Client) -> Api {
+        const GENERATORS: &str = "secretgen.k14s.io/v1alpha1";
+        const OTHERS: &str = "secretgen.carvel.dev/v1alpha1";
+        let (api_version, kind, plural) = match self {
+            Self::Password => (GENERATORS, "Password", "passwords"),
+            Self::Certificate => (GENERATORS, "Certificate", "certificates"),
+            Self::RsaKey => (GENERATORS, "RSAKey", "rsakeys"),
+            Self::SshKey => (GENERATORS, "SSHKey", "sshkeys"),
+            Self::Template => (OTHERS, "SecretTemplate", "secrettemplates"),
+            Self::Export => (OTHERS, "SecretExport", "secretexports"),
+            Self::Import => (OTHERS, "SecretImport", "secretimports"),
+            Self::PullSecret => return Api::of::<Secret>(client, SECRETGEN),
+        };
+        Api::new(
+            client,
+            &Api::resource_named(api_version, kind, plural),
+            SECRETGEN,
         )
     }
+}
+
+/// One object to reconcile.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Request {
+    pub kind: Kind,
+    pub key: Key,
 }
 
 /// Whether `text` can name an object, so that it stays one segment of a path.

@@ -1,31 +1,32 @@
 //! `kbind-secretgen`: generates, reshapes and shares Secrets, with Carvel's seven kinds.
 //!
-//! Watches fill the [`cache`] and wake jobs in the [`queue`]. A job is one [`pass`] over one object:
-//! [`generate`], [`template`] or [`share`] works out the Secret, [`secret`] writes it, and the
-//! outcome becomes the object's status. Objects are [`read`] live and never kept.
+//! Watches fill the [`caches`], and each change brings a [`reconcile`] of the objects that depend on
+//! it, which the [`controllers`] run. [`generate`], [`template`] or [`share`] works out the Secret,
+//! [`secret`] writes it, and the outcome becomes the object's [`status`].
 
-mod cache;
+mod audience;
+mod budget;
+mod caches;
+mod controllers;
+mod error;
 mod generate;
-mod job;
-mod object;
-mod pass;
-mod problem;
-mod queue;
-mod read;
+mod kind;
+mod owner;
+mod reconcile;
 mod secret;
 mod share;
+mod status;
 mod template;
 
 use std::convert::Infallible;
 use std::process::ExitCode;
 
 use clap::Parser;
-use futures::future::join_all;
 use kbind_api::names::manager::SECRETGEN;
 use kbind_service::Service;
 use kbind_service::flags::{self, ServiceFlags};
 
-use crate::cache::Cache;
+use crate::caches::Caches;
 
 /// Generates passwords, certificates and keys, builds Secrets from other objects, and shares them
 /// between namespaces.
@@ -46,15 +47,10 @@ fn main() -> ExitCode {
 }
 
 async fn run(service: &Service) {
-    let (queue, lines) = queue::new();
-    let cache = Cache::new(queue);
-    let work = async {
-        // Before that, an export that is merely not listed yet would cost a pull Secret its login.
-        cache.listed().await;
-        service.set_ready(true);
-        tracing::info!("watching");
-        let pass = async |job: &_| pass::run(&service.client, &cache, job).await;
-        join_all(lines.into_iter().map(|line| line.run(&pass))).await
-    };
-    tokio::join!(cache.fill(&service.client), work);
+    let caches = Caches::start(&service.client);
+    // Before that, an export that is merely not listed yet would cost a pull Secret its login.
+    caches.synced().await;
+    service.set_ready(true);
+    tracing::info!("watching");
+    controllers::run(&service.client, &caches).await;
 }

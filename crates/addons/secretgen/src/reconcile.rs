@@ -1,247 +1,141 @@
-//! One pass over one object: its kind's work, then one status write if anything changed.
+//! What one reconcile works with: its live reads, its writes to its own object, and what it asks of
+//! the queue.
 
-use std::cell::{Cell, RefCell};
-use std::sync::LazyLock;
+use std::cell::RefCell;
+use std::time::Duration;
 
-use http::Method;
-use k8s_openapi::api::core::v1::ObjectReference;
-use kbind_api::conditions::{READY, Reason};
+use kbind_api::conditions::Reason;
 use kbind_api::names::manager::SECRETGEN;
-use kbind_api::secretgen::{
-    RECONCILE_FAILED, RECONCILE_SUCCEEDED, RECONCILING, SecretName, State, Status,
-};
-use kbind_client::Failure;
-use kbind_client::rest;
-use kbind_controller::events::{Note, Recorder};
-use kbind_service::metrics::register;
-use kbind_text::shorten;
+use kbind_client::{Api, Class, Key, Object, Target, untrusted};
+use kbind_controller::events::Note;
+use kbind_controller::{Outcome, Recorder, Requeue, Retry};
 use kube::Client;
-use prometheus::{IntCounterVec, opts};
-use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio::time::Instant;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use serde_json::value::RawValue;
 
-use crate::cache::Cache;
-use crate::job::{Job, Kind};
-use crate::object::Object;
-use crate::problem::Problem;
-use crate::queue::Again;
-use crate::read::Budget;
-use crate::{generate, share, template};
+use crate::budget::Budget;
+use crate::caches::{Caches, Input};
+use crate::error::Error;
+use crate::kind::{Kind, Request};
 
-const MAX_MESSAGE: usize = 2048;
-
-static PASSES: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let opts = opts!(
-        "kbind_secretgen_passes_total",
-        "Passes over an object, by its kind and how they ended."
-    );
-    register(IntCounterVec::new(opts, &["kind", "reason"]))
-});
-
-/// What a pass works with, and what it leaves for the status and the queue.
-pub struct Pass<'a> {
+pub struct Reconcile<'a> {
     pub client: &'a Client,
-    pub cache: &'a Cache,
-    pub job: &'a Job,
+    pub caches: &'a Caches,
+    pub request: &'a Request,
+    /// The resource of the object that is reconciled.
+    pub api: Api,
     pub budget: Budget,
-    pub again: Cell<Again>,
+    pub outcome: RefCell<Outcome>,
     /// The `resourceVersion` of the Secret, for the kinds that report it.
     pub secret_version: Option<String>,
-    /// That of the object. A write names it, which keeps it off a later object of the same name.
-    version: RefCell<String>,
+    /// The object after this reconcile has annotated it.
+    annotated: RefCell<Option<Target>>,
 }
 
-pub async fn run(client: &Client, cache: &Cache, job: &Job) -> Again {
-    cache.forget(job);
-    let mut pass = Pass {
-        client,
-        cache,
-        job,
-        budget: Budget::default(),
-        again: Cell::new(Again::Never),
-        secret_version: None,
-        version: RefCell::default(),
-    };
-    let (object, outcome) = match job.kind {
-        Kind::PullSecret => (None, share::fill_pull_secret(&pass).await),
-        _ => match pass.own_object().await {
-            Ok(Some(object)) => {
-                let outcome = pass.work(&object).await;
-                (Some(object), outcome)
-            }
-            // The garbage collector takes its Secret.
-            Ok(None) => {
-                cache.retire(job);
-                return Again::Never;
-            }
-            Err(problem) => (None, Err(problem)),
-        },
-    };
-    let problem = pass.with_fight(outcome.err());
-    let problem = problem.as_ref();
-    if problem.is_some_and(Problem::is_race) {
-        return Again::Backoff;
-    }
-    let reason = problem.map_or("AsExpected", Problem::reason);
-    PASSES.with_label_values(&[job.kind.name(), reason]).inc();
-    if let Some(object) = &object {
-        if let Err(failure) = pass.report(object, problem).await {
-            if !matches!(failure.code(), Some(404 | 409)) {
-                tracing::warn!(object = job.path(), "cannot write the status: {failure}");
-            }
-            return Again::Backoff;
-        }
-    } else if let Some(problem) = problem {
-        tracing::warn!(object = job.path(), "{problem}");
-    }
-    if problem.is_some_and(Problem::is_passing) {
-        Again::Backoff
-    } else {
-        pass.again.get()
-    }
-}
-
-impl Pass<'_> {
-    async fn own_object(&self) -> Result<Option<Object>, Problem> {
-        if !self.cache.has(self.job.kind, &self.job.at) {
-            return Ok(None);
-        }
-        let object = self.object(self.job).await?;
-        Ok(object.filter(|object| object.metadata.deletion_timestamp.is_none()))
-    }
-
-    async fn work(&mut self, object: &Object) -> Result<(), Problem> {
-        self.version
-            .replace(object.metadata.resource_version.clone());
-        match self.job.kind {
-            Kind::Password => generate::password(self, object).await,
-            Kind::Certificate => generate::certificate(self, object).await,
-            Kind::RsaKey => generate::rsa_key(self, object).await,
-            Kind::SshKey => generate::ssh_key(self, object).await,
-            Kind::Template => template::build(self, object).await,
-            Kind::Export => share::export(self, object).await,
-            Kind::Import => share::import(self, object).await,
-            Kind::PullSecret => share::fill_pull_secret(self).await,
+impl<'a> Reconcile<'a> {
+    pub fn new(client: &'a Client, caches: &'a Caches, request: &'a Request) -> Self {
+        caches.triggers.dependents.clear(request);
+        Self {
+            client,
+            caches,
+            request,
+            api: request.kind.api(client),
+            budget: Budget::default(),
+            outcome: RefCell::new(Ok(Requeue::OnChange)),
+            secret_version: None,
+            annotated: RefCell::default(),
         }
     }
 
-    /// A fight lasts until the Secret has been left alone for the whole wait before its next repair.
-    fn with_fight(&self, problem: Option<Problem>) -> Option<Problem> {
-        let written = self.cache.written.borrow();
-        let repairs = written
-            .get(self.job)
-            .map(|written| written.repairs)
-            .unwrap_or_default();
-        match problem {
-            None if !repairs.must_wait() => None,
-            None | Some(Problem::Contested) => {
-                let wait = repairs.next().map(|next| next - Instant::now());
-                self.again.set(Again::After(wait.unwrap_or_default()));
-                Some(Problem::Contested)
-            }
-            other => other,
+    /// From now on, a change of `input` brings another reconcile. Call this before reading it.
+    pub fn depend_on(&self, input: Input) {
+        self.caches.triggers.dependents.add(self.request, input);
+    }
+
+    pub fn requeue_after(&self, delay: Duration) {
+        *self.outcome.borrow_mut() = Ok(Requeue::After(delay));
+    }
+
+    /// Asks for another reconcile with back-off.
+    pub fn retry(&self) {
+        *self.outcome.borrow_mut() = Err(Retry::default());
+    }
+
+    /// `what` is the object's name for a message.
+    pub async fn parse<T: DeserializeOwned>(&self, what: &str, json: &str) -> Result<T, Error> {
+        self.budget.admit(json.as_bytes()).await?;
+        untrusted::parse(json.as_bytes()).map_err(|_| {
+            Error::Unreadable(format!(
+                "{what} cannot be read: it may nest deeper than 128 levels"
+            ))
+        })
+    }
+
+    /// A live read. It gives `None` only if the API server says that the object does not exist.
+    pub async fn read<T: DeserializeOwned>(
+        &self,
+        what: &str,
+        api: &Api,
+        key: &Key,
+    ) -> Result<Option<T>, Error> {
+        let found = api.get::<Box<RawValue>>(key).await;
+        match found.map_err(Error::call(format!("read {what}")))? {
+            Some(json) => self.parse(what, json.get()).await.map(Some),
+            None => Ok(None),
         }
     }
 
-    /// A Warning Event on the job's object.
+    /// Reads an object of one of our kinds.
+    pub async fn object(&self, kind: Kind, key: &Key) -> Result<Option<Object>, Error> {
+        let api = kind.api(self.client);
+        self.read(&format!("a {}", api.resource().kind), &api, key)
+            .await
+    }
+
+    /// The object that is reconciled, as a write has to name it.
+    pub fn target(&self, object: &Object) -> Target {
+        self.annotated
+            .borrow()
+            .clone()
+            .unwrap_or_else(|| object.into())
+    }
+
+    /// How the log names the object that is reconciled.
+    pub fn path(&self) -> String {
+        self.api.path(&self.request.key)
+    }
+
+    /// Publishes a Warning Event on the object that is reconciled.
     pub async fn warn(&self, uid: &str, reason: Reason, message: &str) {
-        tracing::warn!(object = self.job.path(), %reason, "{message}");
-        let object = ObjectReference {
-            api_version: Some(self.job.kind.api_version().to_owned()),
-            kind: Some(self.job.kind.name().to_owned()),
-            namespace: Some(self.job.at.namespace.clone()),
-            name: Some(self.job.at.name.clone()),
-            uid: Some(uid.to_owned()),
-            ..ObjectReference::default()
-        };
-        let note = Note {
-            warning: true,
-            reason: reason.as_str(),
-            message,
-        };
+        tracing::warn!(object = self.path(), %reason, "{message}");
+        let object = self.api.reference(&self.request.key, uid);
+        let note = Note::warning(reason.as_str(), message);
         Recorder::new(self.client, SECRETGEN)
             .publish(object, note)
             .await;
     }
 
-    /// Annotates the job's object, unless that is refused: the annotation only adds to its safety.
-    pub async fn annotate(&self, key: &str, value: &str) -> Result<(), Problem> {
-        let version = self.version.borrow().clone();
-        let patch = json!({"metadata": {"resourceVersion": version, "annotations": {key: value}}});
-        match self.patch("", rest::MERGE_PATCH, &patch).await {
-            Err(failure) if matches!(failure.code(), Some(400 | 403 | 413 | 422)) => {
-                tracing::warn!(object = self.job.path(), "cannot set {key}: {failure}");
-                Ok(())
+    /// Annotates the object, unless that is refused: the annotation only adds to its safety.
+    pub async fn annotate(&self, object: &Object, key: &str, value: &str) -> Result<(), Error> {
+        let patch = json!({"metadata": {"annotations": {key: value}}});
+        match self
+            .caches
+            .writer(self.request.kind)
+            .patch(self.target(object), patch)
+            .await
+        {
+            Ok(written) => *self.annotated.borrow_mut() = Some(Target::from(&written)),
+            Err(failure)
+                if matches!(
+                    failure.class(),
+                    Class::Denied | Class::Invalid | Class::Refused
+                ) =>
+            {
+                tracing::warn!(object = self.path(), "cannot set {key}: {failure}");
             }
-            outcome => outcome.map_err(Problem::call("annotate the object")),
+            Err(failure) => return Err(Error::call("annotate the object")(failure)),
         }
-    }
-
-    async fn patch(&self, part: &str, content_type: &str, patch: &Value) -> Result<(), Failure> {
-        #[derive(Deserialize)]
-        struct Answer {
-            metadata: Versioned,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Versioned {
-            resource_version: String,
-        }
-        let url = format!("{}{part}?fieldManager={SECRETGEN}", self.job.path());
-        let body = patch.to_string().into_bytes();
-        let answer: Answer =
-            rest::send(self.client, Method::PATCH, &url, content_type, body).await?;
-        let new = answer.metadata.resource_version;
-        self.cache
-            .advance(self.job, &self.version.replace(new.clone()), &new);
-        Ok(())
-    }
-
-    fn status(&self, object: &Object, problem: Option<&Problem>) -> Status {
-        let message = problem.map(Problem::to_string).unwrap_or_default();
-        let message = shorten(&message, MAX_MESSAGE);
-        let (type_, friendly_description) = match problem {
-            None => (RECONCILE_SUCCEEDED, "Reconcile succeeded".to_owned()),
-            Some(Problem::Waiting(_)) => (RECONCILING, format!("Reconciling: {message}")),
-            Some(_) => (RECONCILE_FAILED, format!("Reconcile failed: {message}")),
-        };
-        let state = |type_: &str, status: &str| State {
-            type_: type_.to_owned(),
-            status: status.to_owned(),
-            reason: problem.map(Problem::reason).unwrap_or_default().to_owned(),
-            message: message.to_string(),
-        };
-        let mut conditions = vec![state(type_, "True")];
-        // kstatus knows `Reconciling`, but would take `ReconcileFailed` alone for success.
-        if type_ == RECONCILE_FAILED {
-            conditions.push(state(READY, "False"));
-        }
-        let built = self.job.kind == Kind::Template && problem.is_none();
-        Status {
-            observed_generation: object.metadata.generation,
-            friendly_description,
-            conditions,
-            observed_secret_resource_version: self.secret_version.clone(),
-            secret: built.then(|| SecretName {
-                name: self.job.at.name.clone(),
-            }),
-        }
-    }
-
-    async fn report(&self, object: &Object, problem: Option<&Problem>) -> Result<(), Failure> {
-        let status = self.status(object, problem);
-        if status == object.status {
-            return Ok(());
-        }
-        let version = self.version.borrow().clone();
-        let operations = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        self.patch("/status", rest::JSON_PATCH, &operations).await?;
-        let reason = problem.map_or("AsExpected", Problem::reason);
-        tracing::info!(object = self.job.path(), reason, "status changed");
         Ok(())
     }
 }

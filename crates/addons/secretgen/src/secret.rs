@@ -10,18 +10,16 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kbind_api::conditions::Reason;
 use kbind_api::names::digest;
-use kbind_api::names::manager::SECRETGEN;
 use kbind_api::secretgen::{GENERATED_KEYS, Marks, OWNER, Strings, TEMPLATED_METADATA};
-use kbind_client::Failure;
-use kbind_controller::Repairs;
-use kube::api::{DeleteParams, PostParams, Preconditions};
-use kube::{Api, ResourceExt};
+use kbind_client::{Api, Class, Failure, Key, Object};
+use kube::ResourceExt;
+use serde::de::IgnoredAny;
 
-use crate::cache::{Topic, Written};
-use crate::job::{Job, Kind, Name};
-use crate::object::Object;
-use crate::pass::Pass;
-use crate::problem::Problem;
+use crate::caches::Input;
+use crate::error::Error;
+use crate::kind::Kind;
+use crate::owner::Owner;
+use crate::reconcile::Reconcile;
 
 pub const OPAQUE: &str = "Opaque";
 /// The most that an API server stores in one Secret.
@@ -89,22 +87,21 @@ impl Content {
     }
 }
 
-impl Pass<'_> {
-    /// The Secret as it is now. Its next change wakes this job.
-    pub async fn secret(&self, at: &Name) -> Result<Option<Secret>, Problem> {
-        self.cache.depend(self.job, Topic::Secret(at.clone()));
-        let (kind, at) = (Kind::PullSecret, at.clone());
-        self.read("a Secret", &Job { kind, at }.path()).await
+impl Reconcile<'_> {
+    /// The Secret as it is now. Its next change brings another reconcile.
+    pub async fn secret(&self, at: &Key) -> Result<Option<Secret>, Error> {
+        self.depend_on(Input::Secret(at.clone()));
+        self.read("a Secret", &self.secrets(), at).await
     }
 
-    /// The Secret of the object's own name, if it exists. One that it does not own is a problem.
-    pub async fn own_secret(&self, owner: &Object) -> Result<Option<Secret>, Problem> {
-        let Some(secret) = self.secret(&self.job.at).await? else {
+    /// The Secret of the object's own name, if it exists. One that it does not own is a error.
+    pub async fn own_secret(&self, owner: &Object) -> Result<Option<Secret>, Error> {
+        let Some(secret) = self.secret(&self.request.key).await? else {
             return Ok(None);
         };
         let ours = self.reference(owner);
-        let earlier = owner.origin(&self.job.at).map(|origin| origin.namespace);
-        let mut places = [self.job.at.namespace.as_str()].into_iter().chain(earlier);
+        let earlier = owner.origin().map(|origin| origin.namespace);
+        let mut places = [&*self.request.key.namespace].into_iter().chain(earlier);
         // A restore drops owner references, and may move both to another namespace.
         let was_restored = secret.owner_references().is_empty()
             && places.any(|place| secret.annotations().get(OWNER) == Some(&self.mark(place)));
@@ -114,24 +111,28 @@ impl Pass<'_> {
         });
         match namesake.map(|other| other.uid == ours.uid).max() {
             Some(true) => Ok(Some(secret)),
-            Some(false) => Err(Problem::Waiting(
+            Some(false) => Err(Error::Waiting(
                 "the Secret of an earlier object of this name is still to be deleted".to_owned(),
             )),
             None if was_restored => Ok(Some(secret)),
-            None => Err(Problem::Foreign),
+            None => Err(Error::Foreign),
         }
     }
 
     fn mark(&self, namespace: &str) -> String {
-        format!("{}/{namespace}/{}", self.job.kind.name(), self.job.at.name)
+        format!(
+            "{}/{namespace}/{}",
+            self.api.resource().kind,
+            self.request.key.name
+        )
     }
 
     fn reference(&self, owner: &Object) -> OwnerReference {
         OwnerReference {
-            api_version: self.job.kind.api_version().to_owned(),
-            kind: self.job.kind.name().to_owned(),
-            name: self.job.at.name.clone(),
-            uid: owner.metadata.uid.clone(),
+            api_version: self.api.resource().api_version.clone(),
+            kind: self.api.resource().kind.clone(),
+            name: self.request.key.name.to_string(),
+            uid: owner.uid.to_string(),
             controller: Some(true),
             block_owner_deletion: None,
         }
@@ -143,15 +144,15 @@ impl Pass<'_> {
         owner: &Object,
         existing: Option<Secret>,
         content: Content,
-    ) -> Result<Secret, Problem> {
+    ) -> Result<Secret, Error> {
         let intent = content.intent();
         let kept = existing
             .as_ref()
             .filter(|old| old.type_.as_ref() == Some(&content.type_));
         let mut new = content.onto(kept.cloned().unwrap_or_default());
-        new.metadata.name = Some(self.job.at.name.clone());
+        new.metadata.name = Some(self.request.key.name.to_string());
         new.annotations_mut()
-            .insert(OWNER.to_owned(), self.mark(&self.job.at.namespace));
+            .insert(OWNER.to_owned(), self.mark(&self.request.key.namespace));
         if new.owner_references().is_empty() {
             new.metadata.owner_references = Some(vec![self.reference(owner)]);
         }
@@ -164,7 +165,7 @@ impl Pass<'_> {
                 None => self.create(&new, existing.as_ref()).await,
             }
         };
-        self.paced(&owner.metadata.uid, intent, write).await
+        self.paced(&owner.uid, intent, write).await
     }
 
     /// Makes a write for the object with this UID, unless it is a repair that has to wait.
@@ -172,37 +173,28 @@ impl Pass<'_> {
         &self,
         uid: &str,
         intent: String,
-        write: impl Future<Output = Result<Secret, Problem>>,
-    ) -> Result<Secret, Problem> {
+        write: impl Future<Output = Result<Secret, Error>>,
+    ) -> Result<Secret, Error> {
         let intent = intent + uid;
-        let earlier = self.cache.written.borrow().get(self.job).cloned();
-        let earlier = earlier.filter(|earlier| earlier.intent == intent);
-        let mut repairs = earlier.map(|earlier| earlier.repairs);
-        if repairs.is_some_and(|repairs| repairs.must_wait()) {
-            return Err(Problem::Contested);
+        if self.caches.repairs.delay(self.request, &intent).is_some() {
+            return Err(Error::Contested);
         }
         let secret = write.await?;
-        let is_fight = repairs.as_mut().is_some_and(Repairs::made);
-        let repairs = repairs.unwrap_or_default();
-        self.cache
-            .written
-            .borrow_mut()
-            .insert(self.job.clone(), Written { intent, repairs });
-        if is_fight {
-            self.warn(uid, Reason::Contested, &Problem::Contested.to_string())
+        if self.caches.repairs.wrote(self.request, &intent) {
+            self.warn(uid, Reason::Contested, &Error::Contested.to_string())
                 .await;
         }
         Ok(secret)
     }
 
-    async fn create(&self, new: &Secret, old: Option<&Secret>) -> Result<Secret, Problem> {
+    async fn create(&self, new: &Secret, old: Option<&Secret>) -> Result<Secret, Error> {
         // A type cannot be changed in place. The old Secret goes only if the new one would be taken.
         if let Some(old) = old {
-            let trial = PostParams {
-                dry_run: true,
-                ..params()
-            };
-            match self.api().create(&trial, new).await.map_err(Failure::from) {
+            match self
+                .secrets()
+                .create_dry_run(&self.request.key.namespace, new)
+                .await
+            {
                 // The name is checked last.
                 Err(failure) if !failure.is_conflict() => {
                     return Err(self.refusal(failure));
@@ -210,20 +202,23 @@ impl Pass<'_> {
                 _ => self.delete(old).await?,
             }
         }
-        let created = self.api().create(&params(), new).await;
-        created.map_err(|error| self.refusal(error.into()))
+        let created = self
+            .secrets()
+            .create(&self.request.key.namespace, new)
+            .await;
+        created.map_err(|failure| self.refusal(failure))
     }
 
     /// Writes an edited copy of the Secret that was read.
-    pub async fn replace(&self, new: &Secret) -> Result<Secret, Problem> {
-        let written = self.api().replace(&self.job.at.name, &params(), new).await;
-        written.map_err(|error| self.refusal(error.into()))
+    pub async fn replace(&self, new: &Secret) -> Result<Secret, Error> {
+        let written = self.secrets().replace(&self.request.key, new).await;
+        written.map_err(|failure| self.refusal(failure))
     }
 
     /// The API server quotes what it finds invalid, and a template may have taken that from a Secret.
-    fn refusal(&self, failure: Failure) -> Problem {
-        if self.job.kind != Kind::Template || failure.code() != Some(422) {
-            return Problem::call("write the Secret")(failure);
+    fn refusal(&self, failure: Failure) -> Error {
+        if self.request.kind != Kind::Template || failure.class() != Class::Invalid {
+            return Error::call("write the Secret")(failure);
         }
         let details = failure.status().and_then(|status| status.details.as_ref());
         let causes = details.into_iter().flat_map(|details| &details.causes);
@@ -235,43 +230,21 @@ impl Pass<'_> {
                 _ => format!("{}: {}", cause.field, cause.message),
             })
             .collect();
-        Problem::Redacted {
+        Error::Redacted {
             reason: Reason::Refused.as_str(),
             message: format!("cannot write the Secret: {}", causes.join(", ")),
         }
     }
 
-    pub async fn delete(&self, secret: &Secret) -> Result<(), Problem> {
-        let params = DeleteParams::default().preconditions(Preconditions {
-            uid: secret.uid(),
-            resource_version: secret.resource_version(),
-        });
-        let name = &self.job.at.name;
-        match self
-            .api()
-            .delete(name, &params)
-            .await
-            .map_err(Failure::from)
-        {
-            Err(failure) if !failure.is_absent("secrets", name) => {
-                Err(Problem::call("delete the Secret")(failure))
-            }
-            _ => {
-                // To make it again is then no repair.
-                self.cache.written.borrow_mut().remove(self.job);
-                Ok(())
-            }
-        }
+    pub async fn delete(&self, secret: &Secret) -> Result<(), Error> {
+        let deleted = self.secrets().delete::<IgnoredAny>(secret).await;
+        deleted.map_err(Error::call("delete the Secret"))?;
+        // To make it again is then no repair.
+        self.caches.repairs.forget(self.request);
+        Ok(())
     }
 
-    fn api(&self) -> Api<Secret> {
-        Api::namespaced(self.client.clone(), &self.job.at.namespace)
-    }
-}
-
-fn params() -> PostParams {
-    PostParams {
-        dry_run: false,
-        field_manager: Some(SECRETGEN.to_owned()),
+    fn secrets(&self) -> Api {
+        Kind::PullSecret.api(self.client)
     }
 }

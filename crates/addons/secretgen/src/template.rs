@@ -8,28 +8,29 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::ByteString;
 use kbind_api::secretgen::{Marks, Recipe, SecretTemplateSpec, Strings};
+use kbind_client::Object;
 use kube::ResourceExt;
 use serde_json::Value;
 
 use self::expression::Expander;
-use crate::object::Object;
-use crate::pass::Pass;
-use crate::problem::Problem;
+use crate::error::Error;
+use crate::owner::Owner;
+use crate::reconcile::Reconcile;
 use crate::secret::{Content, Data, OPAQUE};
 
-pub async fn build(pass: &mut Pass<'_>, object: &Object) -> Result<(), Problem> {
+pub async fn build(reconcile: &mut Reconcile<'_>, object: &Object) -> Result<(), Error> {
     let spec: SecretTemplateSpec = object.spec()?;
-    let inputs = inputs::read(pass, &spec).await?;
+    let inputs = inputs::read(reconcile, &spec).await?;
     let content = render(&spec.template.unwrap_or_default(), &inputs)?;
-    let existing = pass.own_secret(object).await?;
-    pass.secret_version = pass
+    let existing = reconcile.own_secret(object).await?;
+    reconcile.secret_version = reconcile
         .write(object, existing, content)
         .await?
         .resource_version();
     Ok(())
 }
 
-fn render(recipe: &Recipe, inputs: &Value) -> Result<Content, Problem> {
+fn render(recipe: &Recipe, inputs: &Value) -> Result<Content, Error> {
     let mut expander = Expander::over(inputs);
     let type_ = expander.expand("spec.template.type", &recipe.shape.type_)?;
     let mut expand = |field: &str, texts: &Strings| {
@@ -39,14 +40,14 @@ fn render(recipe: &Recipe, inputs: &Value) -> Result<Content, Problem> {
                 expander.expand(&format!("spec.template.{field}.{key}"), text)?,
             ))
         });
-        results.collect::<Result<Strings, Problem>>()
+        results.collect::<Result<Strings, Error>>()
     };
     let mut data = Data::new();
     for (key, mut text) in expand("data", &recipe.data)? {
         // Kubernetes too reads base64 that is broken into lines.
         text.retain(|c| c != '\n' && c != '\r');
         let bytes = BASE64_STANDARD.decode(text).map_err(|_| {
-            Problem::Invalid(format!("spec.template.data.{key} is not base64 once expanded: plain text belongs in stringData"))
+            Error::Invalid(format!("spec.template.data.{key} is not base64 once expanded: plain text belongs in stringData"))
         })?;
         data.insert(key, ByteString(bytes));
     }

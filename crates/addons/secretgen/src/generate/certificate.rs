@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 
 use super::key::Key;
-use crate::problem::Problem;
+use crate::error::Error;
 
 const DEFAULT_DAYS: i64 = 365;
 const MAX_DAYS: i64 = 36_500;
@@ -26,8 +26,8 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn of(spec: &'a CertificateSpec) -> Result<Self, Problem> {
-        let invalid = |message: String| Err(Problem::Invalid(message));
+    pub fn of(spec: &'a CertificateSpec) -> Result<Self, Error> {
+        let invalid = |message: String| Err(Error::Invalid(message));
         let is_ca = spec.is_ca.unwrap_or_default();
         let authority = spec.ca_ref.as_ref().map(|secret| secret.name.as_str());
         if authority.is_none() && !is_ca {
@@ -47,7 +47,7 @@ impl<'a> Request<'a> {
             ));
         }
         let mut params =
-            CertificateParams::new(spec.alternative_names.clone()).map_err(Problem::generate)?;
+            CertificateParams::new(spec.alternative_names.clone()).map_err(Error::generate)?;
         let given = |text: &'a Option<String>| text.as_deref().filter(|text| !text.is_empty());
         params.distinguished_name = DistinguishedName::new();
         let organization = given(&spec.organization).unwrap_or("secretgen");
@@ -98,20 +98,20 @@ impl<'a> Request<'a> {
         key: &Key,
         authority: Option<&Authority>,
         now: Timestamp,
-    ) -> Result<String, Problem> {
+    ) -> Result<String, Error> {
         let mut params = self.params.clone();
         params.not_before =
-            OffsetDateTime::from_unix_timestamp(now.as_second()).map_err(Problem::generate)?;
+            OffsetDateTime::from_unix_timestamp(now.as_second()).map_err(Error::generate)?;
         params.not_after = params.not_before + time::Duration::days(self.days);
         let Some(authority) = authority else {
-            return Ok(params.self_signed(&key.0).map_err(Problem::generate)?.pem());
+            return Ok(params.self_signed(&key.0).map_err(Error::generate)?.pem());
         };
         let signed = params
             .signed_by(&key.0, &authority.issuer)
-            .map_err(Problem::generate)?;
+            .map_err(Error::generate)?;
         // rcgen keeps one value of each attribute, and a chain with another issuer name is void.
         if parse(signed.der()).is_none_or(|signed| signed.issuer().as_raw() != authority.subject) {
-            return Err(Problem::Missing(
+            return Err(Error::Missing(
                 "the CA's subject repeats an attribute, such as OU or DC, which is not supported: use an intermediate CA without that".to_owned(),
             ));
         }
@@ -127,8 +127,8 @@ pub struct Authority {
 
 impl Authority {
     /// Finds a private key and its certificate, under whichever keys the Secret has them.
-    pub fn read(name: &str, secret: &Secret) -> Result<Self, Problem> {
-        let unusable = |why: &str| Problem::Missing(format!("Secret {name} cannot sign: {why}"));
+    pub fn read(name: &str, secret: &Secret) -> Result<Self, Error> {
+        let unusable = |why: &str| Error::Missing(format!("Secret {name} cannot sign: {why}"));
         let key = blocks(secret, "PRIVATE KEY")
             .find_map(|block| KeyPair::try_from(block.contents()).ok());
         let key = key.ok_or_else(|| unusable("it has no unencrypted private key in PEM"))?;

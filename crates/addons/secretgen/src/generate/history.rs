@@ -5,14 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kbind_api::conditions::Reason;
-use kbind_api::secretgen::{GENERATED_KEYS, ORIGIN, RECONCILE_SUCCEEDED};
+use kbind_api::secretgen::{GENERATED_KEYS, ORIGIN, RECONCILE_SUCCEEDED, Status};
+use kbind_client::Object;
 use kube::ResourceExt;
 
 use super::layout::Layout;
-use crate::object::Object;
-use crate::pass::Pass;
-use crate::problem::Problem;
-use crate::queue::Again;
+use crate::error::Error;
+use crate::owner::Owner;
+use crate::reconcile::Reconcile;
 use crate::secret::Content;
 
 /// How long a restored generator waits for its Secret, which a backup tool may bring after it.
@@ -28,13 +28,13 @@ pub enum Holding {
     Lost(&'static str),
 }
 
-impl Pass<'_> {
+impl Reconcile<'_> {
     pub(super) fn holding<const N: usize>(
         &self,
         owner: &Object,
         secret: Option<&Secret>,
         layout: &Layout<N>,
-    ) -> Result<Holding, Problem> {
+    ) -> Result<Holding, Error> {
         let Some(secret) = secret else {
             return self.without_secret(owner);
         };
@@ -71,25 +71,26 @@ impl Pass<'_> {
         }
         // A new value would destroy what is left of the old one.
         if let Some(key) = blank.first() {
-            return Err(Problem::Missing(format!(
+            return Err(Error::Missing(format!(
                 "its Secret has lost the key {key}: restore that, or delete the Secret to get a new value"
             )));
         }
         Ok(Holding::Value(keys))
     }
 
-    fn without_secret(&self, owner: &Object) -> Result<Holding, Problem> {
-        let mut conditions = owner.status.conditions.iter();
-        match owner.origin(&self.job.at) {
-            Some(origin) if origin.uid != owner.metadata.uid => {
-                let age = owner.metadata.creation_timestamp.map(|created| {
+    fn without_secret(&self, owner: &Object) -> Result<Holding, Error> {
+        let status: Status = owner.parse_status().unwrap_or_default();
+        let mut conditions = status.conditions.iter();
+        match owner.origin() {
+            Some(origin) if origin.uid != &*owner.uid => {
+                let age = owner.created.map(|created| {
                     Duration::try_from(Timestamp::now().duration_since(created)).unwrap_or_default()
                 });
                 let Some(left) = age.and_then(|age| RESTORE_GRACE.checked_sub(age)) else {
                     return Ok(Holding::Lost("not restored with it"));
                 };
-                self.again.set(Again::After(left));
-                Err(Problem::Waiting(format!(
+                self.requeue_after(left);
+                Err(Error::Waiting(format!(
                     "it was restored, and waits {} s for its Secret before it makes a new value",
                     RESTORE_GRACE.as_secs()
                 )))
@@ -103,13 +104,13 @@ impl Pass<'_> {
     }
 
     /// Writes the Secret with `new` in it, or else with the value that it has.
-    pub(super) async fn keep<const N: usize>(
+    pub(super) async fn write_value<const N: usize>(
         &self,
         owner: &Object,
         (existing, holding): (Option<Secret>, Holding),
         layout: &Layout<N>,
         new: Option<Content>,
-    ) -> Result<Secret, Problem> {
+    ) -> Result<Secret, Error> {
         let old = existing.as_ref().map(Content::of).unwrap_or_default();
         let (mut content, keys) = match (new, &holding) {
             (None, Holding::Value(keys)) => (old, keys),
@@ -131,13 +132,12 @@ impl Pass<'_> {
             let message = format!(
                 "its Secret was {fate}, so it has a new value: give that to whatever knew the old one"
             );
-            self.warn(&owner.metadata.uid, Reason::Regenerated, &message)
-                .await;
+            self.warn(&owner.uid, Reason::Regenerated, &message).await;
         }
-        let at = &self.job.at;
-        let origin = format!("{}/{}/{}", at.namespace, at.name, owner.metadata.uid);
-        if owner.metadata.annotations.get(ORIGIN) != Some(&origin) {
-            self.annotate(ORIGIN, &origin).await?;
+        let at = &self.request.key;
+        let origin = format!("{}/{}/{}", at.namespace, at.name, owner.uid);
+        if owner.annotations.get(ORIGIN) != Some(&origin) {
+            self.annotate(owner, ORIGIN, &origin).await?;
         }
         Ok(secret)
     }

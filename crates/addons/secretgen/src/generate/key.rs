@@ -6,7 +6,7 @@ use pkcs8::PrivateKeyInfo;
 use rcgen::{KeyPair, PKCS_RSA_SHA256, PublicKeyData, RsaKeySize};
 use ssh_key::{Mpint, PublicKey, public};
 
-use crate::problem::Problem;
+use crate::error::Error;
 
 pub const BITS_2048: RsaKeySize = RsaKeySize::_2048;
 pub const BITS_3072: RsaKeySize = RsaKeySize::_3072;
@@ -14,18 +14,17 @@ pub const BITS_3072: RsaKeySize = RsaKeySize::_3072;
 pub struct Key(pub KeyPair);
 
 impl Key {
-    pub async fn generate(size: RsaKeySize) -> Result<Self, Problem> {
+    pub async fn generate(size: RsaKeySize) -> Result<Self, Error> {
         let search = move || KeyPair::generate_rsa_for(&PKCS_RSA_SHA256, size);
         let found = tokio::task::spawn_blocking(search)
             .await
-            .map_err(Problem::generate)?;
-        found.map(Self).map_err(Problem::generate)
+            .map_err(Error::generate)?;
+        found.map(Self).map_err(Error::generate)
     }
 
     /// PKCS #1.
-    pub fn private_pem(&self) -> Result<String, Problem> {
-        let wrapped =
-            PrivateKeyInfo::try_from(self.0.serialized_der()).map_err(Problem::generate)?;
+    pub fn private_pem(&self) -> Result<String, Error> {
+        let wrapped = PrivateKeyInfo::try_from(self.0.serialized_der()).map_err(Error::generate)?;
         Ok(to_pem("RSA PRIVATE KEY", wrapped.private_key))
     }
 
@@ -35,15 +34,15 @@ impl Key {
     }
 
     /// A line of `authorized_keys`.
-    pub fn authorized_key(&self) -> Result<String, Problem> {
-        let numbers = RsaPublicKey::try_from(self.0.public_key_raw()).map_err(Problem::generate)?;
+    pub fn authorized_key(&self) -> Result<String, Error> {
+        let numbers = RsaPublicKey::try_from(self.0.public_key_raw()).map_err(Error::generate)?;
         let line = || {
             let exponent = positive(numbers.public_exponent.as_bytes())?;
             let modulus = positive(numbers.modulus.as_bytes())?;
             let key = public::RsaPublicKey::new(exponent, modulus)?;
             PublicKey::from(public::KeyData::Rsa(key)).to_openssh()
         };
-        Ok(line().map_err(Problem::generate)? + "\n")
+        Ok(line().map_err(Error::generate)? + "\n")
     }
 }
 

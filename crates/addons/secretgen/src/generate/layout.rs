@@ -3,7 +3,7 @@
 use k8s_openapi::ByteString;
 use kbind_api::secretgen::{Marks, Shape, Strings};
 
-use crate::problem::Problem;
+use crate::error::Error;
 use crate::secret::{Content, MAX_SIZE};
 
 /// One value for each variable, in the layout's order.
@@ -27,7 +27,7 @@ impl<const N: usize> Layout<N> {
         type_: &str,
         keys: [(&str, &'static str); N],
         shape: Option<&Shape>,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Error> {
         let mut shape = shape.cloned().unwrap_or_default();
         if shape.type_.is_empty() {
             type_.clone_into(&mut shape.type_);
@@ -62,7 +62,7 @@ impl<const N: usize> Layout<N> {
                 .variables
                 .map(|name| format!("$({name})"))
                 .join(" or ");
-            return Err(Problem::Invalid(format!(
+            return Err(Error::Invalid(format!(
                 "spec.secretTemplate.stringData must use {names} between 1 and {most} times, not {uses}"
             )));
         }
@@ -109,7 +109,7 @@ impl<const N: usize> Layout<N> {
 mod tests {
     use super::*;
 
-    fn filled(text: &str) -> Result<String, Problem> {
+    fn filled(text: &str) -> Result<String, Error> {
         let shape = Shape {
             string_data: [("key".to_owned(), text.to_owned())].into(),
             ..Shape::default()

@@ -2,7 +2,7 @@
 
 use kbind_api::secretgen::PasswordSpec;
 
-use crate::problem::Problem;
+use crate::error::Error;
 
 const MAX_LENGTH: usize = 4096;
 
@@ -10,13 +10,13 @@ const MAX_LENGTH: usize = 4096;
 pub struct Rules(Vec<(usize, Vec<char>)>);
 
 impl Rules {
-    pub fn of(spec: &PasswordSpec) -> Result<Self, Problem> {
+    pub fn of(spec: &PasswordSpec) -> Result<Self, Error> {
         let count = |field: &str, value: i64, least: usize| {
             let count = usize::try_from(value).ok();
             count
                 .filter(|count| (least..=MAX_LENGTH).contains(count))
                 .ok_or_else(|| {
-                    Problem::Invalid(format!(
+                    Error::Invalid(format!(
                         "spec.{field} must be between {least} and {MAX_LENGTH}, not {value}"
                     ))
                 })
@@ -28,7 +28,7 @@ impl Rules {
         symbol_set.sort_unstable();
         symbol_set.dedup();
         if symbols > 0 && symbol_set.is_empty() {
-            return Err(Problem::Invalid(
+            return Err(Error::Invalid(
                 "spec.symbols needs a spec.symbolCharSet that is not empty".to_owned(),
             ));
         }
@@ -46,7 +46,7 @@ impl Rules {
         ];
         let required: usize = draws.iter().map(|(count, _)| count).sum();
         let rest = length.checked_sub(required).ok_or_else(|| {
-            Problem::Invalid(format!(
+            Error::Invalid(format!(
                 "symbols, digits and letters add up to {required}, more than spec.length ({length})"
             ))
         })?;
@@ -57,7 +57,7 @@ impl Rules {
         Ok(Self(draws))
     }
 
-    pub fn generate(&self) -> Result<String, Problem> {
+    pub fn generate(&self) -> Result<String, Error> {
         let mut password = Vec::new();
         for (count, alphabet) in &self.0 {
             for _ in 0..*count {
@@ -70,10 +70,10 @@ impl Rules {
 }
 
 /// A number under `bound`, each as likely as any other.
-fn below(bound: usize) -> Result<usize, Problem> {
+fn below(bound: usize) -> Result<usize, Error> {
     loop {
         let mut bytes = [0; size_of::<usize>()];
-        aws_lc_rs::rand::fill(&mut bytes).map_err(Problem::generate)?;
+        aws_lc_rs::rand::fill(&mut bytes).map_err(Error::generate)?;
         let number = usize::from_le_bytes(bytes) & (bound.next_power_of_two() - 1);
         if number < bound {
             return Ok(number);
@@ -89,7 +89,7 @@ mod tests {
 
     use super::*;
 
-    fn rules(spec: Value) -> Result<Rules, Problem> {
+    fn rules(spec: Value) -> Result<Rules, Error> {
         Rules::of(&serde_json::from_value(spec).unwrap())
     }
 

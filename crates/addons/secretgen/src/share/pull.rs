@@ -1,34 +1,37 @@
 //! Fills an annotated image pull Secret with every registry login that is exported to its namespace.
 
-use std::rc::Rc;
-
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kbind_api::names::digest;
 use kbind_api::secretgen::{IMAGE_PULL_SECRET, PULL_STATUS, RECONCILE_FAILED, RECONCILE_SUCCEEDED};
+use kbind_client::Key;
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
 use super::{audience, own_namespace};
-use crate::cache::Topic;
-use crate::job::Name;
-use crate::pass::Pass;
-use crate::problem::Problem;
+use crate::caches::Input;
+use crate::error::Error;
+use crate::kind::Kind;
+use crate::reconcile::Reconcile;
 use crate::secret::MAX_SIZE;
 
 const TYPE: &str = "kubernetes.io/dockerconfigjson";
 const KEY: &str = ".dockerconfigjson";
 
-pub async fn fill_pull_secret(pass: &Pass<'_>) -> Result<(), Problem> {
-    let secret = pass.secret(&pass.job.at).await?;
+pub async fn fill_pull_secret(reconcile: &Reconcile<'_>) -> Result<(), Error> {
+    let secret = reconcile.secret(&reconcile.request.key).await?;
     let stays = |secret: &Secret| is_filled(secret) && secret.metadata.deletion_timestamp.is_none();
     let Some(old) = secret.filter(stays) else {
-        pass.cache.retire(pass.job);
+        reconcile
+            .caches
+            .triggers
+            .dependents
+            .clear(reconcile.request);
         return Ok(());
     };
     let (mut new, mut config) = (old.clone(), String::new());
     let status = if has_logins(&old) {
-        let (auths, sources) = merge(pass).await?;
+        let (auths, sources) = merge(reconcile).await?;
         config = json!({"auths": auths}).to_string();
         let data = new.data.get_or_insert_default();
         data.insert(KEY.to_owned(), ByteString(config.clone().into_bytes()));
@@ -48,16 +51,19 @@ pub async fn fill_pull_secret(pass: &Pass<'_>) -> Result<(), Problem> {
         old.uid().unwrap_or_default(),
         digest(format!("{status}{config}"), 32),
     );
-    pass.paced(&uid, intent, pass.replace(&new)).await.map(drop)
+    reconcile
+        .paced(&uid, intent, reconcile.replace(&new))
+        .await
+        .map(drop)
 }
 
 /// The logins by registry, and the Secrets that they come from.
-async fn merge(pass: &Pass<'_>) -> Result<(Map<String, Value>, Vec<String>), Problem> {
+async fn merge(reconcile: &Reconcile<'_>) -> Result<(Map<String, Value>, Vec<String>), Error> {
     let (mut auths, mut sources, mut room) = (Map::new(), Vec::new(), MAX_SIZE);
-    for at in offers(pass).await? {
-        let spent = pass.budget.spent.get();
+    for at in offers(reconcile).await? {
+        let spent = reconcile.budget.spent.get();
         // One source that is too large, or no JSON, costs none of the others its place.
-        match logins(pass, &at, room).await {
+        match logins(reconcile, &at, room).await {
             Ok(Some((size, logins))) => {
                 room -= size;
                 for (registry, login) in logins {
@@ -65,8 +71,8 @@ async fn merge(pass: &Pass<'_>) -> Result<(Map<String, Value>, Vec<String>), Pro
                 }
                 sources.push(format!("{}/{}", at.namespace, at.name));
             }
-            Ok(None) | Err(Problem::Unreadable(_)) => pass.budget.spent.set(spent),
-            Err(problem) => return Err(problem),
+            Ok(None) | Err(Error::Unreadable(_)) => reconcile.budget.spent.set(spent),
+            Err(error) => return Err(error),
         }
     }
     sources.sort();
@@ -74,24 +80,25 @@ async fn merge(pass: &Pass<'_>) -> Result<(Map<String, Value>, Vec<String>), Pro
 }
 
 /// The Secrets that are exported to this namespace, the one whose logins win first.
-async fn offers(pass: &Pass<'_>) -> Result<Vec<Name>, Problem> {
-    let here = own_namespace(pass).await?;
-    pass.cache.depend(pass.job, Topic::AnyExport);
+async fn offers(reconcile: &Reconcile<'_>) -> Result<Vec<Key>, Error> {
+    let here = own_namespace(reconcile).await?;
+    reconcile.depend_on(Input::AnyExport);
     let mut offers = Vec::new();
-    for (at, kept) in pass.cache.exports() {
-        let spent = pass.budget.spent.get();
-        let found = match kept {
-            Some(kept) => Some(kept),
-            None => match audience(pass, &at).await {
-                Err(Problem::Unreadable(_)) => None,
-                other => other?.map(Rc::new),
+    let exports = &reconcile.caches.writer(Kind::Export).cache;
+    for row in exports.all() {
+        let (at, spent) = (row.key.clone(), reconcile.budget.spent.get());
+        let read = match row.audience {
+            Some(_) => None,
+            None => match audience(reconcile, &at).await {
+                Err(Error::Unreadable(_)) => None,
+                other => other?,
             },
         };
-        pass.budget.spent.set(spent);
-        if let Some(audience) = found
+        reconcile.budget.spent.set(spent);
+        if let Some(audience) = row.audience.as_ref().or(read.as_ref())
             && let Some(reach) = audience.reaches(&here)
         {
-            let is_own = at.namespace == pass.job.at.namespace;
+            let is_own = at.namespace == reconcile.request.key.namespace;
             offers.push((audience.weight.unwrap_or_default(), (is_own, reach, at)));
         }
     }
@@ -109,18 +116,18 @@ fn is_filled(secret: &Secret) -> bool {
 
 /// A Secret's logins with their size, if that is at most `room`.
 async fn logins(
-    pass: &Pass<'_>,
-    at: &Name,
+    reconcile: &Reconcile<'_>,
+    at: &Key,
     room: usize,
-) -> Result<Option<(usize, Map<String, Value>)>, Problem> {
+) -> Result<Option<(usize, Map<String, Value>)>, Error> {
     // A filled Secret is no source: two that fed each other would keep a login after its export went.
-    let secret = pass.secret(at).await?;
+    let secret = reconcile.secret(at).await?;
     let secret = secret.filter(|secret| has_logins(secret) && !is_filled(secret));
     let text = secret.and_then(|secret| secret.data?.remove(KEY));
     let Some(ByteString(text)) = text.filter(|text| text.0.len() <= room) else {
         return Ok(None);
     };
-    pass.budget.admit(&text).await?;
+    reconcile.budget.admit(&text).await?;
     let mut config: Value = serde_json::from_slice(&text).unwrap_or_default();
     Ok(match config.get_mut("auths").map(Value::take) {
         Some(Value::Object(logins)) => Some((text.len(), logins)),

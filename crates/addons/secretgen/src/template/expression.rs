@@ -1,9 +1,9 @@
 //! `$(…)`: kubectl's JSONPath, in parentheses.
 
-use kbind_jsonpath::{Error, Template};
+use kbind_jsonpath::Template;
 use serde_json::Value;
 
-use crate::problem::Problem;
+use crate::error::Error;
 use crate::secret::MAX_SIZE;
 
 /// Expands texts over one set of inputs, within one budget.
@@ -26,8 +26,8 @@ impl<'a> Expander<'a> {
     }
 
     /// `text` with each expression replaced. What an input holds is never expanded in turn.
-    pub fn expand(&mut self, field: &str, mut text: &str) -> Result<String, Problem> {
-        let invalid = |why: &str| Problem::Invalid(format!("{field}: {why}"));
+    pub fn expand(&mut self, field: &str, mut text: &str) -> Result<String, Error> {
+        let invalid = |why: &str| Error::Invalid(format!("{field}: {why}"));
         let mut out = String::new();
         while let Some((head, tail)) = text.split_once("$(") {
             out.push_str(head);
@@ -41,11 +41,13 @@ impl<'a> Expander<'a> {
             })?;
             let template = Template::parse(&format!("{{{path}}}"))
                 .map_err(|error| invalid(&error.to_string()))?;
-            let missing = |why: &str| Problem::Missing(format!("{field}: $({path}): {why}"));
+            let missing = |why: &str| Error::Missing(format!("{field}: $({path}): {why}"));
             let values = match template.values(self.inputs) {
                 Ok(values) if values.len() == 0 => return Err(missing("nothing matches")),
                 Ok(values) => values,
-                Err(error @ Error::TooLarge) => return Err(invalid(&error.to_string())),
+                Err(error @ kbind_jsonpath::Error::TooLarge) => {
+                    return Err(invalid(&error.to_string()));
+                }
                 Err(error) => return Err(missing(&error.to_string())),
             };
             for (index, value) in values.enumerate() {
@@ -92,7 +94,7 @@ mod tests {
         }});
         Expander::over(&inputs)
             .expand("f", text)
-            .map_err(|problem| problem.to_string())
+            .map_err(|error| error.to_string())
     }
 
     #[test]

@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use http::Request;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kbind_api::names::manager::SECRETGEN;
 use kbind_api::secretgen::{InputRef, SecretTemplateSpec};
-use kbind_client::Failure;
-use kbind_client::rest::{self, escape};
+use kbind_client::{Api, Class, Failure, Key, discovery};
+use kube::discovery::Scope;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::expression::Expander;
-use crate::cache::Topic;
-use crate::job::{api_root, is_name};
-use crate::pass::Pass;
-use crate::problem::Problem;
-use crate::queue::Again;
+use crate::caches::Input;
+use crate::error::Error;
+use crate::kind::is_name;
+use crate::reconcile::Reconcile;
 use crate::secret::Data;
 
 const MAX_INPUTS: usize = 32;
@@ -25,23 +25,23 @@ const MAX_INPUTS: usize = 32;
 const POLL: Duration = Duration::from_secs(30);
 
 /// Every input, under its name.
-pub async fn read(pass: &Pass<'_>, spec: &SecretTemplateSpec) -> Result<Value, Problem> {
+pub async fn read(reconcile: &Reconcile<'_>, spec: &SecretTemplateSpec) -> Result<Value, Error> {
     if spec.input_resources.len() > MAX_INPUTS {
-        return Err(Problem::Invalid(format!(
+        return Err(Error::Invalid(format!(
             "spec.inputResources has more than {MAX_INPUTS} items"
         )));
     }
     let user = match spec.service_account_name.as_str() {
         "" => None,
         account => {
-            pass.again.set(Again::After(POLL));
-            Some(user(pass, account).await?)
+            reconcile.requeue_after(POLL);
+            Some(user(reconcile, account).await?)
         }
     };
     let mut inputs = json!({});
     for (index, input) in spec.input_resources.iter().enumerate() {
         let field = format!("spec.inputResources[{index}]");
-        let invalid = |why: &str| Err(Problem::Invalid(format!("{field}: {why}")));
+        let invalid = |why: &str| Err(Error::Invalid(format!("{field}: {why}")));
         // Messages give the name as it is written, since the expanded one may come from a Secret.
         let InputRef {
             api_version,
@@ -51,7 +51,7 @@ pub async fn read(pass: &Pass<'_>, spec: &SecretTemplateSpec) -> Result<Value, P
         let name = Expander::over(&inputs).expand(&format!("{field}.ref.name"), written)?;
         let (is_secret, at) = (
             api_version == "v1" && kind == "Secret",
-            pass.job.at.beside(&name),
+            reconcile.request.key.with_name(&name),
         );
         if inputs.get(&input.name).is_some() {
             return invalid(&format!("an earlier input is called {} too", input.name));
@@ -61,18 +61,18 @@ pub async fn read(pass: &Pass<'_>, spec: &SecretTemplateSpec) -> Result<Value, P
             return invalid(&format!(
                 "{api_version:?} is not an apiVersion such as v1 or apps/v1"
             ));
-        } else if is_secret && at == pass.job.at {
+        } else if is_secret && at == reconcile.request.key {
             return invalid("a SecretTemplate cannot read the Secret that it builds");
         }
         let mut object = match &user {
             Some(user) => {
                 if is_secret {
-                    pass.cache.depend(pass.job, Topic::Secret(at));
+                    reconcile.depend_on(Input::Secret(at));
                 }
-                read_as(pass, user, &input.object, &name).await?
+                read_as(reconcile, user, &input.object, &name).await?
             }
-            None if is_secret => json!(pass.secret(&at).await?.ok_or_else(|| {
-                Problem::Missing(format!("{field}: Secret {written} does not exist"))
+            None if is_secret => json!(reconcile.secret(&at).await?.ok_or_else(|| {
+                Error::Missing(format!("{field}: Secret {written} does not exist"))
             })?),
             None => {
                 return invalid(&format!(
@@ -97,71 +97,67 @@ fn decoded(data: &Value) -> Value {
 }
 
 /// The account's user name. Impersonation would also work for an account that has been deleted.
-async fn user(pass: &Pass<'_>, account: &str) -> Result<String, Problem> {
+async fn user(reconcile: &Reconcile<'_>, account: &str) -> Result<String, Error> {
     if !is_name(account) {
-        return Err(Problem::Invalid(format!(
+        return Err(Error::Invalid(format!(
             "spec.serviceAccountName: {account:?} is not a name"
         )));
     }
-    let namespace = &pass.job.at.namespace;
-    let path = format!(
-        "/api/v1/namespaces/{namespace}/serviceaccounts/{}",
-        escape(account)
-    );
-    let found = rest::get::<IgnoredAny>(pass.client, &path).await;
+    let namespace = &reconcile.request.key.namespace;
+    let accounts = Api::of::<ServiceAccount>(reconcile.client, SECRETGEN);
+    let found = accounts
+        .get::<IgnoredAny>(&Key::new(namespace, account))
+        .await;
     let what = format!("ServiceAccount {account}");
-    found.map_err(|failure| unread(pass, &what, failure))?;
+    found
+        .map_err(|failure| unread(reconcile, &what, failure))?
+        .ok_or_else(|| awaited(reconcile, &what, "it does not exist"))?;
     Ok(format!("system:serviceaccount:{namespace}:{account}"))
 }
 
 /// No watch tells when such an input arrives, so it is looked for again soon.
-fn awaited(pass: &Pass<'_>, what: &str, why: &str) -> Problem {
-    pass.again.set(Again::Backoff);
-    Problem::Missing(format!("cannot read {what}: {why}"))
+fn awaited(reconcile: &Reconcile<'_>, what: &str, why: &str) -> Error {
+    reconcile.retry();
+    Error::Missing(format!("cannot read {what}: {why}"))
 }
 
-fn unread(pass: &Pass<'_>, what: &str, failure: Failure) -> Problem {
-    if failure.code() == Some(404) {
-        awaited(pass, what, "it does not exist")
+fn unread(reconcile: &Reconcile<'_>, what: &str, failure: Failure) -> Error {
+    if failure.class() == Class::NotFound {
+        awaited(reconcile, what, "it does not exist")
     } else {
-        Problem::call(format!("read {what}"))(failure)
+        Error::call(format!("read {what}"))(failure)
     }
 }
 
 async fn read_as(
-    pass: &Pass<'_>,
+    reconcile: &Reconcile<'_>,
     user: &str,
     input: &InputRef,
     name: &str,
-) -> Result<Value, Problem> {
+) -> Result<Value, Error> {
     let what = format!("{} {}", input.kind, input.name);
-    let mut path = api_root(&input.api_version);
-    let served = match rest::get::<APIResourceList>(pass.client, &path).await {
-        Ok(served) => served.resources,
-        Err(failure) if failure.code() == Some(404) => Vec::new(),
-        Err(failure) => return Err(unread(pass, &what, failure)),
-    };
-    let mut resources = served
-        .iter()
-        .filter(|resource| !resource.name.contains('/'));
-    let Some(resource) = resources.find(|resource| resource.kind == input.kind) else {
+    let served = discovery::find_kind(reconcile.client, &input.api_version, &input.kind).await;
+    let Some((resource, capabilities)) =
+        served.map_err(|failure| unread(reconcile, &what, failure))?
+    else {
         let why = format!(
             "the cluster does not serve this kind in {}",
             input.api_version
         );
-        return Err(awaited(pass, &what, &why));
+        return Err(awaited(reconcile, &what, &why));
     };
-    if resource.namespaced {
-        path = format!("{path}/namespaces/{}", pass.job.at.namespace);
-    }
-    let request = Request::get(format!("{path}/{}/{}", resource.name, escape(name)))
+    let key = match capabilities.scope {
+        Scope::Namespaced => reconcile.request.key.with_name(name),
+        Scope::Cluster => Key::cluster(name),
+    };
+    let request = Request::get(Api::new(reconcile.client, &resource, SECRETGEN).path(&key))
         .header("Impersonate-User", user)
         .body(Vec::new())
-        .map_err(|error| unread(pass, &what, Failure::unanswered(error.to_string())))?;
-    match pass.client.request::<Box<RawValue>>(request).await {
-        Ok(json) => pass.parse(&what, json.get()).await,
-        Err(error) => Err(match unread(pass, &what, error.into()) {
-            Problem::Call { step, failure } if name != input.name => {
+        .map_err(|error| unread(reconcile, &what, Failure::unanswered(error.to_string())))?;
+    match reconcile.client.request::<Box<RawValue>>(request).await {
+        Ok(json) => reconcile.parse(&what, json.get()).await,
+        Err(error) => Err(match unread(reconcile, &what, error.into()) {
+            Error::Call { step, failure } if name != input.name => {
                 let code = failure
                     .code()
                     .map(|code| format!(" ({code})"))
@@ -171,8 +167,8 @@ async fn read_as(
                 } else {
                     format!("cannot {step}: the request failed{code}")
                 };
-                let reason = Problem::Call { step, failure }.reason();
-                Problem::Redacted { reason, message }
+                let reason = Error::Call { step, failure }.reason();
+                Error::Redacted { reason, message }
             }
             other => other,
         }),
