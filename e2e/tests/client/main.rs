@@ -1,6 +1,7 @@
 //! What every service does alike when it talks to an API server: watches, readiness, retries,
 //! proxies and kubeconfigs.
 
+mod example;
 mod lists;
 mod networks;
 mod readiness;
