@@ -57,42 +57,32 @@ async fn run(service: &Service) -> Infallible {
         let problem = write_map(&banner, &maps).await.err();
         let now = jiff::Timestamp::now();
         let mut setter = Setter::new(&mut status.conditions, banner.metadata.generation, now);
-        Problem::report(
-            problem.as_ref(),
-            &mut setter,
-            READY,
-            "the ConfigMap is current",
-        );
-        (
-            status,
-            problem.map_or(Ok(Requeue::OnChange), |problem| Err(problem.into())),
-        )
+        Problem::report(problem.as_ref(), &mut setter, READY, "it is shown");
+        let outcome = problem.map_or(Ok(Requeue::OnChange), |problem| Err(problem.into()));
+        (status, outcome)
     };
     controller.run_with_status(&banners, reconcile).await
 }
 
 async fn write_map(banner: &Banner, maps: &Writer<ConfigMap>) -> Result<(), Problem> {
-    let mut wanted = ConfigMap::default();
-    wanted.metadata.owner_references = banner.controller_owner_ref(&()).map(|owner| vec![owner]);
-    wanted.data = Some([("text".to_owned(), banner.spec.text.clone())].into());
+    let owners = Some(Vec::from_iter(banner.controller_owner_ref(&())));
+    let data = Some([("text".to_owned(), banner.spec.text.clone())].into());
     let expected = match maps.cache.get(&banner.key()) {
         Lookup::Unknown | Lookup::Unreadable => {
             return Err(Problem::transient("cannot read the ConfigMap"));
         }
         Lookup::Absent => Precondition::Absent,
-        Lookup::Present(map)
-            if map.metadata.owner_references != wanted.metadata.owner_references =>
-        {
-            return Err(Problem::new(
-                Reason::ForeignObjectExists,
-                "the ConfigMap is someone else's",
-            ));
+        Lookup::Present(map) if map.metadata.owner_references != owners => {
+            let message = "the ConfigMap of this name is someone else's";
+            return Err(Problem::new(Reason::ForeignObjectExists, message));
         }
-        Lookup::Present(map) if map.data == wanted.data => return Ok(()),
+        Lookup::Present(map) if map.data == data => return Ok(()),
         Lookup::Present(map) => Precondition::Present(Target::from(&*map)),
     };
-    let written = maps.apply(&banner.key(), expected, &wanted).await;
-    written
-        .map(drop)
-        .map_err(|failure| Problem::new(Reason::Refused, failure.to_string()))
+    let mut wanted = ConfigMap::default();
+    (wanted.metadata.owner_references, wanted.data) = (owners, data);
+    match maps.apply(&banner.key(), expected, &wanted).await {
+        Ok(_) => Ok(()),
+        Err(failure) => Err(Problem::new(Reason::Refused, failure.to_string())),
+    }
 }
