@@ -1,13 +1,15 @@
 //! A Kubernetes client with shared HTTP/2 connections, deadlines and no hidden retries.
 //!
-//! A request passes: base URL, gzip, credentials, then the [`pool`], which picks a connection.
-//! kube's stock client would use one HTTP/1.1 connection per watch and retry writes for minutes.
+//! A request passes: base URL, gzip, credentials, the [`transport`], which sets its deadline, and
+//! then the [`pool`], which picks a connection. kube's stock client would use one HTTP/1.1
+//! connection per watch and retry writes for minutes.
 
-mod limit;
 mod pool;
 mod retry;
+mod transport;
 
 use std::error::Error as StdError;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -16,15 +18,15 @@ use http::{HeaderValue, Uri};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
-use hyper_util::rt::TokioIo;
 use kube::client::ConfigExt;
 use kube::{Client, Config};
-use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+use rustls::pki_types::ServerName;
+use tower::{BoxError, Service, ServiceBuilder};
 use tower_http::decompression::DecompressionLayer;
 
-use self::limit::Limit;
-use self::pool::Pool;
+use self::pool::{Pool, connector};
 pub use self::retry::{retrying, was_not_taken};
+use self::transport::Transport;
 use crate::failure::causes;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -99,35 +101,38 @@ fn proxy_login(proxy: &Uri) -> Option<(String, String)> {
     Some((decode(user), decode(password)))
 }
 
-fn over<C>(transport: C, config: &Config, cluster: &'static str) -> Result<Client, ConnectError>
+fn over<C>(path: C, config: &Config, cluster: &'static str) -> Result<Client, ConnectError>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
     C::Future: Send + 'static,
     C::Error: StdError + Send + Sync + 'static,
 {
-    let mut tls = HttpsConnectorBuilder::new()
-        .with_tls_config(config.rustls_client_config()?)
-        .https_or_http();
-    if let Some(name) = &config.tls_server_name {
-        let parsed = name
-            .clone()
-            .try_into()
-            .map_err(|_| ConnectError::ServerName(name.clone()))?;
-        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(parsed));
-    }
-    let limit = Limit::default();
-    let learnt = limit.clone();
-    let connector = tls
-        .enable_all_versions()
-        .wrap_connector(transport)
-        .map_response(|stream| TokioIo::new(learnt.learn_from(TokioIo::new(stream))));
+    let tls_config = config.rustls_client_config()?;
+    let server_name = config.tls_server_name.as_ref().map(|name| {
+        ServerName::try_from(name.clone()).map_err(|_| ConnectError::ServerName(name.clone()))
+    });
+    let server_name = server_name.transpose()?;
+    let tls = || {
+        let tls = HttpsConnectorBuilder::new()
+            .with_tls_config(tls_config.clone())
+            .https_or_http();
+        match server_name.clone() {
+            Some(name) => tls.with_server_name_resolver(FixedServerNameResolver::new(name)),
+            None => tls,
+        }
+    };
+    let pool = Arc::new(Pool::new(
+        config.cluster_url.clone(),
+        connector(tls().enable_all_versions().wrap_connector(path.clone())),
+        connector(tls().enable_http1().wrap_connector(path)),
+    ));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .layer(DecompressionLayer::new().gzip(!config.disable_compression))
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(Pool::new(connector, limit, cluster));
+        .service(Transport { pool, cluster });
     Ok(Client::new(service, config.default_namespace.clone()))
 }

@@ -1,193 +1,211 @@
-//! Spreads requests over as few HTTP/2 connections as the server's stream limit allows, and gives
-//! each request its deadline.
+//! Spreads requests over as few HTTP/2 connections as the server's stream limit allows.
+//!
+//! A request takes a stream on the first connection that has one free. If none has, one request
+//! dials while the others wait. A server without HTTP/2 is left to hyper's own pool.
 
-use std::pin::Pin;
+use std::error::Error;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
-use std::task::{Context, Poll};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use http::header::USER_AGENT;
-use http::{HeaderValue, Request, Response, Version};
-use hyper::body::{Body as HttpBody, Bytes, Frame, Incoming};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::Connect;
+use http::{Request, Response, Uri};
+use hyper::body::Incoming;
+use hyper::client::conn::http2;
+use hyper::rt::{Read, Write};
+use hyper_util::client::legacy::connect::Connection as _;
+use hyper_util::client::legacy::{self, connect};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::Body;
-use prometheus::{IntCounterVec, opts};
-use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
-use tower::{BoxError, Service};
+use tokio::time::{Instant, timeout};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, Service, ServiceExt};
 
-use super::limit::Limit;
 use crate::failure::Failure;
-use crate::metrics::register;
 
-const DEADLINE: Duration = Duration::from_secs(30);
+/// A connection that breaks takes all of its watches with it, so none carries more than this.
+const MAX_STREAMS: usize = 1000;
 const PING: Duration = Duration::from_secs(10);
-const AGENT: &str = concat!("kbind/", env!("CARGO_PKG_VERSION"));
+/// For TCP, TLS and the server's settings together.
+const DIAL_DEADLINE: Duration = Duration::from_secs(15);
 
-static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    register(IntCounterVec::new(
-        opts!(
-            "kbind_api_requests_total",
-            "Requests to API servers. The code is \"none\" when no answer came."
-        ),
-        &["cluster", "method", "code"],
-    ))
-});
+pub trait Socket: connect::Connection + Read + Write + Send + Unpin {}
 
-/// One connection. Each request holds a clone until its answer ends, so the count of the `Arc`
-/// is the number of open streams, plus one.
-type Line<C> = Arc<Connections<C>>;
+impl<T: connect::Connection + Read + Write + Send + Unpin> Socket for T {}
 
-struct Connections<C> {
-    client: Client<C, Body>,
-    is_http1: AtomicBool,
-    /// A request or a watch was given up without an end from the server.
+impl connect::Connection for Box<dyn Socket> {
+    fn connected(&self) -> connect::Connected {
+        (**self).connected()
+    }
+}
+
+/// Opens a socket, through whatever proxy and TLS are configured.
+pub type Connector = BoxCloneSyncService<Uri, Box<dyn Socket>, BoxError>;
+
+pub fn connector<C>(inner: C) -> Connector
+where
+    C: Service<Uri, Error = BoxError> + Clone + Send + Sync + 'static,
+    C::Response: Socket + 'static,
+    C::Future: Send + 'static,
+{
+    Connector::new(inner.map_response(|socket| Box::new(socket) as Box<dyn Socket>))
+}
+
+/// Each request holds a clone of the connection's `Arc` until its answer ends, so the `Arc`'s
+/// count is the number of open streams, plus one for the pool.
+pub struct Connection {
+    sender: Sender,
+    max_streams: usize,
     fell_silent: AtomicBool,
 }
 
-impl<C> Connections<C> {
-    /// HTTP/1.1 has no ping. Once one of its connections has fallen silent, the idle ones beside it
-    /// may be dead too, and each would cost a request its whole deadline.
-    fn is_suspect(&self) -> bool {
-        self.is_http1.load(Relaxed) && self.fell_silent.load(Relaxed)
+enum Sender {
+    Http2(http2::SendRequest<Body>),
+    /// This opens as many sockets as there are requests at once.
+    Http1(Box<legacy::Client<Connector, Body>>),
+}
+
+impl Connection {
+    /// Notes that a request or a watch was given up without an end from the server.
+    pub fn mark_silent(&self) {
+        self.fell_silent.store(true, Relaxed);
+    }
+
+    fn is_usable(&self) -> bool {
+        match &self.sender {
+            Sender::Http2(sender) => !sender.is_closed(),
+            // HTTP/1.1 has no ping. Once one socket has fallen silent, the idle ones beside it may
+            // be dead too, and each would cost a request its whole deadline.
+            Sender::Http1(_) => !self.fell_silent.load(Relaxed),
+        }
     }
 }
 
-#[derive(Clone)]
-pub struct Pool<C> {
-    connector: C,
-    limit: Limit,
-    lines: Arc<Mutex<Vec<Line<C>>>>,
-    cluster: &'static str,
+pub struct Pool {
+    server: Uri,
+    /// Offers both versions of HTTP in the TLS handshake.
+    negotiating: Connector,
+    http1_only: Connector,
+    open: Mutex<Vec<Arc<Connection>>>,
+    /// Locked by the request that dials. It holds the last dial that failed.
+    dialing: tokio::sync::Mutex<Option<FailedDial>>,
 }
 
-impl<C: Connect + Clone> Pool<C> {
-    pub fn new(connector: C, limit: Limit, cluster: &'static str) -> Self {
+struct FailedDial {
+    at: Instant,
+    error: Arc<dyn Error + Send + Sync>,
+}
+
+impl Pool {
+    pub fn new(server: Uri, negotiating: Connector, http1_only: Connector) -> Self {
         Self {
-            connector,
-            limit,
-            lines: Arc::default(),
-            cluster,
+            server,
+            negotiating,
+            http1_only,
+            open: Mutex::default(),
+            dialing: tokio::sync::Mutex::default(),
         }
     }
 
-    fn line(&self) -> Line<C> {
-        let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
-        lines.retain(|line| !line.is_suspect());
-        // hyper would queue a stream too many behind watches that never end.
-        let streams = self.limit.get();
-        if let Some(line) = lines.iter().find(|line| Arc::strong_count(line) <= streams) {
-            return line.clone();
-        }
-        let client = Client::builder(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .pool_timer(TokioTimer::new())
-            // hyper takes a connection that only carries watches for idle, and would open a
-            // second one beside it.
-            .pool_idle_timeout(None)
-            .http2_keep_alive_interval(PING)
-            .http2_keep_alive_timeout(PING)
-            .http2_keep_alive_while_idle(true)
-            .build(self.connector.clone());
-        let line = Arc::new(Connections {
-            client,
-            is_http1: AtomicBool::default(),
-            fell_silent: AtomicBool::default(),
-        });
-        lines.push(line.clone());
-        line
-    }
-}
-
-impl<C: Connect + Clone + Send + Sync + 'static> Service<Request<Body>> for Pool<C> {
-    type Response = Response<Answer<C>>;
-    type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let (line, cluster) = (self.line(), self.cluster);
-        let query = request.uri().query().unwrap_or_default();
-        let is_watch = query.split('&').any(|pair| pair == "watch=true");
-        let method = request.method().clone();
-        request
-            .headers_mut()
-            .entry(USER_AGENT)
-            .or_insert(HeaderValue::from_static(AGENT));
-        Box::pin(async move {
-            let deadline = Instant::now() + DEADLINE;
-            let outcome = timeout_at(deadline, line.client.request(request)).await;
-            match &outcome {
-                Ok(Ok(answer)) => line
-                    .is_http1
-                    .store(answer.version() < Version::HTTP_2, Relaxed),
-                Ok(Err(_)) => {}
-                Err(_) => line.fell_silent.store(true, Relaxed),
-            }
-            let outcome = match outcome {
-                Ok(outcome) => outcome.map_err(BoxError::from),
-                Err(_) => Err(Failure::timed_out().into()),
+    /// Sends `request`, and leaves the connection that carries it in `used`. The stream counts as
+    /// open until the caller drops that.
+    pub async fn send(
+        &self,
+        mut request: Request<Body>,
+        used: &mut Option<Arc<Connection>>,
+    ) -> Result<Response<Incoming>, BoxError> {
+        loop {
+            let (connection, is_reused) = self.check_out().await?;
+            let mut sender = match &used.insert(connection).sender {
+                Sender::Http1(client) => return Ok(client.request(request).await?),
+                Sender::Http2(sender) => sender.clone(),
             };
-            let status = outcome.as_ref().map(Response::status).ok();
-            let code = status.as_ref().map_or("none", http::StatusCode::as_str);
-            let method = if is_watch { "WATCH" } else { method.as_str() };
-            REQUESTS.with_label_values(&[cluster, method, code]).inc();
-            let endless = is_watch && status.is_some_and(|status| status.is_success());
-            Ok(outcome?.map(|body| Answer {
-                body,
-                deadline: (!endless).then(|| Box::pin(sleep_until(deadline))),
-                has_ended: false,
-                line,
-            }))
-        })
-    }
-}
-
-/// A response body that keeps its place on the connection, and fails at its deadline.
-pub struct Answer<C> {
-    body: Incoming,
-    deadline: Option<Pin<Box<Sleep>>>,
-    has_ended: bool,
-    line: Line<C>,
-}
-
-impl<C> Drop for Answer<C> {
-    fn drop(&mut self) {
-        let is_overdue = self
-            .deadline
-            .as_ref()
-            .is_none_or(|sleep| sleep.is_elapsed());
-        if is_overdue && !self.has_ended {
-            self.line.fell_silent.store(true, Relaxed);
+            let mut error = match sender.try_send_request(request).await {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            // hyper notices a GOAWAY only at the next request, which it then hands back unsent.
+            match error.take_message() {
+                Some(unsent) if is_reused => request = unsent,
+                _ => return Err(error.into_error().into()),
+            }
         }
     }
-}
 
-impl<C> HttpBody for Answer<C> {
-    type Data = Bytes;
-    type Error = BoxError;
+    fn open(&self) -> MutexGuard<'_, Vec<Arc<Connection>>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
-            self.has_ended = frame.is_none();
-            return Poll::Ready(frame.map(|frame| frame.map_err(BoxError::from)));
+    /// hyper would queue a stream too many behind watches that never end, so we count them.
+    fn with_free_stream(&self) -> Option<Arc<Connection>> {
+        let mut open = self.open();
+        open.retain(|connection| connection.is_usable());
+        open.iter()
+            .find(|connection| Arc::strong_count(connection) <= connection.max_streams)
+            .cloned()
+    }
+
+    /// A connection with a free stream, and whether another request opened it.
+    async fn check_out(&self) -> Result<(Arc<Connection>, bool), BoxError> {
+        if let Some(connection) = self.with_free_stream() {
+            return Ok((connection, true));
         }
-        match self
-            .deadline
-            .as_mut()
-            .map(|sleep| sleep.as_mut().poll(context))
-        {
-            Some(Poll::Ready(())) => Poll::Ready(Some(Err(Failure::timed_out().into()))),
-            _ => Poll::Pending,
+        let asked = Instant::now();
+        let mut last_failure = self.dialing.lock().await;
+        // A dial that ended while we waited counts for us too, whether it worked or failed.
+        if let Some(connection) = self.with_free_stream() {
+            return Ok((connection, true));
         }
+        if let Some(failed) = last_failure.as_ref().filter(|failed| failed.at > asked) {
+            return Err(failed.error.clone().into());
+        }
+        let outcome = timeout(DIAL_DEADLINE, self.dial()).await;
+        match outcome.unwrap_or_else(|_| Err(Failure::timed_out().into())) {
+            Ok((sender, max_streams)) => {
+                let connection = Arc::new(Connection {
+                    sender,
+                    max_streams,
+                    fell_silent: AtomicBool::default(),
+                });
+                self.open().push(connection.clone());
+                Ok((connection, false))
+            }
+            Err(error) => {
+                let (at, error) = (Instant::now(), Arc::from(error));
+                let failed = last_failure.insert(FailedDial { at, error });
+                Err(failed.error.clone().into())
+            }
+        }
+    }
+
+    /// A way to send requests, and how many it takes at once.
+    async fn dial(&self) -> Result<(Sender, usize), BoxError> {
+        let mut connector = self.negotiating.clone();
+        futures::future::poll_fn(|context| connector.poll_ready(context)).await?;
+        let socket = connector.call(self.server.clone()).await?;
+        if !socket.connected().is_negotiated_h2() {
+            let client = legacy::Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .build(self.http1_only.clone());
+            return Ok((Sender::Http1(Box::new(client)), usize::MAX));
+        }
+        let handshake = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING)
+            .keep_alive_timeout(PING)
+            .keep_alive_while_idle(true)
+            .initial_max_send_streams(0)
+            .handshake(socket);
+        let (sender, mut driver) = handshake.await?;
+        // The limit stays at zero until the server's settings arrive. hyper has no way to wait
+        // for them, so we look again until they have.
+        while driver.current_max_send_streams() == 0 {
+            if let Ok(ended) = timeout(Duration::from_millis(1), &mut driver).await {
+                ended?;
+                return Err("the server closed the connection".into());
+            }
+        }
+        let max_streams = driver.current_max_send_streams().min(MAX_STREAMS);
+        tokio::spawn(driver);
+        Ok((Sender::Http2(sender), max_streams))
     }
 }
