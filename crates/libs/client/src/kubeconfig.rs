@@ -145,6 +145,9 @@ pub fn parse(bytes: &[u8], allow: Allow) -> Result<Config, Error> {
 }
 
 /// A kubeconfig of the user's own, with every field, and its file names made absolute.
+///
+/// `Kubeconfig::read_from` panics on UTF-16 of odd length, quotes credentials in its errors, and
+/// turns an empty file name, which kubectl ignores, into the name of the folder.
 pub fn read_trusted(path: &Path) -> Result<Kubeconfig, Error> {
     let mut file = document(&std::fs::read(path)?)?;
     let folder = path.parent().unwrap_or(Path::new(""));
