@@ -107,6 +107,13 @@ async fn call(
     request: http::Result<Request<Body>>,
 ) -> Result<Response<Body>, Failure> {
     let request = request.map_err(|error| Failure::unanswered(causes(&error)))?;
+    if !request.uri().path().split('/').skip(1).all(is_name) {
+        return Err(Failure::answered(
+            404,
+            None,
+            b"nothing can have such a name",
+        ));
+    }
     let (head, body) = client.send(request).await?.into_parts();
     if head.status.is_success() {
         return Ok(Response::from_parts(head, body));
@@ -121,6 +128,12 @@ async fn call(
         seconds.map(Duration::from_secs),
         &text,
     ))
+}
+
+/// Whether a segment of a path can name anything. The API server unescapes a path before it routes
+/// it, so `a%2Fstatus` would reach a subresource of `a`, and an empty name the whole collection.
+fn is_name(segment: &str) -> bool {
+    !matches!(segment, "" | "." | "..") && !segment.contains("%2F")
 }
 
 async fn parse<T: DeserializeOwned>(answer: Response<Body>) -> Result<T, Failure> {
