@@ -1,10 +1,12 @@
-//! One reconcile of a cluster-scoped Instance: keep an object of its Template's API in
+//! The reconcile of a cluster-scoped Instance: keep an object of its Template's API in
 //! `--instance-namespace`, and mirror that object's status.
 
 use kbind_api::conditions::{self, READY, Reason};
 use kbind_api::templates::condition::PRUNED;
-use kbind_api::templates::{GROUP, HISTORY, InstanceStatus};
-use kbind_client::Failure;
+use kbind_api::templates::{FINALIZER, HISTORY, InstanceStatus};
+use kbind_client::{Class, Failure, Item, Key};
+use kbind_controller::apply::{ApplyError, Live};
+use kbind_controller::{Attempt, Outcome, Requeue, Retry, lock};
 use kbind_graph::values::{self, Strictness};
 use kbind_graph::{Blueprint, FieldError, publish};
 use serde_json::{Map, Value};
@@ -12,72 +14,78 @@ use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use crate::compiled::CompiledTemplate;
-use crate::context::{Context, lock};
-use crate::origin::{self, Parent};
-use crate::queue::{Key, Pass, Retry, Turn};
+use crate::context::Context;
+use crate::parent::{Parent, disown};
 use crate::report::{self, Phase, Pruning, Verdict};
 use crate::row::{Row, unread};
+use crate::task::Task;
 use crate::weight;
-use crate::write::Refusal;
 
-pub async fn reconcile(context: &Context, name: &str, attempt: Turn) -> Pass {
-    let writer = context.writer(&context.instances);
-    let instance = context.instances.get("", name);
-    let Some(instance) = instance.filter(|_| !context.instances.is_unreadable("", name)) else {
-        return Ok(());
+const DONE: Outcome = Ok(Requeue::OnChange);
+
+pub async fn reconcile(context: &Context, key: &Key, attempt: Attempt) -> Outcome {
+    let (instances, name) = (&context.caches.instances, &*key.name);
+    let Some(instance) = instances
+        .last_read(key)
+        .filter(|_| !instances.is_unreadable(key))
+    else {
+        return DONE;
     };
     if instance.weight > weight::LIGHT && !attempt.is_heavy {
-        context.queue.defer(Key::Instance(name.to_owned()));
-        return Ok(());
+        context
+            .triggers
+            .queue
+            .defer_as_heavy(&Task::Instance(key.clone()));
+        return DONE;
     }
-    let Some(instance) = writer.whole(&instance).await? else {
-        return Ok(());
+    let Some(instance) = instances.whole(&instance).await? else {
+        return DONE;
     };
     let json = instance.json();
     let template = json["spec"]["template"].as_str().unwrap_or_default();
-    let exists = context.templates.get("", template).is_some()
-        || context.templates.is_unreadable("", template);
+    let exists = context.has_template(template);
     let compiled = match lock(&context.compiled_templates).get(template) {
-        // The Template's first reconcile will wake us.
-        None if exists => return Ok(()),
+        // The Template's first reconcile enqueues its Instances.
+        None if exists => return DONE,
         compiled => compiled.cloned().flatten(),
     };
-    let api_version = format!("{GROUP}/v1alpha1");
+
     let parent = Parent {
         object: &instance,
-        api_version: &api_version,
-        kind: "Instance",
+        api: &instances.writer.api,
         template,
     };
     let kept = report::kept_fields(&json);
     let (verdict, fields, outcome) = match &compiled {
         Some(compiled) => {
             if let Some(verdict) = obstacle(context, compiled, name) {
-                (verdict, kept, Ok(()))
+                (verdict, kept, DONE)
             } else {
                 adopt(context, compiled, &parent).await?;
                 if instance.is_deleting() {
-                    return Ok(finalize(context, compiled, &parent).await?);
+                    finalize(context, compiled, &parent).await?;
+                    return DONE;
                 }
                 apply(context, compiled, &parent, &json).await?
             }
         }
         // The garbage collector deletes its object, if it has one.
-        None if instance.is_deleting() => return Ok(writer.hold(&instance, false).await?),
+        None if instance.is_deleting() => {
+            instances.remove_finalizer(&instance, FINALIZER).await?;
+            return DONE;
+        }
         None => match unread(&json["spec"]) {
-            Some(why) => (
-                Verdict::invalid(&FieldError::new("spec", why)),
-                kept,
-                Ok(()),
-            ),
-            None => (no_template(template, exists), Map::new(), Ok(())),
+            Some(why) => (Verdict::invalid(&FieldError::new("spec", why)), kept, DONE),
+            None => (no_template(template, exists), Map::new(), DONE),
         },
     };
     let blueprint = compiled
         .as_ref()
         .map(|compiled| compiled.blueprint.as_ref());
     let status = verdict.status(&json, blueprint, fields);
-    writer.status(&instance, &json["status"], &status).await?;
+    instances
+        .set_status(&instance, &json["status"], &status)
+        .await?;
     outcome
 }
 
@@ -95,10 +103,10 @@ fn no_template(template: &str, exists: bool) -> Verdict {
 fn obstacle(context: &Context, compiled: &CompiledTemplate, name: &str) -> Option<Verdict> {
     if compiled
         .objects
-        .is_unreadable(&context.instance_namespace, name)
+        .is_unreadable(&Key::new(&context.instance_namespace, name))
     {
         let what = format!("{} {name}", compiled.blueprint.api.kind);
-        return Verdict::refused(&what, Refusal::Unreadable).ok();
+        return Verdict::refused(&what, ApplyError::Unreadable).ok();
     }
     Some(Verdict::new(
         Phase::Failed,
@@ -113,22 +121,22 @@ async fn adopt(
     compiled: &CompiledTemplate,
     parent: &Parent<'_>,
 ) -> Result<(), Failure> {
-    let (kind, name) = (&compiled.blueprint.api.kind, &parent.object.name);
+    let (kind, name) = (&compiled.blueprint.api.kind, parent.object.name());
     let is_lost = |object: &Row| {
         parent.has_lost(kind, object) || (parent.may_have_lost(object) && object.resource.is_none())
     };
-    let object = compiled.objects.get(&context.instance_namespace, name);
+    let object = compiled
+        .objects
+        .last_read(&Key::new(&context.instance_namespace, name));
     let Some(object) = object.filter(|object| is_lost(object) && !object.is_deleting()) else {
         return Ok(());
     };
-    let live = context.writer(&context.instances).read("", name).await?;
+    let live = context.caches.instances.read(&Key::cluster(name)).await?;
     if parent.has_orphaned(live.as_deref(), &object) {
         return Ok(());
     }
     let origin = parent.origin(kind, name, None);
-    parent
-        .adopt(context.writer(&compiled.objects), &object, &origin)
-        .await
+    parent.adopt(&compiled.objects, &object, &origin).await
 }
 
 async fn finalize(
@@ -136,19 +144,20 @@ async fn finalize(
     compiled: &CompiledTemplate,
     parent: &Parent<'_>,
 ) -> Result<(), Failure> {
-    let (instance, writer) = (parent.object, context.writer(&compiled.objects));
+    let (instance, objects) = (parent.object, &compiled.objects);
     let object = compiled
         .objects
-        .get(&context.instance_namespace, &instance.name);
+        .last_read(&Key::new(&context.instance_namespace, instance.name()));
     if let Some(object) = object.filter(|object| parent.has_marked(object)) {
         if object.belongs_to(instance) && !instance.leaves_children() {
-            return writer.delete(&object).await;
+            return objects.delete(&object).await;
         }
-        origin::disown(writer, &object).await?;
+        disown(objects, &object).await?;
     }
     context
-        .writer(&context.instances)
-        .hold(instance, false)
+        .caches
+        .instances
+        .remove_finalizer(instance, FINALIZER)
         .await
 }
 
@@ -158,25 +167,26 @@ async fn apply(
     compiled: &CompiledTemplate,
     parent: &Parent<'_>,
     json: &Value,
-) -> Result<(Verdict, Map<String, Value>, Pass), Retry> {
+) -> Result<(Verdict, Map<String, Value>, Outcome), Retry> {
     let (blueprint, instance) = (&compiled.blueprint, parent.object);
-    let (namespace, name) = (&context.instance_namespace, &instance.name);
-    let what = format!("{} {namespace}/{name}", blueprint.api.kind);
-    let only = |verdict| Ok((verdict, report::kept_fields(json), Ok(())));
-    let template = context.templates.get("", &blueprint.name);
+    let (namespace, name) = (&context.instance_namespace, instance.name());
+    let key = Key::new(namespace, name);
+    let what = format!("{} {key}", blueprint.api.kind);
+    let only = |verdict| Ok((verdict, report::kept_fields(json), DONE));
+    let template = context.template(&blueprint.name);
     if template.is_some_and(|template| instance.is_late_for(&template)) {
         return only(Verdict::too_late(&blueprint.name));
     }
-    let is_missing = compiled.objects.get(namespace, name).is_none();
+    let is_missing = compiled.objects.last_read(&key).is_none();
     if let Some(wait) = parent.restore_wait().filter(|_| is_missing) {
         context
-            .queue
-            .push_at(Key::Instance(name.clone()), Instant::now() + wait);
+            .triggers
+            .enqueue_at(Task::Instance(instance.key.clone()), Instant::now() + wait);
         return only(Verdict::awaits_restore(&what));
     }
     let spec = match block_in_place(|| spec(blueprint, &json["spec"]["values"])) {
         Ok(spec) => spec,
-        Err(mistake) => return only(Verdict::invalid(&mistake)),
+        Err(error) => return only(Verdict::invalid(&error)),
     };
     let mut manifest = publish::instance(blueprint, name, &spec);
     manifest["metadata"]["namespace"] = namespace.as_str().into();
@@ -184,13 +194,12 @@ async fn apply(
         &mut manifest,
         &parent.origin(&blueprint.api.kind, name, None),
     );
-    context
-        .writer(&context.instances)
-        .hold(instance, true)
-        .await?;
-    let writer = context.writer(&compiled.objects);
-    let verdict = match writer
-        .put(manifest, |live| live.belongs_to(instance), false)
+    let writer = &context.caches.instances.writer;
+    writer.add_finalizer(instance.object(), FINALIZER).await?;
+
+    let verdict = match compiled
+        .objects
+        .apply(manifest, |live| live.belongs_to(instance), false)
         .await
     {
         Ok(object) => {
@@ -202,17 +211,19 @@ async fn apply(
                     .warn(parent, Reason::ResourceRecreated, &message)
                     .await;
             }
-            if let Some(until) = compiled.objects.contested(namespace, name) {
-                context.queue.push_at(Key::Instance(name.clone()), until);
+            if let Some(until) = compiled.objects.contested_until(&key) {
+                context
+                    .triggers
+                    .enqueue_at(Task::Instance(instance.key.clone()), until);
                 return only(Verdict::contested(&what));
             }
             let (verdict, fields) = mirror(&object.json());
-            return Ok((verdict, fields, Ok(())));
+            return Ok((verdict, fields, DONE));
         }
-        Err(Refusal::Failed(failure)) if failure.code() == Some(422) => {
+        Err(ApplyError::Failed(failure)) if failure.class() == Class::Invalid => {
             Verdict::new(Phase::Invalid, Reason::InvalidValues, failure.to_string())
         }
-        Err(refusal) => Verdict::refused(&what, refusal)?,
+        Err(error) => Verdict::refused(&what, error)?,
     };
     let retry = verdict.retry();
     Ok((verdict, report::kept_fields(json), Err(retry)))

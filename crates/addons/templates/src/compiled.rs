@@ -1,50 +1,53 @@
-//! A Template at work: its compiled graph, with a filled store for each kind that the graph uses.
+//! A Template at work: its compiled graph, with a filled cache for each kind that the graph uses.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kbind_api::templates::Kind;
-use kbind_client::Failure;
-use kbind_client::rest;
+use kbind_client::{Failure, Key};
+
+use kbind_client::discovery::find_kind;
 use kbind_graph::{Blueprint, Resource, Source};
 
-use crate::context::Context;
-use crate::origin::Parent;
+use kube::api::ApiResource;
+use kube::discovery::Scope;
+
+use crate::caches::Caches;
+use crate::parent::Parent;
 use crate::row::Row;
-use crate::store::{Address, Reach, Store};
+use crate::watched::{External, Watched};
 
 pub struct CompiledTemplate {
     pub blueprint: Arc<Blueprint>,
     /// What the blueprint was compiled from, as in the Template's `status.accepted`.
     pub definition: String,
     /// The objects of the published API.
-    pub objects: Arc<Store>,
+    pub objects: Arc<Watched>,
     pub kinds: Kinds,
 }
 
-/// For each kind, its store or why it cannot be used.
-type Stores = BTreeMap<Kind, Result<Arc<Store>, String>>;
+/// For each kind, its watch or why it cannot be used.
+type ByKind<T> = BTreeMap<Kind, Result<Arc<T>, String>>;
 
 #[derive(Default)]
 pub struct Kinds {
-    created: Stores,
-    read: Stores,
+    created: ByKind<Watched>,
+    read: ByKind<External>,
     /// What the CRDs of these kinds say of the types that expressions see.
     pub schemas: BTreeMap<Kind, serde_json::Value>,
 }
 
 pub struct Child<'a> {
     pub kind: &'a Kind,
-    pub store: &'a Store,
+    pub cache: &'a Watched,
     pub object: Arc<Row>,
 }
 
 impl Kinds {
     /// Starts to watch the kinds of `blueprint`, and the `earlier` ones that it may have left behind.
     pub async fn open(
-        context: &Context,
+        caches: &Caches,
         blueprint: &Blueprint,
         earlier: &[Kind],
     ) -> Result<Self, Failure> {
@@ -55,38 +58,47 @@ impl Kinds {
                 .map(|r| r.kind.clone())
         };
         let mut created: BTreeSet<_> = of(Source::Template).collect();
-        // One version shows all objects of a kind.
+        // A watch in one version shows all objects of a kind, so other versions need none.
         let left = earlier
             .iter()
             .filter(|old| !created.iter().any(|kind| is_same(kind, old)));
         created.extend(left.cloned().collect::<Vec<_>>());
         let read: BTreeSet<_> = of(Source::External).collect();
         let mut kinds = Self::default();
-        for (wanted, reach, stores) in [
-            (created, Reach::Ours, &mut kinds.created),
-            (read, Reach::Changes, &mut kinds.read),
-        ] {
-            for kind in wanted {
-                let store = watch(context, &kind, reach).await?;
-                if let Ok(store) = &store {
-                    let schema = schema(context, &kind, &store.address.plural).await?;
-                    kinds.schemas.insert(kind.clone(), schema);
-                }
-                stores.insert(kind, store);
-            }
+        for kind in created {
+            let start = |resource: ApiResource| async move {
+                let cache = caches.children(&resource);
+                cache.opened().await.map(|()| cache)
+            };
+            let cache = watch(caches, &kind, &mut kinds.schemas, start).await?;
+            kinds.created.insert(kind, cache);
+        }
+        for kind in read {
+            let start = |resource: ApiResource| async move {
+                let external = caches.external(&resource);
+                external.opened().await.map(|()| external)
+            };
+            let external = watch(caches, &kind, &mut kinds.schemas, start).await?;
+            kinds.read.insert(kind, external);
         }
         Ok(kinds)
     }
 
-    pub fn store(&self, resource: &Resource) -> Result<&Store, String> {
-        let stores = match resource.source {
-            Source::Template => &self.created,
-            Source::External => &self.read,
-        };
-        match stores.get(&resource.kind) {
-            Some(Ok(store)) => store.refusal().map_or(Ok(store.as_ref()), Err),
-            Some(Err(why)) => Err(why.clone()),
-            None => Err("its kind is not watched".to_owned()),
+    /// The cache of a kind that the graph creates, or why it cannot be used.
+    pub fn cache(&self, kind: &Kind) -> Result<&Watched, String> {
+        working(&self.created, kind, Watched::refusal)
+    }
+
+    /// The same for a kind that the graph only reads.
+    pub fn external(&self, kind: &Kind) -> Result<&External, String> {
+        working(&self.read, kind, External::refusal)
+    }
+
+    /// Why the kind of `resource` cannot be used.
+    pub fn obstacle(&self, resource: &Resource) -> Option<String> {
+        match resource.source {
+            Source::Template => self.cache(&resource.kind).err(),
+            Source::External => self.external(&resource.kind).err(),
         }
     }
 
@@ -95,28 +107,30 @@ impl Kinds {
     }
 
     pub fn usable(&self) -> Vec<&Kind> {
-        let all = self.created.iter().chain(&self.read);
-        all.filter(|(_, store)| store.is_ok())
+        let created = self.created.iter().filter(|(_, cache)| cache.is_ok());
+        let read = self.read.iter().filter(|(_, watch)| watch.is_ok());
+        created
             .map(|(kind, _)| kind)
+            .chain(read.map(|(kind, _)| kind))
             .collect()
     }
 
-    /// The stores of children that are kept current.
-    fn stores(&self) -> impl Iterator<Item = (&Kind, &Store)> {
+    /// The caches of children that are kept current.
+    fn caches(&self) -> impl Iterator<Item = (&Kind, &Watched)> {
         let all = self.created.iter();
-        let usable = all.filter_map(|(kind, store)| Some((kind, store.as_deref().ok()?)));
-        usable.filter(|(_, store)| store.refusal().is_none())
+        let usable = all.filter_map(|(kind, cache)| Some((kind, cache.as_deref().ok()?)));
+        usable.filter(|(_, cache)| cache.refusal().is_none())
     }
 
-    /// The objects in `namespace` with that [`crate::origin::claimant`].
+    /// The objects in `namespace` with that [`Row::claimant`].
     pub fn claimed_by(&self, claimant: &str, namespace: &str) -> Vec<Child<'_>> {
         let (mut children, mut seen) = (Vec::new(), BTreeSet::new());
-        for (kind, store) in self.stores() {
-            let objects = store.claimed_by(claimant, namespace).into_iter();
+        for (kind, cache) in self.caches() {
+            let objects = cache.claimed_by(claimant, namespace).into_iter();
             let objects = objects.filter(|object| seen.insert(object.uid.clone()));
             children.extend(objects.map(|object| Child {
                 kind,
-                store,
+                cache,
                 object,
             }));
         }
@@ -124,16 +138,16 @@ impl Kinds {
     }
 
     pub fn children_of(&self, parent: &Parent<'_>) -> Vec<Child<'_>> {
-        let mut children = self.claimed_by(&parent.reference(), &parent.object.namespace);
+        let mut children = self.claimed_by(&parent.reference(), parent.object.namespace());
         children.retain(|child| child.object.belongs_to(parent.object));
         children
     }
 
     /// An object in `namespace` that cannot be read, and so may be any instance's child.
     pub fn unreadable_in(&self, namespace: &str) -> Option<String> {
-        let mut stores = self.stores();
-        stores.find_map(|(kind, store)| {
-            Some(format!("{} {}", kind.kind, store.unreadable_in(namespace)?))
+        let mut caches = self.caches();
+        caches.find_map(|(kind, cache)| {
+            Some(format!("{} {}", kind.kind, cache.unreadable_in(namespace)?))
         })
     }
 }
@@ -149,7 +163,7 @@ impl Child<'_> {
 
 impl fmt::Display for Child<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.kind, self.object.name)
+        write!(f, "{} {}", self.kind.kind, self.object.name())
     }
 }
 
@@ -158,59 +172,63 @@ pub fn is_same(one: &Kind, other: &Kind) -> bool {
     one.kind == other.kind && one.group() == other.group()
 }
 
-/// The outer error may pass by itself; the inner one waits for an admin.
-async fn watch(
-    context: &Context,
+fn working<'a, T>(
+    all: &'a ByKind<T>,
     kind: &Kind,
-    reach: Reach,
-) -> Result<Result<Arc<Store>, String>, Failure> {
+    refusal: fn(&T) -> Option<String>,
+) -> Result<&'a T, String> {
+    match all.get(kind) {
+        Some(Ok(watch)) => refusal(watch).map_or(Ok(watch), Err),
+        Some(Err(why)) => Err(why.clone()),
+        None => Err("its kind is not watched".to_owned()),
+    }
+}
+
+/// Finds the resource of `kind`, has `start` watch it, and notes its schema. The outer error may
+/// pass by itself, and the inner one waits for an admin.
+async fn watch<T, F: Future<Output = Result<T, Failure>>>(
+    caches: &Caches,
+    kind: &Kind,
+    schemas: &mut BTreeMap<Kind, serde_json::Value>,
+    start: impl FnOnce(ApiResource) -> F,
+) -> Result<Result<T, String>, Failure> {
     let Kind {
         api_version,
         kind: name,
     } = kind;
-    let served = match rest::get(&context.client, &Address::root(api_version)).await {
-        Ok(APIResourceList { resources, .. }) => resources,
-        Err(failure) if failure.code() == Some(404) => Vec::new(),
-        Err(failure) => return Err(failure),
-    };
-    let mut served = served.into_iter();
-    let Some(resource) = served.find(|r| r.kind == *name && !r.name.contains('/')) else {
+    let Some((resource, capabilities)) = find_kind(&caches.client, api_version, name).await? else {
         return Ok(Err(format!(
             "the provider's cluster does not serve {name} in {api_version}; its CRD must be installed"
         )));
     };
-    if !resource.namespaced {
+    if capabilities.scope != Scope::Namespaced {
         return Ok(Err(format!(
             "a {name} is in no namespace, so a Template cannot use it"
         )));
     }
-    let store = context.store(Address::new(api_version, &resource.name), name, reach);
-    match store.listed().await {
-        Ok(()) => Ok(Ok(store)),
+    match start(resource.clone()).await {
+        Ok(watch) => {
+            schemas.insert(kind.clone(), schema(caches, kind, &resource.plural).await?);
+            Ok(Ok(watch))
+        }
         Err(failure) if failure.is_denied() => Ok(Err(format!(
             "Templates may not use {name}; the provider's chart needs \
              {{apiGroups: [{:?}], resources: [{}]}} in templates.extraKinds",
             kind.group(),
-            resource.name
+            resource.plural
         ))),
         Err(failure) => Err(failure),
     }
 }
 
 /// Null for a kind that has no CRD.
-async fn schema(
-    context: &Context,
-    kind: &Kind,
-    plural: &str,
-) -> Result<serde_json::Value, Failure> {
+async fn schema(caches: &Caches, kind: &Kind, plural: &str) -> Result<serde_json::Value, Failure> {
     let Some((group, version)) = kind.api_version.split_once('/') else {
         return Ok(serde_json::Value::Null);
     };
-    let path = context.crds.address.path("", &format!("{plural}.{group}"));
-    let crd = match rest::get(&context.client, &path).await {
-        Err(failure) if failure.code() == Some(404) => serde_json::Value::Null,
-        crd => crd?,
-    };
+    let name = Key::cluster(&format!("{plural}.{group}"));
+    let crd: Option<serde_json::Value> = caches.crds.writer.api.get(&name).await?;
+    let crd = crd.unwrap_or_default();
     let mut versions = crd["spec"]["versions"].as_array().into_iter().flatten();
     let found = versions.find(|served| served["name"] == version);
     let types = found.map(|v| kbind_graph::expression::types_in(&v["schema"]["openAPIV3Schema"]));

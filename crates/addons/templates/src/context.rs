@@ -1,157 +1,84 @@
-//! What every reconcile works with: the stores, the compiled Templates, and who is woken by which change.
+//! What every reconcile works with: the settings, the caches and the compiled Templates.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
-use k8s_openapi::api::core::v1::ObjectReference;
 use kbind_api::conditions::Reason;
-use kbind_api::templates::{GROUP, MANAGER};
-use kbind_controller::events::{Note, Recorder};
+use kbind_api::templates::MANAGER;
+use kbind_client::Key;
+use kbind_controller::events::Note;
+use kbind_controller::{Recorder, lock};
 use kbind_graph::Settings;
-use kube::Client;
 
+use crate::caches::Caches;
 use crate::compiled::CompiledTemplate;
-use crate::instance::Readers;
-use crate::origin::{Parent, claimant};
-use crate::queue::{Key, ObjectKey, Queue};
+use crate::parent::Parent;
 use crate::row::Row;
-use crate::store::{Address, Change, Reach, Role, Store};
-use crate::write::Writer;
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::task::Task;
+use crate::triggers::Triggers;
 
 pub struct Context {
-    pub client: Client,
     pub settings: Settings,
     pub instance_namespace: String,
-    pub queue: Arc<Queue>,
-    pub readers: Arc<Readers>,
-    pub templates: Store,
-    pub instances: Store,
-    pub crds: Store,
-    pub exports: Store,
-    pub collections: Store,
+    pub caches: Caches,
+    pub triggers: Arc<Triggers>,
     /// By Template, from the end of its first reconcile. `None` if it has never been valid.
     pub compiled_templates: Mutex<BTreeMap<String, Option<Arc<CompiledTemplate>>>>,
-    /// The stores that compiled Templates share. Each ends with the last compiled Template that uses it.
-    shared: Mutex<HashMap<(Address, Reach), Weak<Store>>>,
+    recorder: Recorder,
 }
 
 impl Context {
-    pub fn start(client: Client, settings: Settings, instance_namespace: String) -> Self {
-        let queue = Arc::<Queue>::default();
-        let store = |api_version: &str, plural, reach, wake: fn(&Row) -> Vec<Key>| {
-            let (queue, address) = (queue.clone(), Address::new(api_version, plural));
-            let role = if plural == "instances" {
-                Role::Orders
-            } else {
-                Role::Catalog
-            };
-            Store::start(&client, address, reach, role, move |change| match change {
-                Change::Of(object) => wake(object).into_iter().for_each(|key| queue.push(key)),
-                Change::Listed => {}
-                Change::Health => queue.push(Key::Watches),
-            })
-        };
-        let (ours, catalog) = (format!("{GROUP}/v1alpha1"), "catalog.kbind.io/v1alpha1");
-        let definitions = "customresourcedefinitions";
+    pub fn new(caches: Caches, settings: Settings, instance_namespace: String) -> Self {
         Self {
-            templates: store(&ours, "templates", Reach::All, |template| {
-                vec![Key::Template(template.name.clone())]
-            }),
-            instances: store(&ours, "instances", Reach::All, |instance| {
-                vec![Key::Instance(instance.name.clone())]
-            }),
-            crds: store("apiextensions.k8s.io/v1", definitions, Reach::Ours, |crd| {
-                Vec::from_iter(crd.template.clone().map(Key::Template))
-            }),
-            exports: store(catalog, "exports", Reach::Ours, |export| {
-                let template = export.template.clone().map(Key::Template);
-                template.into_iter().chain([Key::Collections]).collect()
-            }),
-            collections: store(catalog, "collections", Reach::Ours, |_| {
-                vec![Key::Collections]
-            }),
-            client,
             settings,
             instance_namespace,
-            queue,
-            readers: Arc::default(),
+            triggers: caches.triggers.clone(),
             compiled_templates: Mutex::default(),
-            shared: Mutex::default(),
+            recorder: Recorder::new(&caches.client, MANAGER),
+            caches,
         }
     }
 
-    /// Waits until the fixed stores are filled.
-    pub async fn listed(&self) {
-        for store in [
-            &self.templates,
-            &self.instances,
-            &self.crds,
-            &self.exports,
-            &self.collections,
-        ] {
-            while store.listed().await.is_err() {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
+    /// The Template as it was last read.
+    pub fn template(&self, name: &str) -> Option<Arc<Row>> {
+        self.caches.templates.last_read(&Key::cluster(name))
+    }
+
+    pub fn has_template(&self, name: &str) -> bool {
+        self.template(name).is_some() || self.caches.templates.is_unreadable(&Key::cluster(name))
+    }
+
+    /// Enqueues the objects of a published API in one namespace, or in all for `""`.
+    pub fn enqueue_objects(&self, compiled: &CompiledTemplate, namespace: &str) {
+        for key in compiled.objects.writer.cache.keys(namespace) {
+            self.triggers
+                .enqueue(Task::object(&compiled.blueprint.api.kind, key));
         }
     }
 
-    pub fn writer<'a>(&'a self, store: &'a Store) -> Writer<'a> {
-        Writer {
-            client: &self.client,
-            store,
-        }
-    }
-
-    /// Wakes the objects of `compiled` that pass `test`.
-    pub fn wake(&self, compiled: &CompiledTemplate, test: impl Fn(&Row) -> bool) {
-        for object in compiled.objects.all().iter().filter(|object| test(object)) {
-            let kind = &compiled.blueprint.api.kind;
-            self.queue
-                .push(object_key(kind, &object.namespace, &object.name));
-        }
-    }
-
-    pub fn wake_all(&self) {
-        let compiled_templates: Vec<_> = lock(&self.compiled_templates)
+    pub fn enqueue_all(&self) {
+        let all: Vec<_> = lock(&self.compiled_templates)
             .values()
             .flatten()
             .cloned()
             .collect();
-        for compiled in compiled_templates {
-            self.wake(&compiled, |_| true);
+        for compiled in all {
+            self.enqueue_objects(&compiled, "");
         }
-        for template in self.templates.all() {
-            self.queue.push(Key::Template(template.name.clone()));
+        for template in self.caches.templates.all() {
+            self.triggers.templates.enqueue(template.key.clone());
         }
-        for instance in self.instances.all() {
-            self.queue.push(Key::Instance(instance.name.clone()));
+        for instance in self.caches.instances.all() {
+            self.triggers.enqueue(Task::Instance(instance.key.clone()));
         }
-        self.queue.push(Key::Collections);
+        self.triggers.enqueue(Task::Collections);
     }
 
     /// Writes a Warning Event about `parent`.
     pub async fn warn(&self, parent: &Parent<'_>, reason: Reason, message: &str) {
-        let object = parent.object;
-        let reference = ObjectReference {
-            api_version: Some(parent.api_version.to_owned()),
-            kind: Some(parent.kind.to_owned()),
-            namespace: Some(object.namespace.clone()).filter(|name| !name.is_empty()),
-            name: Some(object.name.clone()),
-            uid: Some(object.uid.clone()),
-            ..ObjectReference::default()
-        };
-        let note = Note {
-            warning: true,
-            reason: reason.as_str(),
-            message,
-        };
-        Recorder::new(&self.client, MANAGER)
-            .publish(reference, note)
+        let reference = parent.api.reference(&parent.object.key, &parent.object.uid);
+        self.recorder
+            .publish(reference, Note::warning(reason.as_str(), message))
             .await;
     }
 
@@ -166,64 +93,4 @@ impl Context {
             .find(|compiled| compiled.blueprint.api.kind == kind)
             .cloned()
     }
-
-    /// The store of a published API (`All`), of a kind of children (`Ours`), or of a kind that is
-    /// only read (`Changes`).
-    pub fn store(&self, address: Address, kind: &str, reach: Reach) -> Arc<Store> {
-        let mut shared = lock(&self.shared);
-        shared.retain(|_, store| store.strong_count() > 0);
-        let slot = shared.entry((address.clone(), reach)).or_default();
-        if let Some(running) = slot.upgrade() {
-            return running;
-        }
-        let (queue, readers) = (self.queue.clone(), self.readers.clone());
-        let (kind, watched) = (kind.to_owned(), address.collection(""));
-        let changed = move |change: Change<'_>| {
-            let read_again = |object| readers.take(&watched, object).into_iter().map(Key::Object);
-            let keys = match (reach, change) {
-                (_, Change::Health) => vec![Key::Watches],
-                (Reach::Changes, Change::Listed) => read_again(None).collect(),
-                (Reach::Changes, Change::Of(object)) => read_again(Some(object)).collect(),
-                (_, Change::Listed) => Vec::new(),
-                (Reach::Ours, Change::Of(object)) => Vec::from_iter(parent_key(object)),
-                (Reach::All, Change::Of(object)) => {
-                    let own = object_key(&kind, &object.namespace, &object.name);
-                    [own].into_iter().chain(parent_key(object)).collect()
-                }
-            };
-            for key in keys {
-                queue.push(key);
-            }
-        };
-        let store = Arc::new(Store::start(
-            &self.client,
-            address,
-            reach,
-            Role::Graph,
-            changed,
-        ));
-        *slot = Arc::downgrade(&store);
-        store
-    }
-}
-
-/// Who must hear of a change to `child`.
-fn parent_key(child: &Row) -> Option<Key> {
-    Some(match claimant(child)?.split_once('/') {
-        Some(("Instance", name)) => Key::Instance(name.to_owned()),
-        Some((kind, name)) => object_key(kind, &child.namespace, name),
-        None if child.resource.is_none() => Key::Instance(child.name.clone()),
-        None => Key::Namespace {
-            template: child.template.clone()?,
-            name: child.namespace.clone(),
-        },
-    })
-}
-
-pub fn object_key(kind: &str, namespace: &str, name: &str) -> Key {
-    Key::Object(ObjectKey {
-        namespace: namespace.to_owned(),
-        kind: kind.to_owned(),
-        name: name.to_owned(),
-    })
 }

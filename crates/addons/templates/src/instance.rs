@@ -1,65 +1,52 @@
-//! One reconcile of an object of a published API: [`adopt`] what a restore took from it, bring up its
-//! [`resources`] and [`prune`] the rest, or take them all down; and then write its status once.
+//! An object of a published API is [`observed`], and first [`adopt`]s what a restore took from it.
+//! Then its [`resources`] are applied and the rest are [`prune`]d, or all are deleted with it. Its
+//! status is written once, at the end.
 
 mod adopt;
+mod apply;
 mod data;
 mod external;
 mod history;
 mod jobs;
+mod observed;
 mod prune;
 mod resources;
+mod walk;
 
 use kbind_api::conditions::Reason;
-use kbind_api::templates::JOB_FINALIZER;
-use kbind_client::Failure;
+use kbind_api::templates::{FINALIZER, JOB_FINALIZER};
+use kbind_client::{Failure, Item, Key};
+use kbind_controller::apply::Live;
+use kbind_controller::{Attempt, Outcome, Requeue};
 use kbind_graph::FieldError;
 use kbind_graph::values::{self, Strictness};
-use serde_json::Value;
 use tokio::task::block_in_place;
 
-pub use self::external::Readers;
 use self::history::History;
-use self::resources::Outcome;
+use self::observed::{Instance, Interrupt};
+use self::resources::Walked;
 use crate::compiled::{Child, CompiledTemplate};
 use crate::context::Context;
-use crate::origin::{self, Parent};
-use crate::queue::{Key, ObjectKey, Pass, Turn};
+use crate::parent::{Parent, disown};
 use crate::report::{self, Phase, Verdict};
-use crate::{row, weight};
+use crate::task::{ObjectRef, Task};
+use crate::{origin, row, weight};
 
-/// An object of a published API, during its reconcile.
-struct Instance<'a> {
-    context: &'a Context,
-    compiled: &'a CompiledTemplate,
-    key: &'a ObjectKey,
-    parent: Parent<'a>,
-    json: Value,
-    attempt: Turn,
-}
+const DONE: Outcome = Ok(Requeue::OnChange);
 
-/// Why a reconcile ends without a verdict.
-enum Interrupt {
-    Failed(Failure),
-    /// It needs a heavy turn.
-    Heavy,
-}
-
-impl From<Failure> for Interrupt {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
-}
-
-pub async fn reconcile(context: &Context, key: &ObjectKey, attempt: Turn) -> Pass {
-    let Some(compiled) = context.compiled_for_kind(&key.kind) else {
-        return Ok(());
+pub async fn reconcile(context: &Context, id: &ObjectRef, attempt: Attempt) -> Outcome {
+    let Some(compiled) = context.compiled_for_kind(&id.kind) else {
+        return DONE;
     };
-    match try_reconcile(context, &compiled, key, attempt).await {
+    match try_reconcile(context, &compiled, id, attempt).await {
         Ok(outcome) => outcome,
         Err(Interrupt::Failed(failure)) => Err(failure.into()),
         Err(Interrupt::Heavy) => {
-            context.queue.defer(Key::Object(key.clone()));
-            Ok(())
+            context
+                .triggers
+                .queue
+                .defer_as_heavy(&Task::Object(id.clone()));
+            DONE
         }
     }
 }
@@ -67,30 +54,29 @@ pub async fn reconcile(context: &Context, key: &ObjectKey, attempt: Turn) -> Pas
 async fn try_reconcile(
     context: &Context,
     compiled: &CompiledTemplate,
-    key: &ObjectKey,
-    attempt: Turn,
-) -> Result<Pass, Interrupt> {
-    if compiled.objects.is_unreadable(&key.namespace, &key.name) {
-        return Ok(Ok(()));
+    id: &ObjectRef,
+    attempt: Attempt,
+) -> Result<Outcome, Interrupt> {
+    if compiled.objects.is_unreadable(&id.key) {
+        return Ok(DONE);
     }
-    let Some(object) = compiled.objects.get(&key.namespace, &key.name) else {
-        return Ok(forget(context, compiled, key).await);
+    let Some(object) = compiled.objects.last_read(&id.key) else {
+        return Ok(forget(context, compiled, id).await);
     };
     if object.weight > weight::LIGHT && !attempt.is_heavy {
         return Err(Interrupt::Heavy);
     }
-    let Some(object) = context.writer(&compiled.objects).whole(&object).await? else {
-        return Ok(Ok(()));
+    let Some(object) = compiled.objects.whole(&object).await? else {
+        return Ok(DONE);
     };
-    let api_version = compiled.blueprint.api.api_version();
+
     let instance = Instance {
         context,
         compiled,
-        key,
+        id,
         parent: Parent {
             object: &object,
-            api_version: &api_version,
-            kind: &key.kind,
+            api: &compiled.objects.writer.api,
             template: &compiled.blueprint.name,
         },
         json: object.json(),
@@ -99,76 +85,78 @@ async fn try_reconcile(
     if let Some(why) = compiled.objects.refusal() {
         let verdict = Verdict::new(Phase::Failed, Reason::Forbidden, why);
         instance.report(&verdict).await?;
-        return Ok(Ok(()));
+        return Ok(DONE);
     }
     adopt::adopt(&instance).await?;
     if object.is_deleting() {
         instance.finalize().await?;
-        return Ok(Ok(()));
+        return Ok(DONE);
     }
     instance.apply_graph().await
 }
 
-/// After the object has gone.
-async fn forget(context: &Context, compiled: &CompiledTemplate, key: &ObjectKey) -> Pass {
-    context.readers.forget(key);
+/// Cleans up after an object that has gone.
+async fn forget(context: &Context, compiled: &CompiledTemplate, id: &ObjectRef) -> Outcome {
+    context.triggers.forget_reader(id);
     let template = &compiled.blueprint.name;
-    if context
-        .templates
-        .get("", template)
-        .is_some_and(|t| t.is_deleting())
-    {
-        context.queue.push(Key::Template(template.clone()));
+    if context.template(template).is_some_and(|t| t.is_deleting()) {
+        context.triggers.templates.enqueue(Key::cluster(template));
     }
     // Someone may have taken our finalizer off, and left its Jobs to the garbage collector.
-    let parent = origin::reference(&key.kind, &key.name);
-    let mut children = compiled.kinds.claimed_by(&parent, &key.namespace);
+    let parent = origin::reference(&id.kind, &id.key.name);
+    let mut children = compiled.kinds.claimed_by(&parent, &id.key.namespace);
     children.retain(|child| child.object.is_deleting());
-    Ok(jobs::remove_finalizers(context, &Vec::from_iter(&children)).await?)
+    jobs::remove_finalizers(&Vec::from_iter(&children)).await?;
+    DONE
 }
 
 impl Instance<'_> {
-    async fn apply_graph(&self) -> Result<Pass, Interrupt> {
+    async fn apply_graph(&self) -> Result<Outcome, Interrupt> {
         let (context, object) = (self.context, self.parent.object);
         let blueprint = self.compiled.blueprint.as_ref();
-        let writer = context.writer(&self.compiled.objects);
-        let template = context.templates.get("", &blueprint.name);
+        let objects = &self.compiled.objects;
+        let template = context.template(&blueprint.name);
         let children = self.compiled.kinds.children_of(&self.parent);
         if children.is_empty() && template.is_some_and(|template| object.is_late_for(&template)) {
             self.report(&Verdict::too_late(&blueprint.name)).await?;
-            return Ok(Ok(()));
+            return Ok(DONE);
         }
         let mut history = History::of(&self.json);
-        let ended = jobs::record(context, &children, &mut history).await?;
-        let mut outcome = if let Err(mistake) = self.check() {
+        let ended = jobs::record(&children, &mut history).await?;
+        let mut walked = if let Err(error) = self.check() {
             for child in &children {
                 prune::outdate(self, child).await?;
             }
-            Outcome {
-                verdict: Verdict::invalid(&mistake),
+            Walked {
+                verdict: Verdict::invalid(&error),
                 fields: report::kept_fields(&self.json),
                 needs_retry: false,
             }
         } else {
             if !blueprint.resources().is_empty() || !children.is_empty() {
-                writer.hold(object, true).await?;
+                objects
+                    .writer
+                    .add_finalizer(object.object(), FINALIZER)
+                    .await?;
             }
             resources::apply_graph(self, &mut history).await?
         };
-        history.write(&mut outcome.fields);
-        let status = outcome
+        history.write(&mut walked.fields);
+        let status = walked
             .verdict
-            .status(&self.json, Some(blueprint), outcome.fields);
-        writer.status(object, &self.json["status"], &status).await?;
-        jobs::remove_finalizers(context, &ended).await?;
-        Ok(if outcome.needs_retry {
-            Err(outcome.verdict.retry())
+            .status(&self.json, Some(blueprint), walked.fields);
+        objects
+            .set_status(object, &self.json["status"], &status)
+            .await?;
+        jobs::remove_finalizers(&ended).await?;
+        Ok(if walked.needs_retry {
+            Err(walked.verdict.retry())
         } else {
-            Ok(())
+            DONE
         })
     }
 
-    /// The API server may have admitted it under an earlier schema.
+    /// Checks the spec again, because the API server may have admitted it under an earlier schema.
     fn check(&self) -> Result<(), FieldError> {
         let (schema, spec) = (&self.compiled.blueprint.schema, &self.json["spec"]);
         if let Some(why) = row::unread(spec) {
@@ -186,8 +174,8 @@ impl Instance<'_> {
 
     /// Deletes each child once nothing that refers to it is left, and then lets the object go.
     async fn finalize(&self) -> Result<(), Failure> {
-        let (context, object, kinds) = (self.context, self.parent.object, &self.compiled.kinds);
-        let mut marked = kinds.claimed_by(&self.parent.reference(), &object.namespace);
+        let (object, kinds) = (self.parent.object, &self.compiled.kinds);
+        let mut marked = kinds.claimed_by(&self.parent.reference(), object.namespace());
         marked.retain(|child| self.parent.has_marked(&child.object));
         let (children, orphans): (Vec<_>, Vec<_>) = marked
             .into_iter()
@@ -197,27 +185,27 @@ impl Instance<'_> {
             .filter(|c| c.object.has_finalizer(JOB_FINALIZER))
             .collect();
         if !held.is_empty() {
-            // That changes them, so another reconcile follows.
-            return jobs::remove_finalizers(context, &held).await;
+            // Removing the finalizers changes the Jobs, which brings another reconcile.
+            return jobs::remove_finalizers(&held).await;
         }
         for orphan in orphans {
-            origin::disown(context.writer(orphan.store), &orphan.object).await?;
+            disown(orphan.cache, &orphan.object).await?;
         }
         let (terminating, staying): (Vec<_>, Vec<_>) =
             children.iter().partition(|c| c.object.is_deleting());
-        jobs::remove_finalizers(context, &terminating).await?;
+        jobs::remove_finalizers(&terminating).await?;
         let all: Vec<_> = children.iter().collect();
         let needed = prune::needed_by(self.compiled, &all);
-        for Child { store, object, .. } in staying {
+        for Child { cache, object, .. } in staying {
             if object
                 .resource
                 .as_deref()
                 .is_none_or(|id| !needed.contains(id))
             {
-                context.writer(store).delete(object).await?;
+                cache.delete(object).await?;
             }
         }
-        let unreadable = kinds.unreadable_in(&object.namespace);
+        let unreadable = kinds.unreadable_in(object.namespace());
         let message = match (
             terminating
                 .iter()
@@ -230,9 +218,10 @@ impl Instance<'_> {
                 format!("{what} cannot be read, and may be one of its resources")
             }
             _ => {
-                return context
-                    .writer(&self.compiled.objects)
-                    .hold(object, false)
+                return self
+                    .compiled
+                    .objects
+                    .remove_finalizer(object, FINALIZER)
                     .await;
             }
         };
@@ -248,9 +237,9 @@ impl Instance<'_> {
     async fn report(&self, verdict: &Verdict) -> Result<(), Failure> {
         let fields = report::kept_fields(&self.json);
         let status = verdict.status(&self.json, Some(&self.compiled.blueprint), fields);
-        let writer = self.context.writer(&self.compiled.objects);
-        writer
-            .status(self.parent.object, &self.json["status"], &status)
+        self.compiled
+            .objects
+            .set_status(self.parent.object, &self.json["status"], &status)
             .await
     }
 }

@@ -1,24 +1,26 @@
 //! `kbind-templates`: turns Templates into APIs, and the objects of those APIs into resources.
 //!
-//! Watches fill [`store`]s and put keys in one [`queue`]. A reconcile of a Template ([`offer`])
-//! publishes its CRD and Export and opens a [`compiled`]; a reconcile of an object of that CRD
-//! ([`instance`]) walks the compiled Template's graph; a reconcile of a cluster-scoped Instance ([`order`]) keeps
-//! such an object for it. Every change to the cluster goes through [`write`].
+//! Watches fill the [`caches`], whose changes become [`triggers`]. The reconcile of a [`template`]
+//! publishes its CRD and Export, and leaves it [`compiled`]. That of an object of the CRD, an
+//! [`instance`], walks the compiled graph. That of a [`cluster_instance`] keeps such an object.
 
+mod caches;
 mod cluster_instance;
+mod collections;
 mod compiled;
 mod context;
-mod drift;
+mod controllers;
 mod instance;
 mod metrics;
 mod origin;
-mod queue;
+mod parent;
 mod report;
 mod row;
-mod store;
+mod task;
 mod template;
+mod triggers;
+mod watched;
 mod weight;
-mod write;
 
 use std::convert::Infallible;
 use std::process::ExitCode;
@@ -30,8 +32,8 @@ use kbind_graph::Settings;
 use kbind_service::Service;
 use kbind_service::flags::ServiceFlags;
 
+use crate::caches::Caches;
 use crate::context::Context;
-use crate::queue::{Key, Pass, Turn};
 
 /// Turns Templates into APIs, and the objects of those APIs into resources
 #[derive(Parser)]
@@ -60,37 +62,11 @@ fn main() -> ExitCode {
 }
 
 async fn run(service: &Service, flags: &Flags) -> Infallible {
-    let context = Arc::new(Context::start(
-        service.client.clone(),
-        Settings::new(flags.setting.clone()),
-        flags.instance_namespace.clone(),
-    ));
-    context.listed().await;
+    let caches = Caches::start(&service.client, flags.concurrency);
+    caches.synced().await;
     service.set_ready(true);
     tracing::info!("watching");
-    context.queue.push(Key::Collections);
-    let work = |key, attempt| reconcile(context.clone(), key, attempt);
-    context.queue.run(flags.concurrency.into(), work).await
-}
-
-async fn reconcile(context: Arc<Context>, key: Key, attempt: Turn) -> Pass {
-    let _timer = metrics::RECONCILE_SECONDS
-        .with_label_values(&[key.controller()])
-        .start_timer();
-    match &key {
-        Key::Template(name) => template::reconcile(&context, name).await,
-        Key::Collections => template::collect(&context).await,
-        Key::Instance(name) => cluster_instance::reconcile(&context, name, attempt).await,
-        Key::Object(object) => instance::reconcile(&context, object, attempt).await,
-        Key::Namespace { template, name } => {
-            if let Some(compiled) = context.compiled(template) {
-                context.wake(&compiled, |object| object.namespace == *name);
-            }
-            Ok(())
-        }
-        Key::Watches => {
-            context.wake_all();
-            Ok(())
-        }
-    }
+    let settings = Settings::new(flags.setting.clone());
+    let context = Context::new(caches, settings, flags.instance_namespace.clone());
+    controllers::run(&Arc::new(context), flags.concurrency).await
 }

@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
+use kbind_client::Write;
 use kbind_service::metrics::register;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts};
 
-pub static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let opts = Opts::new("kbind_templates_writes_total", "Writes to the API server.");
     register(IntCounterVec::new(opts, &["method", "result"]))
 });
@@ -28,3 +29,10 @@ pub static RETRYING: LazyLock<IntGauge> = LazyLock::new(|| {
         "Objects whose last pass was held up and will be tried again.",
     ))
 });
+
+pub fn count_write(write: Write<'_>) {
+    let result = write.failure.map_or("ok", |_| "failed");
+    WRITES
+        .with_label_values(&[write.method.as_str(), result])
+        .inc();
+}

@@ -1,19 +1,9 @@
 //! Whose a child is. Its owner reference says so until a backup tool drops that, and its [`Origin`]
 //! from then on.
 
-use std::time::Duration;
-
-use jiff::{SignedDuration, Timestamp};
-use kbind_api::templates::{TEMPLATE_LABEL, annotation};
-use kbind_client::Failure;
+use kbind_api::templates::annotation;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-use crate::row::Row;
-use crate::write::Writer;
-
-/// How long a restored instance waits for what may hold its data, before it makes that anew.
-const RESTORE_WAIT: SignedDuration = SignedDuration::from_secs(30);
 
 /// The value of [`annotation::ORIGIN`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -22,7 +12,7 @@ pub struct Origin {
     /// The parent, as `Kind/name`.
     pub instance: String,
     pub uid: String,
-    /// The child, in the same form. Annotations get copied to other objects.
+    /// The child, in the same form. It shows when the annotation has been copied to another object.
     pub object: String,
     /// If it may hold data: the [`kbind_graph::Presence`] that it was last wanted under.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -49,128 +39,4 @@ impl Origin {
 
 pub fn reference(kind: &str, name: &str) -> String {
     format!("{kind}/{name}")
-}
-
-/// The [`reference`] of the parent that `child` names. It is empty for a child that has lost its
-/// owner reference and was made before there were origins.
-pub fn claimant(child: &Row) -> Option<String> {
-    match (&child.owner, &child.origin) {
-        (Some(owner), _) => Some(reference(&owner.kind, &owner.name)),
-        _ if child.has_controller || child.template.is_none() => None,
-        (None, Some(origin)) => Some(origin.instance.clone()),
-        (None, None) => child.applied_hash.as_ref().map(|_| String::new()),
-    }
-}
-
-/// An Instance, or an object of a published API.
-pub struct Parent<'a> {
-    pub object: &'a Row,
-    pub api_version: &'a str,
-    pub kind: &'a str,
-    pub template: &'a str,
-}
-
-impl Parent<'_> {
-    pub fn reference(&self) -> String {
-        reference(self.kind, &self.object.name)
-    }
-
-    /// The origin of its child of that kind and name, with the rest from `earlier`.
-    pub fn origin(&self, kind: &str, name: &str, earlier: Option<&Origin>) -> Origin {
-        Origin {
-            instance: self.reference(),
-            uid: self.object.uid.clone(),
-            object: reference(kind, name),
-            ..earlier.cloned().unwrap_or_default()
-        }
-    }
-
-    /// Marks `manifest` as its child.
-    pub fn mark(&self, manifest: &mut Value, origin: &Origin) {
-        let metadata = &mut manifest["metadata"];
-        metadata["labels"][TEMPLATE_LABEL] = self.template.into();
-        metadata["annotations"][annotation::ORIGIN] = json!(origin).to_string().into();
-        metadata["ownerReferences"] = json!([self.owner_reference()]);
-    }
-
-    fn owner_reference(&self) -> Value {
-        json!({
-            "apiVersion": self.api_version, "kind": self.kind, "name": self.object.name,
-            "uid": self.object.uid, "controller": true,
-        })
-    }
-
-    /// Whether `child` says that it is this one's, and has no owner reference to it.
-    pub fn has_lost(&self, kind: &str, child: &Row) -> bool {
-        let is_no_copy = |origin: &Origin| origin.object == reference(kind, &child.name);
-        !child.belongs_to(self.object)
-            && child.template.as_deref() == Some(self.template)
-            && claimant(child) == Some(self.reference())
-            && child.origin.as_ref().is_none_or(is_no_copy)
-    }
-
-    /// Whether `child` is one of this Template's that does not say whose it is.
-    pub fn may_have_lost(&self, child: &Row) -> bool {
-        child.template.as_deref() == Some(self.template)
-            && claimant(child).is_some_and(|parent| parent.is_empty())
-    }
-
-    /// Whether `child` has no owner reference because an orphaning deletion of this one removed it.
-    /// `live` is this one as the API server has it now, since the store may not show that deletion.
-    pub fn has_orphaned(&self, live: Option<&Row>, child: &Row) -> bool {
-        let Some(live) = live.filter(|live| live.uid == self.object.uid) else {
-            return true;
-        };
-        let had_it = match &child.origin {
-            Some(origin) => origin.uid == live.uid,
-            None => !live.is_restored || live.json()["status"]["conditions"].is_array(),
-        };
-        live.is_deleting() && (had_it || live.leaves_children())
-    }
-
-    /// Gives `child` its owner reference back, and this origin.
-    pub async fn adopt(
-        &self,
-        writer: Writer<'_>,
-        child: &Row,
-        origin: &Origin,
-    ) -> Result<(), Failure> {
-        let Some(child) = writer.whole(child).await? else {
-            return Ok(());
-        };
-        let owners = child.json()["metadata"]["ownerReferences"].take();
-        let others = owners.as_array().into_iter().flatten();
-        let others = others.filter(|owner| owner["controller"] != true).cloned();
-        let mut patch = origin.patch();
-        patch["ownerReferences"] = others.chain([self.owner_reference()]).collect();
-        writer.annotate(&child, patch).await
-    }
-
-    /// Whether this one made or adopted `child`, whatever has become of the owner reference.
-    pub fn has_marked(&self, child: &Row) -> bool {
-        let origin = child.origin.as_ref();
-        child.belongs_to(self.object) || origin.is_some_and(|origin| origin.uid == self.object.uid)
-    }
-
-    /// How much longer it waits for the rest of the backup that it came from.
-    pub fn restore_wait(&self) -> Option<Duration> {
-        let left = RESTORE_WAIT - self.age();
-        (self.object.is_restored && left.is_positive()).then(|| left.unsigned_abs())
-    }
-
-    /// Whether it came from a backup so lately that what it lacks is likely lost.
-    pub fn is_just_restored(&self) -> bool {
-        self.object.is_restored && self.age() < SignedDuration::from_hours(1)
-    }
-
-    fn age(&self) -> SignedDuration {
-        Timestamp::now().duration_since(self.object.created)
-    }
-}
-
-/// Takes our marks off `child`, so that no later namesake of its parent takes it for its own.
-pub async fn disown(writer: Writer<'_>, child: &Row) -> Result<(), Failure> {
-    let patch =
-        json!({"labels": {TEMPLATE_LABEL: null}, "annotations": {annotation::ORIGIN: null}});
-    writer.annotate(child, patch).await
 }

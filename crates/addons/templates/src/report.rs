@@ -4,14 +4,16 @@ use jiff::Timestamp;
 use kbind_api::conditions::{Condition, READY, Reason, Setter};
 use kbind_api::templates::InstanceStatus;
 use kbind_api::templates::condition::{PRUNED, RESOURCES_READY, STALLED, VALID};
-use kbind_client::Failure;
+use kbind_client::{Class, Failure};
+use kbind_controller::Retry;
+use kbind_controller::apply::ApplyError;
 use kbind_graph::{Blueprint, FieldError};
 use serde_json::{Map, Value, json};
 
-use crate::queue::Retry;
-use crate::write::Refusal;
+use crate::row::Row;
 
-/// From best to worst: an instance shows the first of its worst.
+/// The phases are in order from best to worst. An instance shows the first verdict of the worst
+/// phase that it met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     Ready,
@@ -63,8 +65,8 @@ impl Verdict {
         Self::new(Phase::Failed, Reason::BackendError, message)
     }
 
-    pub fn invalid(mistake: &FieldError) -> Self {
-        Self::new(Phase::Invalid, Reason::InvalidValues, mistake.to_string())
+    pub fn invalid(error: &FieldError) -> Self {
+        Self::new(Phase::Invalid, Reason::InvalidValues, error.to_string())
     }
 
     pub fn too_late(template: &str) -> Self {
@@ -87,15 +89,15 @@ impl Verdict {
 
     /// Why `what`, such as `Secret db`, is not in force. An API server that does not answer says
     /// nothing about the instance, so that is an error instead.
-    pub fn refused(what: &str, refusal: Refusal) -> Result<Self, Failure> {
+    pub fn refused(what: &str, error: ApplyError<Row>) -> Result<Self, Failure> {
         let failed = |reason, message| Self::new(Phase::Failed, reason, message);
-        Ok(match refusal {
-            Refusal::Going => {
+        Ok(match error {
+            ApplyError::Terminating => {
                 Self::pending(format!("{what} is being deleted, and will be made again"))
             }
-            Refusal::Contested(_) => Self::contested(what),
-            Refusal::Unreadable => Self::broken(format!("{what} exists and cannot be read")),
-            Refusal::Taken(other) => match &other.owner {
+            ApplyError::Contested(_) => Self::contested(what),
+            ApplyError::Unreadable => Self::broken(format!("{what} exists and cannot be read")),
+            ApplyError::Taken(other) => match &other.owner {
                 Some(owner) => failed(
                     Reason::OwnedByAnother,
                     format!(
@@ -108,19 +110,22 @@ impl Verdict {
                     format!("{what} exists and is not this instance's; choose another name"),
                 ),
             },
-            Refusal::Failed(failure) => {
+            ApplyError::Failed(failure) => {
                 let message = format!("{what}: {failure}");
-                match failure.code() {
-                    None | Some(401 | 409 | 429) => return Err(failure),
-                    _ if failure.is_denied() => failed(Reason::Forbidden, message),
+                match failure.class() {
+                    _ if failure.is_inconclusive() => return Err(failure),
+                    Class::Unauthorized => return Err(failure),
+                    Class::Denied => failed(Reason::Forbidden, message),
                     // The quota controller has not counted a new namespace or kind yet.
-                    Some(403) if message.contains("status unknown for quota") => {
+                    Class::Refused if message.contains("status unknown for quota") => {
                         Self::pending(message)
                     }
-                    Some(403) if message.contains("quota: ") => {
+                    Class::Refused
+                        if failure.code() == Some(403) && message.contains("quota: ") =>
+                    {
                         failed(Reason::QuotaExceeded, message)
                     }
-                    _ if is_rejection(&failure) => failed(Reason::Refused, message),
+                    _ if failure.is_rejection() => failed(Reason::Refused, message),
                     _ => Self::pending(message),
                 }
             }
@@ -129,7 +134,7 @@ impl Verdict {
 
     /// The message stays out of the log: the API server may have quoted a whole manifest in it.
     pub fn retry(&self) -> Retry {
-        Retry(format!("{}; its status says more", self.reason))
+        Retry::new(format!("{}; its status says more", self.reason))
     }
 
     pub fn worsen(&mut self, other: Self) {
@@ -205,15 +210,6 @@ impl Verdict {
 /// Removes a condition that is present only while it `applies`.
 pub fn drop_unless(conditions: &mut Vec<Condition>, kind: &str, applies: bool) {
     conditions.retain(|condition| applies || condition.type_ != kind);
-}
-
-/// Whether the API server has judged the object and turned it down.
-pub fn is_rejection(failure: &Failure) -> bool {
-    // An apply with an unknown or mistyped field is answered with 500.
-    matches!(failure.code(), Some(400 | 403 | 413 | 422))
-        || failure
-            .to_string()
-            .starts_with("failed to create typed patch object")
 }
 
 /// What the Template added to `object`'s present status.

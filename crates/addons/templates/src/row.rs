@@ -1,189 +1,142 @@
-//! An object of any kind, kept as compact JSON beside the few fields that every reconcile needs.
+//! An [`Object`] becomes a [`Row`]: its weight and our marks are read once, and its content is kept
+//! only as far as the cache has room.
 
-use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::ops::Deref;
 
-use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kbind_api::templates::{FINALIZER, GROUP, JOB_FINALIZER, MANAGER, TEMPLATE_LABEL, annotation};
-use serde::Deserialize;
-use serde_json::value::{RawValue, to_raw_value};
+use kbind_client::object::Json;
+use kbind_client::{Item, Object};
+use kbind_controller::apply::{Live, Marks, Ownership};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::origin::Origin;
+use crate::origin::{Origin, reference};
 use crate::weight;
 
+pub const MARKS: Marks = Marks {
+    manager: MANAGER,
+    label: TEMPLATE_LABEL,
+    hash_annotation: annotation::APPLIED_HASH,
+};
+
 /// These two stand in for a top-level field that is not read.
-pub const TOO_DEEP: &str = "nests deeper than 127 levels";
+const TOO_DEEP: &str = "nests deeper than 127 levels";
 const TOO_MANY: &str = "has more than 20,000 values";
 /// No mark of ours is longer.
 const MAX_MARK: usize = 1024;
 
 static CACHE: Semaphore = Semaphore::const_new(weight::CACHE);
 
-type Fields = BTreeMap<String, Box<RawValue>>;
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "Fields")]
+/// It dereferences to its object, which has no `managedFields`. Unless the row [is
+/// whole](Live::is_whole), that has only its identity, its times and the finalizers that bear on us.
+#[derive(Debug)]
 pub struct Row {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    pub version: u64,
-    pub created: Timestamp,
-    /// When its deletion was asked for.
-    pub deleted: Option<Timestamp>,
-    /// Those of its finalizers that bear on us.
-    finalizers: Vec<&'static str>,
+    object: Object,
     /// Its controller, if that is an Instance or an object of a published API.
-    pub owner: Option<Owner>,
-    pub has_controller: bool,
+    pub owner: Option<OwnerReference>,
     /// The Template that it is kept for.
     pub template: Option<String>,
     /// The id of its resource in that Template's graph.
     pub resource: Option<String>,
     pub origin: Option<Origin>,
-    pub applied_hash: Option<String>,
-    /// A digest of which fields we own, if any. Whoever changes one of them takes it from us.
-    pub our_fields: Option<u64>,
-    /// The entries of `managedFields` that share our label, as that of a backup tool does.
-    pub co_owners: Vec<usize>,
     /// Whether it was created with our finalizer, as from a backup.
     pub is_restored: bool,
     pub weight: usize,
-    /// `None` if the cache had no room for it.
-    body: Option<Arc<RawValue>>,
-    _room: Option<Arc<SemaphorePermit<'static>>>,
+    pub has_applied_hash: bool,
+    has_controller: bool,
+    ownership: Ownership,
+    size: Size,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Owner {
-    api_version: String,
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-    controller: Option<bool>,
+#[derive(Debug)]
+enum Size {
+    /// It is whole and takes so many bytes, which do not count against [`CACHE`].
+    Uncounted(usize),
+    Counted {
+        _room: SemaphorePermit<'static>,
+    },
+    /// The cache had no room for its content.
+    Trimmed,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata<'a> {
-    namespace: String,
-    name: String,
-    uid: String,
-    resource_version: String,
-    creation_timestamp: Option<String>,
-    deletion_timestamp: Option<String>,
-    finalizers: Vec<String>,
-    owner_references: Vec<Owner>,
-    labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
-    #[serde(borrow)]
-    managed_fields: Vec<Managed<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Managed<'a> {
-    manager: String,
-    operation: String,
-    time: Option<String>,
-    #[serde(borrow)]
-    fields_v1: Option<&'a RawValue>,
-}
-
-impl Managed<'_> {
-    fn is_our(&self, operation: &str) -> bool {
-        self.manager == MANAGER && self.operation == operation
-    }
-
-    fn owns(&self, field: &str) -> bool {
-        self.fields_v1.is_some_and(|all| all.get().contains(field))
-    }
-}
-
-fn time(text: Option<&str>) -> Option<Timestamp> {
-    text.map(|text| text.parse().unwrap_or_default())
-}
-
-impl TryFrom<Fields> for Row {
-    type Error = serde_json::Error;
-
-    fn try_from(mut fields: Fields) -> Result<Self, Self::Error> {
-        let raw = fields.remove("metadata");
-        let raw = raw.as_deref().map_or("{}", RawValue::get);
-        let mut metadata: Metadata = serde_json::from_str(raw)?;
-        let mut kept: BTreeMap<String, &RawValue> = serde_json::from_str(raw)?;
-        kept.remove("managedFields");
-        fields.insert("metadata".to_owned(), to_raw_value(&kept)?);
-        let weight = fields.values().map(|field| weight::of(field.get())).sum();
-        if weight > weight::LIGHT && has_too_many_values(&fields) {
-            fields.insert("spec".to_owned(), to_raw_value(TOO_MANY)?);
+impl From<Object> for Row {
+    fn from(mut object: Object) -> Self {
+        let (ownership, is_restored) = (Ownership::of(&object, &MARKS), is_restored(&object));
+        object.managed_fields = Box::default();
+        let metadata = object.metadata_value().to_string();
+        let weight = texts(&object).chain([&*metadata]).map(weight::of).sum();
+        if weight > weight::LIGHT && has_too_many_values(&object) {
+            for (_, spec) in object.body.iter_mut().filter(|(name, _)| &**name == "spec") {
+                *spec = Json::from(&json!(TOO_MANY));
+            }
         }
-
-        let managed = &metadata.managed_fields;
-        let ours = managed.iter().find(|entry| entry.is_our("Apply"));
-        let our_fields = ours.and_then(|entry| entry.fields_v1).map(|owned| {
-            let mut hasher = DefaultHasher::new();
-            owned.get().hash(&mut hasher);
-            hasher.finish()
-        });
-        let label = format!("\"f:{TEMPLATE_LABEL}\"");
-        let co_owners = (0..managed.len())
-            .filter(|&index| !managed[index].is_our("Apply") && managed[index].owns(&label));
-        let created = time(metadata.creation_timestamp.as_deref());
-        let we_held = managed.iter().any(|entry| {
-            entry.is_our("Update")
-                && entry.owns(FINALIZER)
-                && time(entry.time.as_deref()) >= created
-        });
-        let mut finalizers = vec![FINALIZER, JOB_FINALIZER, "orphan"];
-        finalizers.retain(|known| metadata.finalizers.iter().any(|name| name == known));
-        let mut owners = metadata.owner_references.into_iter();
-        let controller = owners.find(|owner| owner.controller == Some(true));
-        let is_ours = |owner: &Owner| {
+        let bytes: usize = texts(&object).chain([&*metadata]).map(str::len).sum();
+        let is_ours = |owner: &&OwnerReference| {
             let parts = [&owner.api_version, &owner.kind, &owner.name, &owner.uid];
             owner.api_version.split('/').next() == Some(GROUP)
                 && parts.iter().all(|part| part.len() <= MAX_MARK)
         };
-        let mut mark = |name| {
-            metadata
+        let mark = |name| {
+            object
                 .annotations
-                .remove(name)
-                .filter(|m| m.len() <= MAX_MARK)
+                .get(name)
+                .filter(|mark| mark.len() <= MAX_MARK)
         };
-        Ok(Self {
-            resource: mark(annotation::RESOURCE),
-            origin: mark(annotation::ORIGIN).and_then(|json| serde_json::from_str(&json).ok()),
-            applied_hash: mark(annotation::APPLIED_HASH),
-            namespace: metadata.namespace,
-            name: metadata.name,
-            uid: metadata.uid,
-            version: metadata.resource_version.parse().unwrap_or_default(),
-            created: created.unwrap_or_default(),
-            deleted: time(metadata.deletion_timestamp.as_deref()),
-            is_restored: finalizers.contains(&FINALIZER) && !managed.is_empty() && !we_held,
-            finalizers,
-            has_controller: controller.is_some(),
-            owner: controller.filter(is_ours),
-            template: metadata.labels.remove(TEMPLATE_LABEL),
-            our_fields,
-            co_owners: co_owners.collect(),
+        Self {
+            owner: object.controller().filter(is_ours).cloned(),
+            template: object.labels.get(TEMPLATE_LABEL).map(str::to_owned),
+            resource: mark(annotation::RESOURCE).map(str::to_owned),
+            origin: mark(annotation::ORIGIN).and_then(|json| serde_json::from_str(json).ok()),
+            is_restored,
             weight,
-            body: Some(to_raw_value(&fields)?.into()),
-            _room: None,
-        })
+            has_applied_hash: mark(annotation::APPLIED_HASH).is_some(),
+            has_controller: object.controller().is_some(),
+            ownership,
+            size: Size::Uncounted(bytes + weight::of_parts(parts(&object))),
+            object,
+        }
     }
 }
 
-/// Whether these are the fields of an instance whose spec is past the limit.
-fn has_too_many_values(fields: &Fields) -> bool {
-    let text = |name: &str| fields.get(name).map_or("", |raw| raw.get());
-    text("apiVersion").starts_with(&format!("\"{GROUP}/"))
-        && text("kind") != "\"Template\""
-        && weight::values(text("spec")) > weight::MAX_VALUES
+fn fields(object: &Object) -> impl Iterator<Item = (&str, &Json)> {
+    let body = object.body.iter().map(|(name, field)| (&**name, field));
+    body.chain(object.status.iter().map(|status| ("status", status)))
+}
+
+/// The JSON text of all but its metadata.
+fn texts(object: &Object) -> impl Iterator<Item = &str> {
+    fields(object).flat_map(|(name, field)| [name, field.get()])
+}
+
+/// How many pieces of it are allocated separately.
+fn parts(object: &Object) -> usize {
+    let pairs = object.labels.iter().chain(object.annotations.iter());
+    pairs.count() + object.finalizers.len() + object.owners.len() + object.body.len()
+}
+
+/// Whether it has our finalizer although no write of ours has put that on since its creation.
+fn is_restored(object: &Object) -> bool {
+    let we_added_it = object.managed_fields.iter().any(|entry| {
+        (&*entry.manager, &*entry.operation) == (MANAGER, "Update")
+            && entry
+                .fields
+                .as_ref()
+                .is_some_and(|fields| fields.get().contains(FINALIZER))
+            && entry.time >= object.created
+    });
+    object.has_finalizer(FINALIZER) && !object.managed_fields.is_empty() && !we_added_it
+}
+
+/// Whether it is an instance whose spec is past the limit.
+fn has_too_many_values(object: &Object) -> bool {
+    let group = object
+        .api_version
+        .as_deref()
+        .and_then(|text| text.split_once('/'));
+    group.is_some_and(|(group, _)| group == GROUP)
+        && object.kind.as_deref() != Some("Template")
+        && weight::values(object.field("spec").unwrap_or_default()) > weight::MAX_VALUES
 }
 
 /// Why `field`, at the top of [`Row::json`], was not read.
@@ -191,52 +144,101 @@ pub fn unread(field: &Value) -> Option<&'static str> {
     [TOO_DEEP, TOO_MANY].into_iter().find(|why| field == why)
 }
 
+impl Deref for Row {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        &self.object
+    }
+}
+
+impl Live for Row {
+    fn object(&self) -> &Object {
+        &self.object
+    }
+
+    fn is_whole(&self) -> bool {
+        !matches!(self.size, Size::Trimmed)
+    }
+
+    fn ownership(&self, _: &Marks) -> Ownership {
+        self.ownership.clone()
+    }
+}
+
 impl Row {
-    /// All of it but its managed fields, if it [is whole](Self::is_whole). An item of a list may
-    /// lack `apiVersion` and `kind`. See also [`unread`].
-    pub fn json(&self) -> Value {
-        let body = self.body.as_deref().map_or("{}", RawValue::get);
-        serde_json::from_str(body).unwrap_or_else(|_| {
-            let fields: Fields = serde_json::from_str(body).unwrap_or_default();
-            let read = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or(json!(TOO_DEEP));
-            fields
-                .into_iter()
-                .map(|(name, raw)| (name, read(&raw)))
-                .collect()
-        })
-    }
-
-    pub fn is_whole(&self) -> bool {
-        self.body.is_some()
-    }
-
-    /// As much of it as the cache has room for.
-    pub fn bounded(&self) -> Self {
-        let size = self
-            .body
-            .as_ref()
-            .and_then(|body| body.get().len().try_into().ok());
-        let size = size.filter(|size| *size <= weight::MAX_CACHED);
-        let room = size.and_then(|size| CACHE.try_acquire_many(size).ok());
+    /// As much of `object` as the cache has room for.
+    pub fn bounded(object: Object) -> Self {
+        let row = Self::from(object);
+        if let Size::Uncounted(bytes) = row.size
+            && let Ok(bytes @ ..=weight::MAX_CACHED) = u32::try_from(bytes)
+            && let Ok(room) = CACHE.try_acquire_many(bytes)
+        {
+            return Self {
+                size: Size::Counted { _room: room },
+                ..row
+            };
+        }
+        let Object {
+            key,
+            uid,
+            version,
+            created,
+            deleted,
+            finalizers,
+            ..
+        } = row.object;
+        let mut finalizers = Vec::from(finalizers);
+        finalizers.retain(|name| [FINALIZER, JOB_FINALIZER, "orphan"].contains(&&**name));
+        // A finalizer may be given any number of times.
+        finalizers.sort_by(|a, b| a[..].cmp(b));
+        finalizers.dedup();
+        let finalizers = finalizers.into();
         Self {
-            body: self.body.clone().filter(|_| room.is_some()),
-            _room: room.map(Arc::new),
-            ..self.clone()
+            object: Object {
+                key,
+                uid,
+                version,
+                created,
+                deleted,
+                finalizers,
+                ..Object::default()
+            },
+            size: Size::Trimmed,
+            ..row
         }
     }
 
-    pub fn is_deleting(&self) -> bool {
-        self.deleted.is_some()
+    /// A whole row as expressions see it. An item of a list may lack `apiVersion` and `kind`. See
+    /// also [`unread`].
+    pub fn json(&self) -> Value {
+        let mut json = json!({"metadata": self.metadata_value()});
+        for (name, text) in [("apiVersion", &self.api_version), ("kind", &self.kind)] {
+            if let Some(text) = text {
+                json[name] = (**text).into();
+            }
+        }
+        for (name, field) in fields(self) {
+            json[name] = serde_json::from_str(field.get()).unwrap_or_else(|_| TOO_DEEP.into());
+        }
+        json
+    }
+
+    /// The [`reference`] of the parent that it names. That is empty for a child that has lost its
+    /// owner reference and has no origin.
+    pub fn claimant(&self) -> Option<String> {
+        match (&self.owner, &self.origin) {
+            (Some(owner), _) => Some(reference(&owner.kind, &owner.name)),
+            _ if self.has_controller || self.template.is_none() => None,
+            (None, Some(origin)) => Some(origin.instance.clone()),
+            (None, None) => self.has_applied_hash.then(String::new),
+        }
     }
 
     pub fn belongs_to(&self, owner: &Self) -> bool {
         self.owner
             .as_ref()
-            .is_some_and(|ours| ours.uid == owner.uid)
-    }
-
-    pub fn has_finalizer(&self, name: &str) -> bool {
-        self.finalizers.contains(&name)
+            .is_some_and(|ours| *ours.uid == *owner.uid)
     }
 
     /// For an object that is being deleted: whether its children are not, or no longer, ours to
@@ -247,6 +249,56 @@ impl Row {
 
     /// Whether it was ordered after `template` was deleted.
     pub fn is_late_for(&self, template: &Self) -> bool {
-        !self.has_finalizer(FINALIZER) && template.deleted.is_some_and(|at| self.created >= at)
+        !self.has_finalizer(FINALIZER)
+            && template.deleted.is_some_and(|at| self.created >= Some(at))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(metadata: &Value, spec: &Value) -> Object {
+        let api_version = format!("{GROUP}/v1");
+        let json =
+            json!({"apiVersion": api_version, "kind": "A", "metadata": metadata, "spec": spec});
+        Object::from_value(&json).unwrap()
+    }
+
+    #[test]
+    fn a_large_object_keeps_only_what_says_whose_it_is() {
+        let origin = json!({"instance": "B/b"}).to_string();
+        let metadata = json!({
+            "name": "a", "finalizers": ["a.io/b", FINALIZER, FINALIZER],
+            "labels": {TEMPLATE_LABEL: "t"}, "annotations": {annotation::ORIGIN: origin},
+        });
+        assert_eq!(
+            Row::bounded(object(&metadata, &json!(1))).json()["metadata"],
+            metadata
+        );
+        let row = Row::bounded(object(&metadata, &json!("x".repeat(40_000))));
+        assert!(!row.is_whole());
+        assert_eq!(
+            row.json(),
+            json!({"metadata": {"name": "a", "finalizers": [FINALIZER]}})
+        );
+        assert_eq!(row.claimant().as_deref(), Some("B/b"));
+    }
+
+    #[test]
+    fn many_short_labels_count_as_the_memory_that_they_take() {
+        let labels: Value = (0..1000).map(|n| (n.to_string(), json!(""))).collect();
+        let metadata = json!({"name": "a", "labels": labels});
+        assert!(!Row::bounded(object(&metadata, &json!(1))).is_whole());
+    }
+
+    #[test]
+    fn a_spec_past_a_limit_is_replaced_by_the_reason() {
+        let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+        for (spec, why) in [(deep, TOO_DEEP), (json!(vec![0; 20_001]), TOO_MANY)] {
+            let json = Row::from(object(&json!({"name": "a"}), &spec)).json();
+            assert_eq!(unread(&json["spec"]), Some(why));
+            assert_eq!(json["metadata"]["name"], "a");
+        }
     }
 }

@@ -15,6 +15,12 @@ pub fn of(json: &str) -> usize {
     3 * json.len() + 256 * values(json)
 }
 
+/// The bytes beyond its JSON that an object takes for so many labels, annotations and the like. The
+/// usual few are left out.
+pub fn of_parts(count: usize) -> usize {
+    128 * count.saturating_sub(32)
+}
+
 /// How many values the maps and lists of a JSON text hold. An empty one counts as holding one.
 pub fn values(json: &str) -> usize {
     let (mut count, mut is_quoted, mut is_escaped) = (0, false, false);

@@ -1,21 +1,21 @@
 //! Takes back an instance's children after a restore, which gives new UIDs and no owner references.
 
+use kbind_client::Item;
+use kbind_controller::apply::has_content;
 use kbind_graph::{Resource, Run, Source, Step, as_stored};
+use kbind_text::interpolation::has_placeholder;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
-use super::{Instance, Interrupt, data};
+use super::data;
+use super::observed::{Instance, Interrupt};
 use crate::compiled::Child;
-use crate::drift;
 
 pub async fn adopt(instance: &Instance<'_>) -> Result<(), Interrupt> {
     let Instance {
-        context,
-        compiled,
-        key,
-        parent,
-        ..
+        compiled, parent, ..
     } = instance;
+    let key = &instance.id.key;
     let mut lost = compiled
         .kinds
         .claimed_by(&parent.reference(), &key.namespace);
@@ -23,29 +23,27 @@ pub async fn adopt(instance: &Instance<'_>) -> Result<(), Interrupt> {
     // Taking the owner reference off a kept resource is how an admin saves it from the instance's end.
     lost.retain(|child| {
         let origin = child.object.origin.as_ref();
-        !origin.is_some_and(|origin| origin.kept && origin.uid == parent.object.uid)
+        !origin.is_some_and(|origin| origin.kept && *origin.uid == *parent.object.uid)
     });
     lost.extend(recognise(instance).await?);
     lost.retain(|child| !child.object.is_deleting());
     if lost.is_empty() {
         return Ok(());
     }
-    let writer = context.writer(&compiled.objects);
-    let live = writer.read(&key.namespace, &key.name).await?;
+    let live = compiled.objects.read(key).await?;
     for child in lost {
         let object = &child.object;
         if parent.has_orphaned(live.as_deref(), object) {
             continue;
         }
-        let mut origin = parent.origin(&child.kind.kind, &object.name, object.origin.as_ref());
-        // Generations begin anew, and no edit of the tenant's has switched it off yet.
+        let mut origin = parent.origin(&child.kind.kind, object.name(), object.origin.as_ref());
+        // A restored instance counts its generations anew. Without a new record, that would look
+        // like an edit by the tenant that switched the resource off.
         let mut resources = compiled.blueprint.resources().iter();
         if let Some(resource) = resources.find(|r| child.is_of(r) && !origin.edit.is_empty()) {
             origin.edit = data::edit(&instance.json, resource);
         }
-        parent
-            .adopt(context.writer(child.store), object, &origin)
-            .await?;
+        parent.adopt(child.cache, object, &origin).await?;
     }
     Ok(())
 }
@@ -56,29 +54,25 @@ async fn recognise<'a>(instance: &Instance<'a>) -> Result<Vec<Child<'a>>, Interr
     let mut unclaimed = instance
         .compiled
         .kinds
-        .claimed_by("", &instance.key.namespace);
+        .claimed_by("", &instance.id.key.namespace);
     unclaimed.retain(|child| instance.parent.may_have_lost(&child.object));
     if unclaimed.is_empty() {
         return Ok(unclaimed);
     }
     let wanted = block_in_place(|| preview(instance))?;
-    let own_name = format!("-{}-", instance.key.name);
+    let own_name = format!("-{}-", instance.id.key.name);
     let mut found = Vec::new();
     for child in unclaimed {
-        let name = &child.object.name;
+        let name = child.object.name();
         let is_wanted = |(resource, manifest): &&(&Resource, Value)| {
-            child.is_of(resource) && manifest["metadata"]["name"] == **name
+            child.is_of(resource) && manifest["metadata"]["name"] == name
         };
         let Some((_, manifest)) = wanted.iter().find(is_wanted) else {
             continue;
         };
-        let whole = instance
-            .context
-            .writer(child.store)
-            .whole(&child.object)
-            .await?;
+        let whole = child.cache.whole(&child.object).await?;
         if format!("-{name}-").contains(&own_name)
-            || whole.is_some_and(|live| drift::has_content(&live, manifest))
+            || whole.is_some_and(|live| has_content(&live, manifest))
         {
             found.push(child);
         }

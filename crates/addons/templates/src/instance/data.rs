@@ -45,7 +45,8 @@ pub fn want(origin: &mut Origin, live: Option<&Origin>, instance: &Value, resour
     }
     origin.disposable = resource.is_disposable;
     origin.rule.clone_from(&resource.presence.rule);
-    // Where only the instance has a say, any earlier edit will do, and saves a write.
+    // If only the instance decides whether the resource is wanted, any earlier edit that wanted it
+    // serves as the record. Keeping that one saves a write.
     let earlier = live
         .filter(|live| live.rule == origin.rule && !live.kept && !resource.presence.reads_others);
     origin.edit = earlier.map_or_else(|| edit(instance, resource), |live| live.edit.clone());

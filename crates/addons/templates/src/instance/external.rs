@@ -3,124 +3,62 @@
 //! They are read live, so that the cluster's Secrets are never all in memory. A watch of their
 //! metadata only says when to read again.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
-
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ListMeta};
-use kbind_client::Failure;
-use kbind_client::rest::{self, escape};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kbind_client::{Api, Failure, Object};
 use kube::core::Selector;
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::context::{Context, lock};
-use crate::queue::ObjectKey;
 use crate::report::Verdict;
 use crate::row::Row;
-use crate::store::Address;
+use crate::task::ObjectRef;
+use crate::triggers::Triggers;
 
 const MAX_SELECTED: usize = 100;
-/// Each object may have a megabyte.
+/// A page is this short because each object may take a megabyte.
 const PAGE: usize = 8;
-
-/// A resource's path, and an object's name or `None` for any.
-type Interest = (String, Option<String>);
-
-/// Who has read what since it last changed, by namespace.
-#[derive(Default)]
-pub struct Readers(Mutex<BTreeMap<String, BTreeSet<(Interest, ObjectKey)>>>);
-
-impl Readers {
-    fn add(&self, interest: Interest, reader: &ObjectKey) {
-        let mut namespaces = lock(&self.0);
-        let readers = namespaces.entry(reader.namespace.clone()).or_default();
-        readers.insert((interest, reader.clone()));
-    }
-
-    /// Those who must read again because `changed` did, or, for `None`, because any may have.
-    pub fn take(&self, resource: &str, changed: Option<&Row>) -> Vec<ObjectKey> {
-        let is_hit = |((path, name), _): &(Interest, ObjectKey)| {
-            path == resource
-                && name
-                    .as_ref()
-                    .zip(changed)
-                    .is_none_or(|(name, c)| *name == c.name)
-        };
-        let mut namespaces = lock(&self.0);
-        let concerned: Vec<_> = match changed {
-            Some(object) => namespaces.get_mut(&object.namespace).into_iter().collect(),
-            None => namespaces.values_mut().collect(),
-        };
-        let hit = concerned
-            .into_iter()
-            .flat_map(|readers| readers.extract_if(.., is_hit));
-        hit.map(|(_, reader)| reader).collect()
-    }
-
-    pub fn forget(&self, reader: &ObjectKey) {
-        let mut namespaces = lock(&self.0);
-        if let Some(readers) = namespaces.get_mut(&reader.namespace) {
-            readers.retain(|(_, other)| other != reader);
-            if readers.is_empty() {
-                namespaces.remove(&reader.namespace);
-            }
-        }
-    }
-}
-
-#[derive(Deserialize)]
-struct Page {
-    metadata: ListMeta,
-    items: Vec<Row>,
-}
 
 /// What `reference` names in the reader's namespace, or why the instance cannot go on. It stops
 /// reading once the objects weigh more than `room`.
 pub async fn read(
-    context: &Context,
-    reader: &ObjectKey,
-    address: &Address,
+    triggers: &Triggers,
+    reader: &ObjectRef,
+    api: &Api,
     reference: &Value,
     room: usize,
 ) -> Result<Result<Vec<Row>, Verdict>, Failure> {
     let name = reference["metadata"]["name"].as_str();
     let kind = reference["kind"].as_str().unwrap_or_default();
-    // Before the read, so that no change falls between the two.
-    context
-        .readers
-        .add((address.collection(""), name.map(str::to_owned)), reader);
+    // The reader is noted before the read, so that no change falls between the two.
+    triggers.add_reader(reader, &api.name(), name);
     if let Some(name) = name {
-        return match rest::get(&context.client, &address.path(&reader.namespace, name)).await {
-            Ok(object) => Ok(Ok(vec![object])),
-            Err(failure) if failure.is_absent(&address.plural, name) => Ok(Err(Verdict::pending(
-                format!("waiting for {kind} {name} to exist"),
-            ))),
-            Err(failure) => Err(failure),
-        };
+        return Ok(
+            match api.get::<Object>(&reader.key.with_name(name)).await? {
+                Some(object) => Ok(vec![object.into()]),
+                None => Err(Verdict::pending(format!(
+                    "waiting for {kind} {name} to exist"
+                ))),
+            },
+        );
     }
     let Some(selector) = selector(&reference["metadata"]["selector"]) else {
         let message = format!("the selector for {kind} is not a valid label selector");
         return Ok(Err(Verdict::broken(message)));
     };
-    let collection = address.collection(&reader.namespace);
-    let first = format!(
-        "{collection}?limit={PAGE}&labelSelector={}",
-        escape(&selector)
-    );
-    let (mut found, mut path) = (Vec::<Row>::new(), first.clone());
+    let query = api.query(&reader.key.namespace).labels(selector);
+    let (mut found, mut from) = (Vec::new(), String::new());
     loop {
-        let Page { metadata, items } = rest::get(&context.client, &path).await?;
-        found.extend(items);
+        let (page, next) = api.list_page::<Object>(&query, PAGE, &from).await?;
+        found.extend(page.into_iter().map(Row::from));
         if found.len() > MAX_SELECTED {
             let message =
                 format!("the selector for {kind} matches more than {MAX_SELECTED} objects");
             return Ok(Err(Verdict::broken(message)));
         }
         let fits = found.iter().map(|object| object.weight).sum::<usize>() <= room;
-        match metadata.continue_.filter(|next| fits && !next.is_empty()) {
-            Some(next) => path = format!("{first}&continue={}", escape(&next)),
-            None => return Ok(Ok(found)),
+        if !fits || next.is_empty() {
+            return Ok(Ok(found));
         }
+        from = next;
     }
 }
 

@@ -7,8 +7,6 @@ use kbind_api::templates::{HISTORY, Kind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::jobs::Ended;
-
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct History {
@@ -18,6 +16,18 @@ pub struct History {
     /// The [`entry`] of each resource that has existed and may hold data.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub data: BTreeSet<String>,
+}
+
+/// How a Job has ended.
+#[derive(Deserialize, Serialize)]
+pub struct Ended {
+    /// As in the Job's [`crate::origin::Origin`].
+    pub manifest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub completed: Option<String>,
+    /// The reason and the message, if it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed: Option<(String, String)>,
 }
 
 impl History {

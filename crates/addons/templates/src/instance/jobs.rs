@@ -3,26 +3,14 @@
 //! Its finalizer holds it until the instance's [`History`] says how it ended.
 
 use kbind_api::templates::{JOB_FINALIZER, Kind};
-use kbind_client::Failure;
+use kbind_client::{Failure, Item};
 use kbind_text::shorten;
-use serde::{Deserialize, Serialize};
+
 use serde_json::{Value, json};
 
-use super::history::History;
+use super::history::{Ended, History};
 use crate::compiled::Child;
-use crate::context::Context;
 use crate::report::{Verdict, condition};
-
-#[derive(Deserialize, Serialize)]
-pub struct Ended {
-    /// As in the Job's [`crate::origin::Origin`].
-    pub manifest: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    completed: Option<String>,
-    /// The reason and the message, if it failed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    failed: Option<(String, String)>,
-}
 
 pub fn is_job(kind: &Kind) -> bool {
     kind.kind == "Job" && kind.group() == "batch"
@@ -37,7 +25,7 @@ pub fn has_ended(job: &Value) -> bool {
 }
 
 fn failure(job: &Value) -> Option<(String, String)> {
-    // The first is there while the last pods still stop.
+    // A Job has `FailureTarget` before `Failed`, while its last pods are still stopping.
     let state = ["Failed", "FailureTarget"]
         .into_iter()
         .find(|state| is(job, state))?;
@@ -56,9 +44,9 @@ pub fn verdict(job: &Value) -> Option<Verdict> {
     Some(Verdict::broken(text.trim_end_matches([':', ' '])))
 }
 
-/// Notes how the Jobs among `children` have ended. Gives those to [`release`] once that is written.
+/// Notes how the Jobs among `children` have ended. It gives those whose finalizer can be removed
+/// once the history is written.
 pub async fn record<'a, 'b>(
-    context: &Context,
     children: &'a [Child<'b>],
     history: &mut History,
 ) -> Result<Vec<&'a Child<'b>>, Failure> {
@@ -67,15 +55,16 @@ pub async fn record<'a, 'b>(
         if !is_job(child.kind) {
             continue;
         }
-        let Some(object) = context.writer(child.store).whole(&child.object).await? else {
+        let Some(object) = child.cache.whole(&child.object).await? else {
             continue;
         };
         let job = object.json();
         if has_ended(&job) || object.is_deleting() {
             free.push(child);
         }
-        history.jobs.remove(&object.name);
-        // To delete a failed Job is to try again, unless Kubernetes does it.
+        history.jobs.remove(object.name());
+        // A person deletes a failed Job to run it again, so a failure is remembered only if
+        // Kubernetes will delete the Job by itself.
         let expires = job["spec"]["ttlSecondsAfterFinished"].is_number();
         if let Some(origin) = &object.origin
             && (is(&job, "Complete") || (is(&job, "Failed") && expires))
@@ -85,16 +74,15 @@ pub async fn record<'a, 'b>(
                 completed: job["status"]["completionTime"].as_str().map(str::to_owned),
                 failed: failure(&job),
             };
-            history.jobs.insert(object.name.clone(), ended);
+            history.jobs.insert(object.name().to_owned(), ended);
         }
     }
     Ok(free)
 }
 
-pub async fn remove_finalizers(context: &Context, jobs: &[&Child<'_>]) -> Result<(), Failure> {
-    for Child { store, object, .. } in jobs {
-        let writer = context.writer(store);
-        writer.set_finalizer(object, JOB_FINALIZER, false).await?;
+pub async fn remove_finalizers(jobs: &[&Child<'_>]) -> Result<(), Failure> {
+    for Child { cache, object, .. } in jobs {
+        cache.remove_finalizer(object, JOB_FINALIZER).await?;
     }
     Ok(())
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 
 use kbind_api::conditions::Reason;
 use kbind_api::templates::annotation;
-use kbind_client::Failure;
+use kbind_client::{Failure, Item, Key};
 use kbind_graph::Resource;
 
 use super::history::{self, History};
-use super::{Instance, data, jobs};
+use super::observed::Instance;
+use super::{data, jobs};
 use crate::compiled::{Child, CompiledTemplate, is_same};
 use crate::report::{Phase, Pruning, Verdict};
 
@@ -53,7 +54,7 @@ pub async fn prune(
     progress: &Progress<'_>,
     history: &mut History,
 ) -> Result<Pruned, Failure> {
-    let (context, compiled) = (instance.context, instance.compiled);
+    let compiled = instance.compiled;
     let children = compiled.kinds.children_of(&instance.parent);
     let mut pruned = Pruned::default();
     let mut dropped = Vec::new();
@@ -95,16 +96,16 @@ pub async fn prune(
         } else if data::may_hold(child.kind) && !has_current_schema(instance).await? {
             let message = format!("{child} is deleted once the Template's edit is complete");
             pruned.waiting.push(message);
-        } else if let Err(failure) = context.writer(child.store).delete(object).await {
+        } else if let Err(failure) = child.cache.delete(object).await {
             let what = format!("cannot delete {child}");
             pruned.blocker = Some(Verdict::refused(&what, failure.into())?);
             pruned.needs_retry = true;
         } else {
             history
                 .data
-                .remove(&history::entry(child.kind, &object.name));
+                .remove(&history::entry(child.kind, object.name()));
             if jobs::is_job(child.kind) {
-                history.jobs.remove(&object.name);
+                history.jobs.remove(object.name());
             }
         }
     }
@@ -120,7 +121,7 @@ impl Progress<'_> {
 
     /// Whether it is certain that the graph no longer wants `child`, which was made for `resource`.
     fn has_dropped(&self, child: &Child<'_>, resource: Option<&Resource>) -> bool {
-        let name = &child.object.name;
+        let name = child.object.name();
         let own = resource.and_then(|resource| self.blocked(resource));
         let is_item = resource.is_some_and(|resource| resource.is_list);
         // A resource that waits its turn may be about to take it over.
@@ -145,15 +146,15 @@ impl Progress<'_> {
             let running = children
                 .iter()
                 .filter(|child| child.is_of(blocked.resource));
-            let running: BTreeSet<_> = running.map(|child| &child.object.name).collect();
+            let running: BTreeSet<_> = running.map(|child| child.object.name()).collect();
             match resource {
-                // What takes its place comes first.
+                // The objects that replace it must exist before it is deleted.
                 Some(own) if own.id == blocked.resource.id => blocked
                     .names
                     .iter()
                     .flatten()
-                    .any(|name| !running.contains(name)),
-                // What runs with an earlier manifest may still use it.
+                    .any(|name| !running.contains(name.as_str())),
+                // A resource that still runs with an earlier manifest may be using it.
                 Some(own) => blocked.resource.needs.contains(&own.id) && !running.is_empty(),
                 None => !running.is_empty(),
             }
@@ -178,10 +179,9 @@ fn must_keep(instance: &Instance<'_>, child: &Child<'_>, resource: Option<&Resou
 /// Marks `child`, so that no later edit of the tenant's is taken for the cause.
 async fn keep(instance: &Instance<'_>, child: &Child<'_>) -> Result<(), Failure> {
     let (parent, object) = (&instance.parent, &child.object);
-    let mut origin = parent.origin(&child.kind.kind, &object.name, object.origin.as_ref());
+    let mut origin = parent.origin(&child.kind.kind, object.name(), object.origin.as_ref());
     if !std::mem::replace(&mut origin.kept, true) {
-        let writer = instance.context.writer(child.store);
-        writer.annotate(object, origin.patch()).await?;
+        child.cache.patch_metadata(object, origin.patch()).await?;
         let message = kept_message(&[child.to_string()]);
         instance
             .context
@@ -203,12 +203,14 @@ pub async fn outdate(instance: &Instance<'_>, child: &Child<'_>) -> Result<bool,
         return Ok(false);
     }
     origin.rule.clear();
-    let writer = instance.context.writer(child.store);
-    writer.annotate(&child.object, origin.patch()).await?;
+    child
+        .cache
+        .patch_metadata(&child.object, origin.patch())
+        .await?;
     Ok(true)
 }
 
-/// For a child that is wanted, or may be.
+/// Keeps the origin of a child up to date while it is wanted, or may be.
 async fn stay(
     instance: &Instance<'_>,
     progress: &Progress<'_>,
@@ -229,19 +231,22 @@ async fn stay(
     {
         // If it is dropped later, that may be another object's doing and not this edit's.
         origin.edit = data::edit(&instance.json, resource);
-        let writer = instance.context.writer(child.store);
-        writer.annotate(&child.object, origin.patch()).await?;
+        child
+            .cache
+            .patch_metadata(&child.object, origin.patch())
+            .await?;
     }
     Ok(())
 }
 
-/// Whether the CRD still has the compiled Template's schema. A new one changes what an instance seems to say,
-/// by its defaults, a moment before the compiled Template follows.
+/// Whether the CRD still has the compiled Template's schema. The defaults of a new schema change
+/// what an instance seems to say, a moment before the compiled Template is replaced.
 async fn has_current_schema(instance: &Instance<'_>) -> Result<bool, Failure> {
     let (context, blueprint) = (instance.context, &instance.compiled.blueprint);
     let crd = context
-        .writer(&context.crds)
-        .read("", &blueprint.api.name())
+        .caches
+        .crds
+        .read(&Key::cluster(&blueprint.api.name()))
         .await?;
     let crd = crd.map(|crd| crd.json()).unwrap_or_default();
     let hash = crd["metadata"]["annotations"][annotation::SCHEMA_HASH].as_str();

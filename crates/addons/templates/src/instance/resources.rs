@@ -3,27 +3,25 @@
 //! Expressions run under `block_in_place`, so that however long one takes, it holds up no watch, no
 //! other reconcile and no renewal of the Lease.
 
-mod apply;
-
 use std::collections::BTreeSet;
 
 use kbind_api::templates::Kind;
 use kbind_graph::{Resource, Run, Source, Step};
 use serde_json::{Map, Value};
-use tokio::task::block_in_place;
-use tokio::time::Instant;
 
+use super::external;
 use super::history::History;
+use super::observed::{Instance, Interrupt};
 use super::prune::{self, Blocked, Progress};
-use super::{Instance, Interrupt, external};
-use crate::queue::Key;
+use super::walk::{Objects, Walk, name, typed};
 use crate::report::Verdict;
 use crate::row::Row;
+use crate::task::Task;
 use crate::weight;
 
 const MAX_STATUS: usize = 256 << 10;
 
-pub struct Outcome {
+pub struct Walked {
     pub verdict: Verdict,
     /// What the Template adds to the status.
     pub fields: Map<String, Value>,
@@ -31,26 +29,10 @@ pub struct Outcome {
     pub needs_retry: bool,
 }
 
-/// The live objects of a resource, or why it is not up to date.
-type Objects = Result<Vec<Value>, Verdict>;
-
-struct Walk<'a> {
-    instance: &'a Instance<'a>,
-    history: &'a mut History,
-    run: Run<'a>,
-    progress: Progress<'a>,
-    verdict: Verdict,
-    needs_retry: bool,
-    /// When a wait ends that no watch will tell of.
-    wake_at: Option<Instant>,
-    /// The weight that this reconcile may still take on.
-    room: usize,
-}
-
 pub async fn apply_graph(
     instance: &Instance<'_>,
     history: &mut History,
-) -> Result<Outcome, Interrupt> {
+) -> Result<Walked, Interrupt> {
     let blueprint = instance.compiled.blueprint.as_ref();
     let mut run =
         Run::new(blueprint, &instance.json).with_schemas(&instance.compiled.kinds.schemas);
@@ -60,6 +42,8 @@ pub async fn apply_graph(
         run.ration();
         weight::LIGHT
     };
+    // The walk notes afresh which external objects it reads.
+    instance.context.triggers.forget_reader(instance.id);
     let mut walk = Walk {
         instance,
         history,
@@ -73,7 +57,7 @@ pub async fn apply_graph(
     for resource in blueprint.resources() {
         walk.visit(resource).await?;
     }
-    let (mut fields, mistake) = walk.evaluate(Run::status)?;
+    let (mut fields, error) = walk.evaluate(Run::status)?;
     let Walk {
         mut verdict,
         progress,
@@ -88,20 +72,20 @@ pub async fn apply_graph(
     }
     let mut pruned = prune::prune(instance, &progress, history).await?;
     verdict.worsen(pruned.blocker.take().unwrap_or(Verdict::READY));
-    if let Some(mistake) = mistake {
-        verdict.worsen(Verdict::broken(mistake.to_string()));
+    if let Some(error) = error {
+        verdict.worsen(Verdict::broken(error.to_string()));
     }
     if serde_json::to_vec(&fields).is_ok_and(|json| json.len() > MAX_STATUS) {
         fields.clear();
         verdict.worsen(Verdict::broken("the status is larger than 256 KiB"));
     }
     if let Some(due) = walk.wake_at {
-        let key = Key::Object(instance.key.clone());
-        instance.context.queue.push_at(key, due);
+        let task = Task::Object(instance.id.clone());
+        instance.context.triggers.enqueue_at(task, due);
     }
     let needs_retry = walk.needs_retry || pruned.needs_retry;
     verdict.pruning = pruned.summary();
-    Ok(Outcome {
+    Ok(Walked {
         verdict,
         fields,
         needs_retry,
@@ -109,31 +93,6 @@ pub async fn apply_graph(
 }
 
 impl<'a> Walk<'a> {
-    fn evaluate<T>(&mut self, work: impl FnOnce(&mut Run<'a>) -> T) -> Result<T, Interrupt> {
-        let outcome = block_in_place(|| work(&mut self.run));
-        if self.run.is_spent() && !self.instance.attempt.is_heavy {
-            return Err(Interrupt::Heavy);
-        }
-        Ok(outcome)
-    }
-
-    /// Takes on `weight`, or gives the verdict for an instance that no reconcile has room for.
-    fn reserve(&mut self, weight: usize) -> Result<Result<(), Verdict>, Interrupt> {
-        match self.room.checked_sub(weight) {
-            Some(room) => self.room = room,
-            None if self.instance.attempt.is_heavy => {
-                let message = "its resources would take more than 96 MiB of memory";
-                return Ok(Err(Verdict::broken(message)));
-            }
-            None => return Err(Interrupt::Heavy),
-        }
-        Ok(Ok(()))
-    }
-
-    fn wake_at(&mut self, due: Instant) {
-        self.wake_at = Some(self.wake_at.map_or(due, |earlier| earlier.min(due)));
-    }
-
     async fn visit(&mut self, resource: &'a Resource) -> Result<(), Interrupt> {
         let id = &resource.id;
         let mut names = None;
@@ -152,9 +111,9 @@ impl<'a> Walk<'a> {
                 self.progress.is_in_doubt |= missing.problem.starts_with("schema.");
                 Verdict::pending(format!("{id} is waiting: {}", missing.problem))
             }
-            Step::Failed(mistake) => {
+            Step::Failed(error) => {
                 self.progress.is_in_doubt = true;
-                Verdict::broken(mistake.to_string())
+                Verdict::broken(error.to_string())
             }
         };
         self.verdict.worsen(blocker);
@@ -167,7 +126,7 @@ impl<'a> Walk<'a> {
             Ok(Some(unmet)) => {
                 Verdict::pending(format!("{} is not ready: waiting for {unmet}", resource.id))
             }
-            Err(mistake) => Verdict::broken(mistake.to_string()),
+            Err(error) => Verdict::broken(error.to_string()),
         };
         self.verdict.worsen(verdict);
         Ok(())
@@ -200,11 +159,7 @@ impl<'a> Walk<'a> {
         }
         let mut running = Vec::new();
         for child in children {
-            let whole = instance
-                .context
-                .writer(child.store)
-                .whole(&child.object)
-                .await?;
+            let whole = child.cache.whole(&child.object).await?;
             running.extend(whole.map(|object| typed(&object, &resource.kind)));
         }
         self.run.recall(resource, &running);
@@ -219,18 +174,22 @@ impl<'a> Walk<'a> {
         let Instance {
             context,
             compiled,
-            key,
+            id,
             ..
         } = *self.instance;
-        let store = match compiled.kinds.store(resource) {
-            Ok(store) => store,
-            Err(why) => return Ok(Err(Verdict::broken(format!("{}: {why}", resource.id)))),
-        };
+        let unusable = |why| Ok(Err(Verdict::broken(format!("{}: {why}", resource.id))));
         if resource.source == Source::Template {
-            return self.apply(resource, store, manifests).await;
+            return match compiled.kinds.cache(&resource.kind) {
+                Ok(cache) => self.apply(resource, cache, manifests).await,
+                Err(why) => unusable(why),
+            };
         }
+        let api = match compiled.kinds.external(&resource.kind) {
+            Ok(external) => &external.api,
+            Err(why) => return unusable(why),
+        };
         let reference = manifests.first().unwrap_or(&Value::Null);
-        match external::read(context, key, &store.address, reference, self.room).await {
+        match external::read(&context.triggers, id, api, reference, self.room).await {
             Ok(Ok(found)) => {
                 let fits = self.reserve(found.iter().map(|object| object.weight).sum())?;
                 Ok(fits.map(|()| found.iter().map(|one| typed(one, &resource.kind)).collect()))
@@ -242,16 +201,4 @@ impl<'a> Walk<'a> {
             }
         }
     }
-}
-
-fn name(manifest: &Value) -> &str {
-    manifest["metadata"]["name"].as_str().unwrap_or_default()
-}
-
-/// `object` as expressions see it, the same whether it came from a list, a watch or a write.
-fn typed(object: &Row, kind: &Kind) -> Value {
-    let mut json = object.json();
-    json["apiVersion"] = kind.api_version.as_str().into();
-    json["kind"] = kind.kind.as_str().into();
-    json
 }

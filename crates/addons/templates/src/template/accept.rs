@@ -3,62 +3,27 @@
 use std::sync::Arc;
 
 use kbind_api::conditions::{READY, Reason};
-use kbind_api::templates::condition::{BACKEND_READY, SCHEMA_VALID};
+use kbind_api::templates::condition::BACKEND_READY;
 use kbind_api::templates::{Kind, Template, TemplateSpec, TemplateStatus, annotation};
-use kbind_client::Failure;
+
+use kbind_client::{Api, Class, Failure, Key};
+use kbind_controller::apply::ApplyError;
+use kbind_controller::lock;
 use kbind_graph::{Blueprint, FieldError, publish};
 use serde_json::{Value, json};
 
-use super::Problem;
+use super::status::NotReady;
 use crate::compiled::{CompiledTemplate, Kinds};
-use crate::context::{Context, lock};
-use crate::report::{Verdict, condition, is_rejection};
+use crate::context::Context;
+use crate::report::{Verdict, condition};
 use crate::row::Row;
-use crate::store::{Address, Reach};
-use crate::write::Refusal;
-
-impl From<FieldError> for Problem {
-    fn from(mistake: FieldError) -> Self {
-        let (condition, reason) = match mistake.path.as_str() {
-            Blueprint::BACKEND => (BACKEND_READY, Reason::BackendNotFound),
-            path if path.starts_with("spec.backendConfig") => (BACKEND_READY, Reason::InvalidSpec),
-            _ => (SCHEMA_VALID, Reason::InvalidSpec),
-        };
-        Self {
-            condition,
-            reason,
-            message: mistake.to_string(),
-            needs_retry: false,
-            is_passing: false,
-        }
-    }
-}
-
-impl Problem {
-    pub fn waiting(reason: Reason, message: String) -> Self {
-        Self {
-            condition: READY,
-            reason,
-            message,
-            needs_retry: false,
-            is_passing: false,
-        }
-    }
-
-    pub fn retried(self) -> Self {
-        Self {
-            needs_retry: true,
-            ..self
-        }
-    }
-}
 
 /// Replaces `compiled` once the spec has passed every check and its CRD is served.
 pub async fn accept(
     context: &Context,
     template: &Template,
     compiled: &mut Option<Arc<CompiledTemplate>>,
-) -> Result<(), Problem> {
+) -> Result<(), NotReady> {
     let (name, spec) = (
         template.metadata.name.as_deref().unwrap_or_default(),
         &template.spec,
@@ -75,15 +40,15 @@ pub async fn accept(
     check_names_are_kept(&status, spec)?;
     check_nesting(context, &blueprint)?;
     let earlier = earlier_kinds(context, &blueprint, &status);
-    let kinds = Kinds::open(context, &blueprint, &earlier).await?;
+    let kinds = Kinds::open(&context.caches, &blueprint, &earlier).await?;
     for resource in blueprint.resources().iter().filter(|r| !r.is_optional) {
-        kinds.store(resource).map_err(|why| Problem {
-            condition: BACKEND_READY,
-            reason: Reason::BackendError,
-            message: format!("{}: {why}", resource.path),
-            needs_retry: true,
-            is_passing: false,
-        })?;
+        if let Some(why) = kinds.obstacle(resource) {
+            let message = format!("{}: {why}", resource.path);
+            return Err(NotReady {
+                condition: BACKEND_READY,
+                ..NotReady::waiting(Reason::BackendError, message).retried()
+            });
+        }
     }
     publish_crd(context, &blueprint, template, &kinds).await?;
     let is_like = |old: &Kinds| old.usable() == kinds.usable() && old.schemas == kinds.schemas;
@@ -94,12 +59,12 @@ pub async fn accept(
         .as_ref()
         .and_then(|compiled| compiled.objects.refusal())
     {
-        return Err(Problem::waiting(Reason::Forbidden, why));
+        return Err(NotReady::waiting(Reason::Forbidden, why));
     }
     publish_export(context, &blueprint, spec).await
 }
 
-/// The compiled Template of the definition that was last accepted, if there is one and its API is served.
+/// Compiles the definition that was last accepted, if there is one and its API is served.
 pub async fn restore(
     context: &Context,
     name: &str,
@@ -108,16 +73,19 @@ pub async fn restore(
     let Some((spec, definition)) = accepted(status).zip(status.accepted.clone()) else {
         return Ok(None);
     };
-    let crd = context.crds.get("", &spec.instance_crd.name());
+    let crd = context
+        .caches
+        .crds
+        .last_read(&Key::cluster(&spec.instance_crd.name()));
     if crd.is_none_or(|crd| crd.template.as_deref() != Some(name)) {
         return Ok(None);
     }
     let Ok(blueprint) = compile(context, name, &spec) else {
         return Ok(None);
     };
-    let kinds = Kinds::open(context, &blueprint, &status.child_kinds).await?;
+    let kinds = Kinds::open(&context.caches, &blueprint, &status.child_kinds).await?;
     match open(context, Arc::new(blueprint), definition, kinds).await {
-        Err(failure) if failure.code() == Some(404) => Ok(None),
+        Err(failure) if failure.class() == Class::NotFound => Ok(None),
         compiled => compiled.map(Some),
     }
 }
@@ -133,12 +101,9 @@ async fn open(
     kinds: Kinds,
 ) -> Result<Arc<CompiledTemplate>, Failure> {
     let api = &blueprint.api;
-    let objects = context.store(
-        Address::new(&api.api_version(), &api.resource),
-        &api.kind,
-        Reach::All,
-    );
-    objects.listed().await?;
+    let resource = Api::resource_named(&api.api_version(), &api.kind, &api.resource);
+    let objects = context.caches.published(&resource);
+    objects.opened().await?;
     Ok(Arc::new(CompiledTemplate {
         blueprint,
         definition,
@@ -200,7 +165,10 @@ fn check_nesting(context: &Context, blueprint: &Blueprint) -> Result<(), FieldEr
 
 /// The kinds that the Template has ever created. Its CRD knows them too, in case of a restore.
 fn earlier_kinds(context: &Context, blueprint: &Blueprint, status: &TemplateStatus) -> Vec<Kind> {
-    let crd = context.crds.get("", &blueprint.api.name());
+    let crd = context
+        .caches
+        .crds
+        .last_read(&Key::cluster(&blueprint.api.name()));
     let crd = crd.filter(|crd| crd.template.as_ref() == Some(&blueprint.name));
     let crd = crd.map(|crd| crd.json()).unwrap_or_default();
     let noted = crd["metadata"]["annotations"][annotation::CHILD_KINDS].as_str();
@@ -213,10 +181,14 @@ async fn publish_crd(
     blueprint: &Blueprint,
     template: &Template,
     kinds: &Kinds,
-) -> Result<(), Problem> {
+) -> Result<(), NotReady> {
     let name = blueprint.api.name();
     let is_ours = |live: &Row| live.template.as_ref() == Some(&blueprint.name);
-    let existing = context.crds.get("", &name).filter(|crd| is_ours(crd));
+    let existing = context
+        .caches
+        .crds
+        .last_read(&Key::cluster(&name))
+        .filter(|crd| is_ours(crd));
     let existing = existing.map(|crd| crd.json());
     let mut manifest = publish::crd(blueprint, template, existing.as_ref());
     manifest["metadata"]["annotations"][annotation::CHILD_KINDS] =
@@ -224,16 +196,12 @@ async fn publish_crd(
     if let Some(existing) = existing {
         check_compatible(existing, &manifest, &blueprint.version)?;
     }
-    let crd = match context
-        .writer(&context.crds)
-        .put(manifest, is_ours, true)
-        .await
-    {
+    let crd = match context.caches.crds.apply(manifest, is_ours, true).await {
         Ok(crd) => crd.json(),
-        Err(Refusal::Failed(failure)) if is_rejection(&failure) && !failure.is_denied() => {
+        Err(ApplyError::Failed(failure)) if failure.is_rejection() && !failure.is_denied() => {
             return Err(FieldError::new("spec.schema", in_our_terms(&failure)).into());
         }
-        Err(refusal) => return Err(not_applied("CRD", &name, "spec.instanceCRD", refusal)),
+        Err(error) => return Err(not_applied("CRD", &name, "spec.instanceCRD", error)),
     };
     let names = condition(&crd, "NamesAccepted");
     if names["status"] == "False" {
@@ -241,7 +209,7 @@ async fn publish_crd(
         return Err(FieldError::new("spec.instanceCRD", problem).into());
     }
     if condition(&crd, "Established")["status"] != "True" {
-        return Err(Problem::waiting(
+        return Err(NotReady::waiting(
             Reason::Pending,
             format!("waiting for {name} to be served"),
         ));
@@ -303,24 +271,26 @@ async fn publish_export(
     context: &Context,
     blueprint: &Blueprint,
     spec: &TemplateSpec,
-) -> Result<(), Problem> {
+) -> Result<(), NotReady> {
     let name = &blueprint.name;
     let is_ours = |live: &Row| live.template.as_ref() == Some(name);
-    let writer = context.writer(&context.exports);
-    let export = writer
-        .put(publish::export(blueprint, spec), is_ours, true)
+
+    let export = context
+        .caches
+        .exports
+        .apply(publish::export(blueprint, spec), is_ours, true)
         .await;
-    let export = export.map_err(|refusal| Problem {
+    let export = export.map_err(|error| NotReady {
         condition: READY,
-        ..not_applied("Export", name, "metadata.name", refusal)
+        ..not_applied("Export", name, "metadata.name", error)
     });
     let export = export?.json();
-    if let Some(until) = context.exports.contested("", name) {
+    if let Some(until) = context.caches.exports.contested_until(&Key::cluster(name)) {
         return Err(not_applied(
             "Export",
             name,
             "metadata.name",
-            Refusal::Contested(until),
+            ApplyError::Contested(until),
         ));
     }
     let ready = condition(&export, READY);
@@ -331,35 +301,35 @@ async fn publish_export(
     {
         let why = ready["message"].as_str().unwrap_or_default();
         let message = format!("spec.export: the Export is not Ready: {why}");
-        return Err(Problem::waiting(Reason::InvalidSpec, message));
+        return Err(NotReady::waiting(Reason::InvalidSpec, message));
     }
     Ok(())
 }
 
 /// Why the `kind` called `name`, which the Template's field `path` names, could not be written.
-fn not_applied(kind: &str, name: &str, path: &str, refusal: Refusal) -> Problem {
-    match refusal {
-        Refusal::Taken(other) => {
+fn not_applied(kind: &str, name: &str, path: &str, error: ApplyError<Row>) -> NotReady {
+    match error {
+        ApplyError::Taken(other) => {
             let owner = other.template.as_ref();
             let whose = owner.map_or_else(
                 || "was not made from a Template".to_owned(),
                 |t| format!("belongs to the Template {t}"),
             );
             let problem = format!("the {kind} {name} exists and {whose}; choose another name");
-            Problem::from(FieldError::new(path, problem)).retried()
+            NotReady::from(FieldError::new(path, problem)).retried()
         }
-        Refusal::Going => {
+        ApplyError::Terminating => {
             let message = format!("the {kind} {name} is being deleted, and will be made again");
-            Problem::waiting(Reason::Pending, message)
+            NotReady::waiting(Reason::Pending, message)
         }
-        Refusal::Contested(_) => {
+        ApplyError::Contested(_) => {
             let message = Verdict::contested(&format!("the {kind} {name}")).message;
-            Problem::waiting(Reason::Contested, message).retried()
+            NotReady::waiting(Reason::Contested, message).retried()
         }
-        Refusal::Unreadable => Problem::waiting(
+        ApplyError::Unreadable => NotReady::waiting(
             Reason::ProvisioningFailed,
             format!("the {kind} {name} cannot be read"),
         ),
-        Refusal::Failed(failure) => failure.into(),
+        ApplyError::Failed(failure) => failure.into(),
     }
 }

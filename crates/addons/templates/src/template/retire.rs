@@ -4,33 +4,38 @@
 
 use kbind_api::conditions::Reason;
 use kbind_api::templates::annotation;
-use kbind_client::Failure;
-use kbind_client::watch::{self, Query};
+use kbind_client::watch;
+use kbind_client::{Api, Failure, Item, Key, Object};
+use kbind_controller::apply::Live;
 use serde_json::json;
 
-use super::Problem;
+use super::status::NotReady;
 use crate::compiled::CompiledTemplate;
 use crate::context::Context;
-use crate::report::{Verdict, condition, is_rejection};
+use crate::report::{Verdict, condition};
 use crate::row::Row;
-use crate::store::Address;
 
 /// `Ok` when nothing of `template` is left.
 pub async fn retire(
     context: &Context,
     template: &Row,
     compiled: Option<&CompiledTemplate>,
-) -> Result<(), Problem> {
-    let name = &template.name;
-    let is_ours = |object: &Row| object.template.as_ref() == Some(name);
+) -> Result<(), NotReady> {
+    let name = template.name();
+    let is_ours = |object: &Row| object.template.as_deref() == Some(name);
     let draining = |api: &str| {
         let message = format!("waiting for its instances to be deleted: see kubectl get {api} -A");
-        Problem::waiting(Reason::DrainingObjects, message)
+        NotReady::waiting(Reason::DrainingObjects, message)
     };
-    if let Some(export) = context.exports.get("", name).filter(|e| is_ours(e)) {
-        context.writer(&context.exports).delete(&export).await?;
+    if let Some(export) = context
+        .caches
+        .exports
+        .last_read(&Key::cluster(name))
+        .filter(|e| is_ours(e))
+    {
+        context.caches.exports.delete(&export).await?;
     }
-    let mut crds = context.crds.all();
+    let mut crds = context.caches.crds.all();
     crds.retain(|crd| is_ours(crd));
     let is_served = |object: &Row| !object.is_late_for(template);
     let in_use = compiled.filter(|compiled| {
@@ -43,31 +48,33 @@ pub async fn retire(
     for crd in crds.iter().filter(|crd| !crd.is_deleting()) {
         if in_use.is_some() || has_objects(context, crd, is_served).await? {
             close(context, crd, name).await?;
-            return Err(Problem {
+            return Err(NotReady {
                 needs_retry: in_use.is_none(),
-                ..draining(&crd.name)
+                ..draining(crd.name())
             });
         }
     }
-    let unreadable = context.crds.unreadable_in("");
+    let unreadable = context.caches.crds.unreadable_in("");
     let export = || {
         context
+            .caches
             .exports
-            .is_unreadable("", name)
-            .then(|| name.clone())
+            .is_unreadable(&Key::cluster(name))
+            .then(|| name.into())
     };
     if let Some(other) = unreadable.or_else(export) {
         let message = format!("{other} cannot be read, and may be this Template's");
-        return Err(Problem::waiting(Reason::DrainingObjects, message));
+        return Err(NotReady::waiting(Reason::DrainingObjects, message));
     }
     for crd in &crds {
-        context.writer(&context.crds).delete(crd).await?;
+        context.caches.crds.delete(crd).await?;
     }
-    // The compiled Template stays open until then, for an object that was created at the last moment.
+    // The compiled Template stays until the CRD has gone, to serve an object that was created at
+    // the last moment.
     match crds.first() {
         Some(crd) => {
-            let message = format!("waiting for the CRD {} to be deleted", crd.name);
-            Err(Problem::waiting(Reason::DrainingObjects, message))
+            let message = format!("waiting for the CRD {} to be deleted", crd.name());
+            Err(NotReady::waiting(Reason::DrainingObjects, message))
         }
         None => Ok(()),
     }
@@ -75,7 +82,7 @@ pub async fn retire(
 
 /// Has the API server refuse new objects of `crd`. It has no rule of ours at its root before that.
 async fn close(context: &Context, crd: &Row, template: &str) -> Result<(), Failure> {
-    if crd.applied_hash.is_none() {
+    if !crd.has_applied_hash {
         return Ok(());
     }
     let message = Verdict::too_late(template).message;
@@ -98,17 +105,19 @@ async fn close(context: &Context, crd: &Row, template: &str) -> Result<(), Failu
         .map(add)
         .chain([json!({"op": "remove", "path": hash})]);
     match context
-        .writer(&context.crds)
-        .edit(crd, steps.collect())
+        .caches
+        .crds
+        .writer
+        .json_patch(crd.object(), steps.collect())
         .await
     {
-        // A late order is then still not served.
-        Err(failure) if is_rejection(&failure) => Ok(()),
+        // Even without the rule, an object that is created from now on is not served.
+        Err(failure) if failure.is_rejection() => Ok(()),
         outcome => outcome.map(drop),
     }
 }
 
-/// Asks the API server itself: a store may lag behind.
+/// Asks the API server itself: a cache may lag behind.
 async fn has_objects(
     context: &Context,
     crd: &Row,
@@ -125,13 +134,15 @@ async fn has_objects(
         return Ok(false);
     }
     let api_version = format!("{}/{}", text("/spec/group"), text("/spec/versions/0/name"));
-    let query = Query {
-        metadata_only: true,
-        ..Query::new(Address::new(&api_version, text("/spec/names/plural")).collection(""))
-    };
+    let resource = Api::resource_named(
+        &api_version,
+        text("/spec/names/kind"),
+        text("/spec/names/plural"),
+    );
+    let query = context.caches.api(&resource).query("").metadata_only();
     let mut found = false;
-    watch::list(&context.client, &query, |object: Row| {
-        found |= counts(&object);
+    watch::list(&context.caches.client, &query, |object: Object| {
+        found |= counts(&object.into());
     })
     .await?;
     Ok(found)

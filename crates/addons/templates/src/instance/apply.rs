@@ -6,19 +6,20 @@ use futures::{StreamExt, stream};
 use kbind_api::conditions::Reason;
 use kbind_api::names;
 use kbind_api::templates::annotation;
+use kbind_controller::apply::ApplyError;
 use kbind_graph::Resource;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Objects, Walk, name, typed};
-use crate::instance::history::{self, History};
-use crate::instance::{Instance, Interrupt, data, jobs};
+use super::history::{self, History};
+use super::observed::{Instance, Interrupt};
+use super::walk::{Objects, Walk, name, typed};
+use super::{data, jobs};
 use crate::origin::Origin;
 use crate::report::Verdict;
 use crate::row::Row;
-use crate::store::Store;
+use crate::watched::Watched;
 use crate::weight;
-use crate::write::Refusal;
 
 /// How many items of one `forEach` are applied at once.
 const ITEMS_AT_ONCE: usize = 8;
@@ -32,12 +33,12 @@ enum Applied {
     Awaited(Instant),
 }
 
-/// The resource at hand.
+/// The resource whose manifests are applied.
 #[derive(Clone, Copy)]
-struct Target<'a> {
+struct Destination<'a> {
     instance: &'a Instance<'a>,
     resource: &'a Resource,
-    store: &'a Store,
+    cache: &'a Watched,
     history: &'a History,
 }
 
@@ -45,11 +46,11 @@ impl<'a> Walk<'a> {
     pub(super) async fn apply(
         &mut self,
         resource: &'a Resource,
-        store: &Store,
+        cache: &Watched,
         manifests: Vec<Value>,
     ) -> Result<Objects, Interrupt> {
         let (instance, kind) = (self.instance, &resource.kind);
-        let namespace = &instance.key.namespace;
+        let key = |name: &str| instance.id.key.with_name(name);
         let names: Vec<_> = manifests.iter().map(|m| name(m).to_owned()).collect();
         let mut total = 0;
         for (name, manifest) in names.iter().zip(&manifests) {
@@ -59,26 +60,26 @@ impl<'a> Walk<'a> {
                 let message = format!("two resources are both {} {name}", kind.kind);
                 return Ok(Err(Verdict::broken(message)));
             }
-            let live = store.get(namespace, name).map_or(0, |live| live.weight);
+            let live = cache.last_read(&key(name)).map_or(0, |live| live.weight);
             total += live.max(weight::of(&manifest.to_string()));
         }
         if let Err(verdict) = self.reserve(total)? {
             return Ok(Err(verdict));
         }
-        let target = Target {
+        let destination = Destination {
             instance,
             resource,
-            store,
+            cache,
             history: self.history,
         };
-        let puts = stream::iter(manifests).map(|manifest| target.apply(manifest));
-        let outcomes: Vec<_> = puts.buffered(ITEMS_AT_ONCE).collect().await;
+        let applies = stream::iter(manifests).map(|manifest| destination.apply(manifest));
+        let outcomes: Vec<_> = applies.buffered(ITEMS_AT_ONCE).collect().await;
 
         let mut objects = Vec::new();
         let mut worst = Verdict::READY;
         for (name, outcome) in names.iter().zip(outcomes) {
             let what = format!("{} {name}", kind.kind);
-            if let Some(until) = store.contested(namespace, name) {
+            if let Some(until) = cache.contested_until(&key(name)) {
                 self.verdict.worsen(Verdict::contested(&what));
                 self.wake_at(until);
             }
@@ -90,13 +91,13 @@ impl<'a> Walk<'a> {
                     worst.worsen(Verdict::awaits_restore(&what));
                     continue;
                 }
-                Err(refusal) => {
-                    match refusal {
-                        Refusal::Going => {}
-                        Refusal::Contested(until) => self.wake_at(until),
+                Err(error) => {
+                    match error {
+                        ApplyError::Terminating => {}
+                        ApplyError::Contested(until) => self.wake_at(until),
                         _ => self.needs_retry = true,
                     }
-                    worst.worsen(Verdict::refused(&what, refusal)?);
+                    worst.worsen(Verdict::refused(&what, error)?);
                     continue;
                 }
             };
@@ -120,20 +121,19 @@ fn holds_data(resource: &Resource) -> bool {
     data::may_hold(&resource.kind) && !resource.is_disposable
 }
 
-impl Target<'_> {
-    async fn apply(self, manifest: Value) -> Result<Applied, Refusal> {
+impl Destination<'_> {
+    async fn apply(self, manifest: Value) -> Result<Applied, ApplyError<Row>> {
         let Instance {
             context,
             parent,
-            key,
+            id,
             json,
             ..
         } = self.instance;
         let (kind, name) = (&self.resource.kind, name(&manifest).to_owned());
-        let live = self.store.get(&key.namespace, &name);
-        let ours = live
-            .as_deref()
-            .filter(|live| live.belongs_to(parent.object));
+        let key = id.key.with_name(&name);
+        let live = self.cache.last_read(&key);
+        let ours = live.as_ref().filter(|live| live.belongs_to(parent.object));
         let mut origin = parent.origin(&kind.kind, &name, None);
         data::want(
             &mut origin,
@@ -142,22 +142,18 @@ impl Target<'_> {
             self.resource,
         );
         if jobs::is_job(kind) {
-            return self.run(manifest, origin, ours).await;
+            return self.run_job(manifest, origin, ours).await;
         }
         let is_missing = live.is_none() && holds_data(self.resource);
         if let Some(wait) = parent.restore_wait().filter(|_| is_missing) {
             return Ok(Applied::Awaited(Instant::now() + wait));
         }
         let has_existed = self.history.data.contains(&history::entry(kind, &name));
-        // The store also lacks one that has only lost our label.
+        // The cache also lacks one that has only lost our label.
         let is_lost = is_missing
             && (has_existed || parent.is_just_restored())
-            && context
-                .writer(self.store)
-                .read(&key.namespace, &name)
-                .await?
-                .is_none();
-        let object = self.put(manifest, &origin, ours).await?;
+            && self.cache.read(&key).await?.is_none();
+        let object = self.mark_and_apply(manifest, &origin, ours).await?;
         if is_lost {
             let message = format!(
                 "{} {name} was gone, and the new one has none of its data",
@@ -170,43 +166,44 @@ impl Target<'_> {
         Ok(Applied::Live(object))
     }
 
-    async fn put(
+    async fn mark_and_apply(
         self,
         mut manifest: Value,
         origin: &Origin,
-        ours: Option<&Row>,
-    ) -> Result<Arc<Row>, Refusal> {
+        ours: Option<&Arc<Row>>,
+    ) -> Result<Arc<Row>, ApplyError<Row>> {
         let Instance {
-            context,
-            parent,
-            attempt,
-            ..
+            parent, attempt, ..
         } = self.instance;
         parent.mark(&mut manifest, origin);
         manifest["metadata"]["annotations"][annotation::RESOURCE] =
             self.resource.id.as_str().into();
-        let writer = context.writer(self.store);
+
         let is_ours = |live: &Row| live.belongs_to(parent.object);
-        match (writer.put(manifest, is_ours, attempt.is_retry).await, ours) {
+        match (
+            self.cache
+                .apply(manifest, is_ours, attempt.failures > 0)
+                .await,
+            ours,
+        ) {
             // A fight over one field does not hold up the resources that refer to it.
-            (Err(contested @ Refusal::Contested(_)), Some(ours)) => {
-                writer.whole(ours).await?.ok_or(contested)
+            (Err(contested @ ApplyError::Contested(_)), Some(ours)) => {
+                self.cache.whole(ours).await?.ok_or(contested)
             }
             (outcome, _) => outcome,
         }
     }
 
     /// A Job that has ended is left alone while its manifest stays the same, and otherwise replaced.
-    async fn run(
+    async fn run_job(
         self,
         mut manifest: Value,
         mut origin: Origin,
-        ours: Option<&Row>,
-    ) -> Result<Applied, Refusal> {
-        let writer = self.instance.context.writer(self.store);
+        ours: Option<&Arc<Row>>,
+    ) -> Result<Applied, ApplyError<Row>> {
         origin.manifest = names::digest(manifest.to_string(), 16);
         let live = match ours {
-            Some(ours) => writer.whole(ours).await?,
+            Some(ours) => self.cache.whole(ours).await?,
             None => None,
         };
         let Some(ended) = live.clone().filter(|job| jobs::has_ended(&job.json())) else {
@@ -217,7 +214,10 @@ impl Target<'_> {
                 return Ok(Applied::Remembered(ended.recall(manifest)));
             }
             jobs::add_finalizer(&mut manifest);
-            return self.put(manifest, &origin, ours).await.map(Applied::Live);
+            return self
+                .mark_and_apply(manifest, &origin, ours)
+                .await
+                .map(Applied::Live);
         };
         let ran = ended
             .origin
@@ -226,14 +226,15 @@ impl Target<'_> {
         if ran == origin.manifest {
             return Ok(Applied::Live(ended));
         }
-        // It does not say what it ran. If that differs, the API server refuses the change.
+        // The Job does not say which manifest it ran. An apply shows whether this one differs,
+        // because the API server then refuses the change.
         if ran.is_empty() {
-            match self.put(manifest, &origin, ours).await {
-                Err(Refusal::Failed(failure)) if failure.to_string().contains("immutable") => {}
+            match self.mark_and_apply(manifest, &origin, ours).await {
+                Err(ApplyError::Failed(failure)) if failure.to_string().contains("immutable") => {}
                 outcome => return outcome.map(Applied::Live),
             }
         }
-        writer.delete(&ended).await?;
-        Err(Refusal::Going)
+        self.cache.delete(ours.unwrap_or(&ended)).await?;
+        Err(ApplyError::Terminating)
     }
 }
