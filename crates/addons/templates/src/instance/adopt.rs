@@ -106,7 +106,7 @@ fn preview<'a>(instance: &Instance<'a>) -> Result<Vec<(&'a Resource, Value)>, In
 /// `json` with null for each string that a preview has left as it is written.
 fn resolved(json: Value) -> Value {
     match json {
-        Value::String(text) if kbind_text::interpolation::has_placeholder(&text) => Value::Null,
+        Value::String(text) if has_placeholder(&text) => Value::Null,
         Value::Array(items) => items.into_iter().map(resolved).collect(),
         Value::Object(fields) => fields.into_iter().map(|(k, v)| (k, resolved(v))).collect(),
         other => other,
