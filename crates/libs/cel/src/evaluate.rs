@@ -1,12 +1,14 @@
 //! Walks an expression's tree: variables, fields and logic.
 
+mod loops;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::budget::Budget;
 use crate::syntax::{Macro, Node, Op, Presence};
 use crate::value::Key;
-use crate::{Fault, Value, loops, type_name};
+use crate::{Fault, Value, type_name};
 
 type Outcome = Result<Value, Fault>;
 

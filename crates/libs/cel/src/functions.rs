@@ -3,7 +3,7 @@
 //! Reading an operand's text is paid for here. Each function pays for the rest of its work.
 
 mod convert;
-pub mod duration;
+mod duration;
 mod encoding;
 mod format;
 mod lists;
@@ -21,9 +21,6 @@ mod url;
 mod versions;
 
 pub use self::lists::sort_by_second;
-pub use self::quantity::Quantity;
-pub use self::timestamp::Timestamp;
-pub use self::url::Url;
 use crate::budget::{Budget, VALUE};
 use crate::{Fault, Value, type_name};
 

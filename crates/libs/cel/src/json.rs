@@ -6,8 +6,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value as Json, json};
 
-use crate::functions::{Timestamp, duration};
-use crate::value::Map;
+use crate::value::timestamp::Timestamp;
+use crate::value::{Map, duration};
 use crate::{Fault, Value, type_name};
 
 pub fn from_json(json: &Json) -> Value {

@@ -1,5 +1,8 @@
 //! CEL expressions, with the functions of Kubernetes and of kro.
 //!
+//! A source becomes `tokens` and then a tree of `syntax`. `evaluate` walks the tree and calls
+//! `functions`, which make `value`s and pay for them from a `budget`. `json` converts at the edges.
+//!
 //! The `cel` and `kube-cel` crates are not used. They have no cost limit, copy each operand of a
 //! function whole, and differ from the language's conformance tests and from the API server in
 //! syntax (`!!x`, quoted fields, escapes) and in most families of functions.
@@ -8,7 +11,6 @@ mod budget;
 mod evaluate;
 mod functions;
 mod json;
-mod loops;
 mod syntax;
 mod tokens;
 mod value;

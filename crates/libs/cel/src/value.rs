@@ -1,14 +1,22 @@
 //! CEL's values, and how they compare. A clone shares its content.
 
+mod cost;
+pub mod duration;
+pub mod quantity;
+pub mod timestamp;
+pub mod url;
+
 use std::cmp::Ordering;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use self::quantity::Quantity;
+use self::timestamp::Timestamp;
+use self::url::Url;
 use crate::Fault;
 use crate::budget::Budget;
-use crate::functions::{Quantity, Timestamp, Url};
 
 const TYPES: &str = "null_type bool int uint double string bytes list map optional_type type \
     google.protobuf.Duration google.protobuf.Timestamp kubernetes.Quantity kubernetes.Semver \

@@ -1,6 +1,7 @@
 //! Conversions between the basic types.
 
-use super::{Answer, Budget, OUT_OF_RANGE, Refusal, Value as V, duration, int, type_name, uint};
+use super::{Answer, Budget, OUT_OF_RANGE, Refusal, Value as V, int, type_name, uint};
+use crate::value::duration;
 
 pub const NAMES: &str = "dyn type bool int uint double string bytes";
 

@@ -1,6 +1,7 @@
 //! Kubernetes' named formats, as in `format.dns1123Label().validate(text)`.
 
-use super::{Answer, Budget, Refusal, Value as V, timestamp, url};
+use super::{Answer, Budget, Refusal, Value as V};
+use crate::value::{timestamp, url};
 
 pub const NAMES: &str = "validate format.named format.dns1123Label format.dns1123LabelPrefix \
     format.dns1123Subdomain format.dns1123SubdomainPrefix format.dns1035Label \

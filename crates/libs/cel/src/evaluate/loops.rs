@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::{Scope, Verdict, misfit};
 use crate::budget::VALUE;
-use crate::evaluate::{Scope, Verdict, misfit};
 use crate::syntax::{Macro, Node};
 use crate::{Fault, Value, functions};
 
