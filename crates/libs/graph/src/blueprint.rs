@@ -7,8 +7,8 @@ use kbind_api::templates::{GROUP, InstanceCrd, TemplateSpec};
 use serde_json::{Value, json};
 
 use crate::document::Text;
-use crate::graph::{Graph, Resource, Source};
-use crate::{FieldError, Settings, groups, platform, presence, values};
+use crate::graph::{Graph, Resource, Source, presence};
+use crate::{FieldError, Settings, groups, platform, values};
 
 #[derive(Debug)]
 pub struct Blueprint {

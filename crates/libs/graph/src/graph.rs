@@ -1,14 +1,20 @@
 //! Reads `backendConfig` into resources, checks what their expressions refer to, and orders them.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod order;
+pub mod presence;
+mod references;
+
+use std::collections::BTreeSet;
 
 use kbind_api::templates::{Exposure, HISTORY, Kind, TemplateSpec};
-use kbind_schema::suggestion;
 use kbind_text::interpolation::has_placeholder;
 use serde_json::{Map, Value};
 
+use self::order::order;
+use self::presence::Presence;
+use self::references::Known;
 use crate::document::{Document, Text};
-use crate::{FieldError, Presence, Settings, placement, platform};
+use crate::{FieldError, Settings, placement};
 
 const ROOT: &str = "spec.backendConfig";
 const MAX_RESOURCES: usize = 200;
@@ -284,141 +290,6 @@ fn check_manifest(manifest: &Value, path: &str, source: Source) -> Result<Kind, 
         }
     }
     Ok(kind)
-}
-
-/// What expressions may refer to.
-struct Known<'a> {
-    ids: &'a BTreeSet<String>,
-    schema: &'a Value,
-}
-
-impl Known<'_> {
-    fn needs_of(&self, resource: &Resource) -> Result<BTreeSet<String>, FieldError> {
-        let mut needs = BTreeSet::new();
-        let mut variables = Vec::new();
-        for text in &resource.include_when {
-            needs.extend(self.ids_in(text, &[])?);
-        }
-        for (variable, list) in &resource.for_each {
-            if self.ids.contains(variable) || variables.contains(&variable.as_str()) {
-                let problem = format!("the name {variable} is taken");
-                return Err(FieldError::new(&list.path, problem));
-            }
-            needs.extend(self.ids_in(list, &[])?);
-            variables.push(variable.as_str());
-        }
-        for text in resource.body.texts() {
-            needs.extend(self.ids_in(text, &variables)?);
-        }
-        let own = if resource.is_list {
-            "each"
-        } else {
-            &resource.id
-        };
-        for text in &resource.ready_when {
-            if let Some(other) = self.ids_in(text, &[own])?.first() {
-                let problem = format!("readyWhen can read {own} and schema, but not {other}");
-                return Err(FieldError::new(&text.path, problem));
-            }
-        }
-        Ok(needs)
-    }
-
-    /// The ids that `text` refers to.
-    fn ids_in(&self, text: &Text, variables: &[&str]) -> Result<BTreeSet<String>, FieldError> {
-        let mut ids = BTreeSet::new();
-        for reference in text.references() {
-            match reference.variable.as_str() {
-                name if variables.contains(&name) => {}
-                "schema" => self
-                    .check_field(&reference.fields)
-                    .map_err(|problem| FieldError::new(&text.path, problem))?,
-                id if self.ids.contains(id) => drop(ids.insert(id.to_owned())),
-                _ if reference.is_type() => {}
-                unknown => {
-                    let names = self.ids.iter().map(String::as_str).chain(["schema"]);
-                    let mut hint = suggestion(unknown, names.chain(variables.iter().copied()));
-                    if hint.is_empty() && unknown.starts_with(char::is_uppercase) {
-                        hint = format!(r#"; for a shell variable, write ${{"${{{unknown}}}"}}"#);
-                    }
-                    let problem = format!("there is no resource with the id {unknown}{hint}");
-                    return Err(FieldError::new(&text.path, problem));
-                }
-            }
-        }
-        Ok(ids)
-    }
-
-    /// A misspelt field would otherwise be waited for for ever.
-    fn check_field(&self, fields: &[String]) -> Result<(), String> {
-        let (mut node, mut path) = (self.schema, "schema.spec".to_owned());
-        let fields = match fields.split_first() {
-            Some((first, rest)) if first == "spec" => rest,
-            Some((first, _)) if !["metadata", "kind", "apiVersion"].contains(&first.as_str()) => {
-                return Err(format!("schema has spec and metadata, but no {first}"));
-            }
-            _ => return Ok(()),
-        };
-        if fields
-            .first()
-            .is_some_and(|field| platform::is_reserved(field))
-        {
-            return Ok(());
-        }
-        for field in fields {
-            let is_open = node["x-kubernetes-preserve-unknown-fields"] == true
-                || node
-                    .get("additionalProperties")
-                    .is_some_and(|more| more != false);
-            node = match node["properties"].get(field) {
-                Some(inner) => inner,
-                None if is_open => return Ok(()),
-                None => {
-                    let declared = node["properties"].as_object().into_iter().flatten();
-                    let hint = suggestion(field, declared.map(|(name, _)| name.as_str()));
-                    return Err(format!("spec.schema declares no {path}.{field}{hint}"));
-                }
-            };
-            path = format!("{path}.{field}");
-        }
-        Ok(())
-    }
-}
-
-/// Puts each resource after those that it needs, and otherwise keeps the Template's order.
-fn order(mut waiting: Vec<Resource>) -> Result<Vec<Resource>, FieldError> {
-    let mut ordered = Vec::new();
-    let mut optional = BTreeMap::new();
-    while !waiting.is_empty() {
-        let is_free = |r: &Resource| r.needs.iter().all(|id| optional.contains_key(id));
-        let Some(next) = waiting.iter().position(is_free) else {
-            return Err(cycle(&waiting));
-        };
-        let mut resource = waiting.remove(next);
-        resource.is_optional |= resource.needs.iter().any(|id| optional[id]);
-        optional.insert(resource.id.clone(), resource.is_optional);
-        ordered.push(resource);
-    }
-    Ok(ordered)
-}
-
-/// Every resource in `stuck` needs another one in it, so following them leads into a cycle.
-fn cycle(stuck: &[Resource]) -> FieldError {
-    let mut trail: Vec<&Resource> = Vec::new();
-    let mut next = stuck.first();
-    while let Some(resource) = next {
-        if let Some(start) = trail.iter().position(|seen| seen.id == resource.id) {
-            let ids = trail[start..].iter().chain([&resource]);
-            let ids: Vec<_> = ids.map(|resource| resource.id.as_str()).collect();
-            let problem = format!("the references form a cycle: {}", ids.join(" -> "));
-            return FieldError::new(&resource.path, problem);
-        }
-        trail.push(resource);
-        next = stuck
-            .iter()
-            .find(|other| resource.needs.contains(&other.id));
-    }
-    FieldError::new(ROOT, "the references form a cycle")
 }
 
 /// A map with no keys but `known`.

@@ -9,15 +9,14 @@ mod graph;
 mod groups;
 mod placement;
 mod platform;
-mod presence;
 pub mod publish;
 mod run;
 
 pub use blueprint::Blueprint;
+pub use graph::presence::Presence;
 pub use graph::{Resource, Source};
 pub use kbind_cel::{self as expression, Fault};
 pub use kbind_schema::{FieldError, structural, values};
 pub use placement::as_stored;
 pub use platform::Settings;
-pub use presence::Presence;
 pub use run::{Run, Step};

@@ -7,13 +7,27 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::{Change, Definition};
+use crate::Change;
+use crate::definition::Definition;
 
 const BREAKING: bool = true;
 const HARMLESS: bool = false;
 const KEEPS_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 
-pub fn definitions(old: &Definition, new: &Definition) -> Vec<Change> {
+impl Definition {
+    /// Every change from this definition to `new`, breaking ones first.
+    pub fn changes_to(&self, new: &Self) -> Vec<Change> {
+        let (old, new) = (
+            self.clone().without_descriptions(),
+            new.clone().without_descriptions(),
+        );
+        let mut changes = definitions(&old, &new);
+        changes.sort_by_key(|change| !change.breaking);
+        changes
+    }
+}
+
+fn definitions(old: &Definition, new: &Definition) -> Vec<Change> {
     let mut found = Findings::default();
     for (what, old, new) in [
         ("group", &old.group, &new.group),

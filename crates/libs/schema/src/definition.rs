@@ -6,8 +6,6 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Change;
-
 /// What a client can observe of a CRD.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
@@ -95,17 +93,6 @@ impl Definition {
         let mut json = json!(self);
         json.sort_all_objects();
         json.to_string()
-    }
-
-    /// Every change from this definition to `new`, breaking ones first.
-    pub fn changes_to(&self, new: &Self) -> Vec<Change> {
-        let (old, new) = (
-            self.clone().without_descriptions(),
-            new.clone().without_descriptions(),
-        );
-        let mut changes = crate::compare::definitions(&old, &new);
-        changes.sort_by_key(|change| !change.breaking);
-        changes
     }
 }
 

@@ -7,8 +7,9 @@ use kbind_api::names;
 use kbind_api::templates::TemplateSpec;
 use serde_json::{Value, json};
 
+use super::Resource;
+use crate::Settings;
 use crate::document::{Document, Text};
-use crate::{Resource, Settings};
 
 #[derive(Clone, Debug, Default)]
 pub struct Presence {
