@@ -249,6 +249,14 @@ impl<K, T> Cache<K, T> {
         self.list(ALL_NAMESPACES)
     }
 
+    /// The first objects of [`Self::list`], at a cost that does not depend on how many there are.
+    pub fn first(&self, namespace: &str, limit: usize) -> Vec<Arc<T>> {
+        self.collect(namespace, |scope, all| {
+            let items = scope.list(namespace).take(limit - all.len());
+            all.extend(items.map(|(_, item)| item.clone()));
+        })
+    }
+
     /// The keys of [`Self::list`].
     pub fn keys(&self, namespace: &str) -> Vec<Key> {
         self.collect(namespace, |scope, all| {

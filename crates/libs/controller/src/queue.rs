@@ -84,6 +84,11 @@ impl<K: Clone + Ord + Display> Queue<K> {
         lock(&self.0.0).depth()
     }
 
+    /// Whether this key waits or runs. A retry that is not yet due does not count.
+    pub fn contains(&self, key: &K) -> bool {
+        lock(&self.0.0).contains(key)
+    }
+
     /// Whether no key of the group waits or runs. Retries that are not yet due do not count.
     pub fn is_idle(&self, group: &str) -> bool {
         lock(&self.0.0).is_idle(group)

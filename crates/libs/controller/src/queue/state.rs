@@ -95,6 +95,10 @@ impl<K: Clone + Ord + Display> State<K> {
         self.waiting.len()
     }
 
+    pub fn contains(&self, key: &K) -> bool {
+        self.waiting.contains_key(key) || self.running.contains_key(key)
+    }
+
     pub fn is_idle(&self, group: &str) -> bool {
         !self.light.has_group(group) && !self.heavy.has_group(group)
     }
