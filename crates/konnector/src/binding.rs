@@ -7,9 +7,7 @@
 pub mod auto;
 mod bound;
 mod eligibility;
-pub mod live;
 mod report;
-pub mod route;
 mod settle;
 mod unbind;
 
@@ -50,7 +48,7 @@ pub fn reconcile(snapshot: &Snapshot<'_>, bound: &Bound<'_>, all: &[Bound<'_>]) 
     };
     let (status, transient) = report::status(snapshot, bound, note.as_ref());
     let shown = binding.status.clone().unwrap_or_default();
-    let suspended = bound.mode == route::Mode::Suspended;
+    let suspended = bound.mode == crate::routing::Mode::Suspended;
     if !(transient && context.keeps_status(&**binding, &shown.conditions, suspended))
         && status != shown
     {

@@ -9,15 +9,17 @@
 //! provider is not trusted with this cluster.
 
 mod binding;
-mod connection;
 mod copy;
+mod crd;
+mod live;
 mod manager;
 mod metrics;
 mod objects;
 mod options;
 mod problem;
+mod provider;
 mod related;
-mod schema;
+mod routing;
 mod store;
 mod work;
 

@@ -19,13 +19,13 @@ use kbind_client::Item;
 use kbind_service::Service;
 use tokio::time::sleep;
 
-use crate::binding::route::{self, Eligibility, Mode, Routes, Standing};
 use crate::binding::{self, Bound};
-use crate::connection::{self, Sessions, State};
+use crate::crd::Schemas;
 use crate::metrics;
 use crate::options::Options;
+use crate::provider::{self, ConnectionState, Sessions};
 use crate::related::Related;
-use crate::schema::Schemas;
+use crate::routing::{self, Eligibility, Mode, Routes, Standing};
 
 /// Changes that come close together share a reconcile.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -36,13 +36,13 @@ const TICK: Duration = Duration::from_secs(5);
 pub struct Snapshot<'a> {
     pub context: &'a Rc<Context>,
     /// By name.
-    pub connections: &'a BTreeMap<String, State>,
+    pub connections: &'a BTreeMap<String, ConnectionState>,
     pub schemas: &'a Schemas,
     pub related: &'a Rc<Related>,
 }
 
 pub async fn run(service: &Service, options: &Options) -> Infallible {
-    let cluster = connection::own_identity(&service.client).await;
+    let cluster = provider::own_identity(&service.client).await;
     let context = Context::new(service, options, cluster);
     let related = Related::start(&context);
     let (mut sessions, mut schemas) = (Sessions::default(), Schemas::default());
@@ -80,7 +80,7 @@ fn reconcile(
         related,
     };
 
-    let table = route::route(&bindings, |binding, api| {
+    let table = routing::route(&bindings, |binding, api| {
         snapshot.standing(binding, binding::eligibility(&snapshot, binding, api))
     });
     snapshot.configure_syncers(&table);
@@ -103,16 +103,16 @@ fn reconcile(
             .filter(|bound| bound.connection_name() == state.name())
             .collect();
         binding::auto::reconcile(&snapshot, state);
-        connection::reconcile(&snapshot, state, &own);
+        provider::reconcile(&snapshot, state, &own);
     }
-    connection::reconcile_secret_finalizers(&snapshot);
+    provider::reconcile_secret_finalizers(&snapshot);
     context.caches.report_unreadable(context);
     metrics::publish(&snapshot, ours());
     context.end_reconcile();
 }
 
 impl Snapshot<'_> {
-    pub fn connection_of(&self, binding: &Binding) -> Option<&State> {
+    pub fn connection_of(&self, binding: &Binding) -> Option<&ConnectionState> {
         self.connections.get(&binding.spec.connection_ref.name)
     }
 
@@ -143,7 +143,7 @@ impl Snapshot<'_> {
                     .filter(|state| state.serves(api, &shape.version));
                 providers.extend(
                     state
-                        .and_then(State::provider)
+                        .and_then(ConnectionState::provider)
                         .map(|provider| (&provider.name, provider.clone())),
                 );
             }
@@ -159,7 +159,11 @@ impl Snapshot<'_> {
             running.insert(api);
         }
         syncers.retain(|api| running.contains(api));
-        for provider in self.connections.values().filter_map(State::provider) {
+        for provider in self
+            .connections
+            .values()
+            .filter_map(ConnectionState::provider)
+        {
             for namespace in provider.take_remapped() {
                 syncers
                     .all()

@@ -8,13 +8,13 @@ use kbind_api::names::{annotation, label};
 use kbind_client::{Item, Key, Object};
 use serde_json::{Value, json};
 
-use super::route::{has_connection_as_owner, is_connection, lists};
-use crate::connection::State;
+use crate::crd;
 use crate::manager::Snapshot;
 use crate::problem;
-use crate::schema;
+use crate::provider::ConnectionState;
+use crate::routing::{has_connection_as_owner, is_connection, lists};
 
-pub fn reconcile(snapshot: &Snapshot<'_>, state: &State) {
+pub fn reconcile(snapshot: &Snapshot<'_>, state: &ConnectionState) {
     let (context, key) = (snapshot.context, Key::cluster(state.name()));
     let (cache, resource) = (
         context.caches.bindings(&key).clone(),
@@ -90,24 +90,24 @@ pub fn reconcile(snapshot: &Snapshot<'_>, state: &State) {
 }
 
 /// A restore drops the owner, and Go kbind's has no annotation.
-fn is_automatic(binding: &Binding, state: &State) -> bool {
+fn is_automatic(binding: &Binding, state: &ConnectionState) -> bool {
     is_annotated(binding, state) || has_connection_as_owner(binding)
 }
 
-fn is_annotated(binding: &Binding, state: &State) -> bool {
+fn is_annotated(binding: &Binding, state: &ConnectionState) -> bool {
     let marks = binding.metadata.annotations.as_ref();
     marks
         .and_then(|marks| marks.get(annotation::CONNECTION))
         .is_some_and(|name| name == state.name())
 }
 
-fn is_marked(binding: &Binding, state: &State) -> bool {
+fn is_marked(binding: &Binding, state: &ConnectionState) -> bool {
     let mut owners = binding.metadata.owner_references.iter().flatten();
     is_annotated(binding, state) && owners.any(|owner| owner.uid == state.object.uid())
 }
 
 /// The metadata that makes a ClusterBinding with these owners the Connection's.
-fn marks(state: &State, owners: &[OwnerReference]) -> Value {
+fn marks(state: &ConnectionState, owners: &[OwnerReference]) -> Value {
     let mut owners = owners.to_vec();
     owners.retain(|owner| !is_connection(owner));
     let is_controlled = owners.iter().any(|owner| owner.controller == Some(true));
@@ -124,7 +124,7 @@ fn marks(state: &State, owners: &[OwnerReference]) -> Value {
 }
 
 /// The exports that a ClusterBinding would not be refused.
-fn bindable<'a>(snapshot: &Snapshot<'_>, state: &'a State) -> Vec<&'a str> {
+fn bindable<'a>(snapshot: &Snapshot<'_>, state: &'a ConnectionState) -> Vec<&'a str> {
     let spec = &state.object.spec;
     let offers = state
         .offers
@@ -142,7 +142,7 @@ fn bindable<'a>(snapshot: &Snapshot<'_>, state: &'a State) -> Vec<&'a str> {
                     .context
                     .caches
                     .crd(&api.name)
-                    .is_none_or(|crd| schema::is_ours(&crd))
+                    .is_none_or(|crd| crd::is_ours(&crd))
         })
         .map(|api| api.name.as_str())
         .collect()

@@ -10,14 +10,14 @@ use kbind_client::Item;
 use kbind_controller::Problem;
 
 use super::eligibility::connection_eligibility;
-use super::route::{self, Eligibility, Mode, Route, Routes};
-use crate::connection::State;
 use crate::manager::Snapshot;
 use crate::objects::{ApiSyncer, SyncCounts};
+use crate::provider::ConnectionState;
+use crate::routing::{self, Eligibility, Mode, Route, Routes};
 
 pub struct Bound<'a> {
     pub binding: &'a Arc<Binding>,
-    pub connection: Option<&'a State>,
+    pub connection: Option<&'a ConnectionState>,
     /// What the Connection alone allows.
     pub eligibility: Eligibility,
     /// What follows from that eligibility.
@@ -45,13 +45,13 @@ impl<'a> Bound<'a> {
         binding: &'a Arc<Binding>,
         table: &'a BTreeMap<String, Routes>,
     ) -> Self {
-        let apis = route::apis(binding).into_iter().filter_map(|name| {
+        let apis = routing::apis(binding).into_iter().filter_map(|name| {
             let routes = table.get(name)?;
             let route = routes.0.iter().find(|route| route.uid == binding.uid())?;
             let syncer = snapshot.context.syncers.get(name);
             Some(BoundApi {
                 name,
-                listed: route::lists(binding, name),
+                listed: routing::lists(binding, name),
                 eligibility: super::eligibility(snapshot, binding, name),
                 route,
                 outranked_by: routes
@@ -67,7 +67,7 @@ impl<'a> Bound<'a> {
         });
         let connection = snapshot.connection_of(binding);
         let eligibility = connection_eligibility(binding, connection);
-        let mode = route::mode(binding, &snapshot.standing(binding, eligibility.clone()));
+        let mode = routing::mode(binding, &snapshot.standing(binding, eligibility.clone()));
         Self {
             binding,
             connection,

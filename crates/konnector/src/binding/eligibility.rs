@@ -5,14 +5,17 @@ use kbind_api::core::{Binding, NamespaceMapping, PullPolicy};
 use kbind_client::{Item, Object};
 use kbind_controller::Problem;
 
-use super::route::Eligibility;
-use crate::connection::State;
+use crate::crd::{self, invalid_api};
 use crate::manager::Snapshot;
 use crate::problem;
-use crate::schema::{self, invalid_api};
+use crate::provider::ConnectionState;
+use crate::routing::Eligibility;
 
 /// What the Connection alone allows.
-pub fn connection_eligibility(binding: &Binding, connection: Option<&State>) -> Eligibility {
+pub fn connection_eligibility(
+    binding: &Binding,
+    connection: Option<&ConnectionState>,
+) -> Eligibility {
     let name = &binding.spec.connection_ref.name;
     let Some(state) = connection else {
         return Eligibility::Closed(Problem::new(
@@ -63,7 +66,7 @@ pub fn eligibility(snapshot: &Snapshot<'_>, binding: &Binding, api: &str) -> Eli
 fn refusal(
     snapshot: &Snapshot<'_>,
     binding: &Binding,
-    state: &State,
+    state: &ConnectionState,
     api: &str,
 ) -> Option<Problem> {
     if state.unreadable {
@@ -71,7 +74,7 @@ fn refusal(
     }
     let (spec, installed) = (&state.object.spec, snapshot.schemas.get(api));
     if let Some(crd) = snapshot.context.caches.crd(api)
-        && !schema::is_ours(&crd)
+        && !crd::is_ours(&crd)
         && spec.schema.pull_policy != PullPolicy::None
     {
         let is_secretgen = installed.is_some_and(|installed| installed.is_secretgen);
@@ -131,7 +134,7 @@ fn crd_exists(crd: &Object, is_secretgen: bool, connection: &str) -> Problem {
 }
 
 /// Why the API cannot be synced just now, though the Connection works.
-fn obstacle(snapshot: &Snapshot<'_>, state: &State, api: &str) -> Option<Problem> {
+fn obstacle(snapshot: &Snapshot<'_>, state: &ConnectionState, api: &str) -> Option<Problem> {
     let name = state.name();
     if snapshot.context.caches.is_crd_unreadable(api) {
         return Some(problem::unreadable(format!("the CRD {api}")));

@@ -8,10 +8,10 @@ use kbind_client::{Item, Key};
 use kbind_controller::Problem;
 
 use super::bound::{Bound, BoundApi};
-use super::route::{Eligibility, Mode};
 use super::title;
 use crate::manager::Snapshot;
 use crate::objects::{LISTED_PROBLEMS, SyncCounts};
+use crate::routing::{Eligibility, Mode};
 
 const LISTED_STRANDED: usize = 50;
 

@@ -12,11 +12,11 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::bound::Bound;
-use super::route::{Eligibility, Mode};
 use crate::manager::{Context, Snapshot};
 use crate::objects::stranded::{Settlement, Stranded, create_namespaces};
 use crate::problem;
 use crate::related::Related;
+use crate::routing::{Eligibility, Mode};
 
 /// Does what the annotation asks, once all copies are known. Gives what stands in the way.
 pub fn ask(snapshot: &Snapshot<'_>, bound: &Bound<'_>) -> Option<Problem> {

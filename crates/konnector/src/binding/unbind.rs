@@ -9,9 +9,9 @@ use kbind_client::Item;
 use kbind_controller::Problem;
 
 use super::bound::{Bound, BoundApi};
-use super::route::{Eligibility, Mode, drains};
-use crate::connection::ProviderClient;
 use crate::manager::Snapshot;
+use crate::provider::ProviderClient;
+use crate::routing::{Eligibility, Mode, drains};
 
 const AT_ONCE: usize = 8;
 const WAY_OUT: &str = "to stop waiting and keep everything, set spec.deletionPolicy: Orphan";

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::Context;
 use super::kind::Kind;
-use crate::binding::route::oldest_first;
+use crate::routing::oldest_first;
 use crate::store::{cache_of, objects_of, resources};
 use crate::work::Wake;
 

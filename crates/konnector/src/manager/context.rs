@@ -21,12 +21,12 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::caches::Caches;
-use crate::binding::route::has_cleanup_finalizer;
 use crate::copy::Skip;
 use crate::objects::ApiSyncers;
 use crate::options::Options;
 use crate::problem;
 use crate::related::Related;
+use crate::routing::has_cleanup_finalizer;
 use crate::work::{Jobs, Wake};
 
 /// How long status keeps its word while things settle, as after a restart.

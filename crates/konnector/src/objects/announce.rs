@@ -12,8 +12,8 @@ use kbind_controller::events::Note;
 use super::state::SyncState;
 use super::syncer::ApiSyncer;
 use super::{plan, status};
-use crate::connection::events;
 use crate::metrics::COPIES_DELETED;
+use crate::provider::events;
 use crate::store::ObjectExt;
 
 impl ApiSyncer {

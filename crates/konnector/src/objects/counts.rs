@@ -14,10 +14,10 @@ use tokio::time::Instant;
 
 use super::plan::{Outcome, Owner, assign, has_finalizer, owner};
 use super::syncer::{ApiSyncer, Provider};
-use crate::binding::route::{Assignment, Mode, Route, Routes};
-use crate::connection::Mapped;
 use crate::copy::Content;
 use crate::problem;
+use crate::provider::Mapped;
+use crate::routing::{Assignment, Mode, Route, Routes};
 use crate::store::CacheExt;
 
 pub const LISTED_PROBLEMS: usize = 10;

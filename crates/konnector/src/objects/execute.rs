@@ -17,10 +17,10 @@ use super::record;
 use super::state::{Refusal, SyncState, fingerprint};
 use super::syncer::{ApiSyncer, Provider};
 use super::worker::ObservedCopy;
-use crate::binding::live;
-use crate::binding::route::{Route, lists};
 use crate::copy::{Content, Currency, Writer, is_server_error, refusal};
+use crate::live;
 use crate::problem;
+use crate::routing::{Route, lists};
 use crate::store::{IN_FLIGHT, ObjectExt, compact, may_land_until, resources};
 
 /// Why a reconcile ends before the plan is to rest.

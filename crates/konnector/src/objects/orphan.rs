@@ -15,7 +15,7 @@ use super::plan::{self, Step};
 use super::record;
 use super::syncer::ApiSyncer;
 use crate::binding;
-use crate::binding::route::{Route, lists};
+use crate::routing::{Route, lists};
 use crate::store::resources;
 
 /// How long an orphan waits for the provider to take its last edit.

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use super::record;
 use super::status::{self, Generations};
-use crate::binding::route::{Assignment, Mode, Route, Routes};
 use crate::copy::{Content, Currency};
+use crate::crd::Shape;
 use crate::problem;
-use crate::schema::Shape;
+use crate::routing::{Assignment, Mode, Route, Routes};
 use crate::store::ObjectExt;
 
 /// What the provider has under the object's name.

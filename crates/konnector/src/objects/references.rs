@@ -12,7 +12,7 @@ use kbind_jsonpath::Template;
 
 use super::plan::origin;
 use super::syncer::ApiSyncer;
-use crate::connection::Mapped;
+use crate::provider::Mapped;
 use crate::store::ObjectExt;
 
 /// The most names that one template may give for one object.

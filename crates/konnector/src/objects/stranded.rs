@@ -14,10 +14,10 @@ use serde_json::json;
 use super::orphan::has_unsent_orphans;
 use super::record;
 use super::syncer::{ApiSyncer, Provider};
-use crate::binding::live;
-use crate::binding::route::{Mode, Route};
 use crate::copy::{Content, sent_part};
+use crate::live;
 use crate::problem;
+use crate::routing::{Mode, Route};
 use crate::store::resources;
 
 const AT_ONCE: usize = 8;

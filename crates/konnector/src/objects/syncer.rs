@@ -15,11 +15,11 @@ use super::counts::CountsCache;
 use super::plan::{assign, has_finalizer, origin};
 use super::references::Index;
 use super::state::SyncState;
-use crate::binding::route::{Mode, Routes};
-use crate::connection::ProviderClient;
+use crate::crd::Shape;
 use crate::manager::Context;
 use crate::metrics::COPIES_DELETED;
-use crate::schema::Shape;
+use crate::provider::ProviderClient;
+use crate::routing::{Mode, Routes};
 use crate::store::{CacheExt, object_cache};
 use crate::work::Task;
 

@@ -15,10 +15,10 @@ use super::execute::{Interruption, Reconcile};
 use super::plan::{self, Observed, Outcome, Owner, Remote, Step};
 use super::state::{QUIET_FAILURES, SyncState};
 use super::syncer::{ApiSyncer, Provider};
-use crate::connection::Mapped;
 use crate::copy::Content;
 use crate::metrics::SYNC_LAG;
 use crate::problem;
+use crate::provider::Mapped;
 use crate::store::CacheExt;
 
 /// No object needs this many steps. One that is edited without pause gives way to the others.

@@ -12,9 +12,9 @@ use kbind_client::{Item, Key, Object};
 use super::RelatedKey;
 use super::rule::{Rule, any};
 use crate::binding::Bound;
-use crate::binding::route::{self, Mode};
-use crate::connection::{Mapped, ProviderClient};
 use crate::objects::ApiSyncers;
+use crate::provider::{Mapped, ProviderClient};
+use crate::routing::{self, Mode};
 
 #[derive(PartialEq)]
 #[expect(
@@ -108,7 +108,7 @@ impl BindingRules {
     }
 
     pub fn reaches(&self, namespace: &str) -> bool {
-        route::reaches(&self.binding, namespace)
+        routing::reaches(&self.binding, namespace)
     }
 
     pub fn has_rules(&self, kind: RelatedKind) -> bool {

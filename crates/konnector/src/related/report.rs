@@ -13,8 +13,8 @@ use kbind_controller::events::Note;
 use super::binding_rules::BindingRules;
 use super::need::NamedBy;
 use super::{BindingProblem, Related, RelatedKey};
-use crate::connection::events;
 use crate::objects::{ApiSyncer, SyncCounts};
+use crate::provider::events;
 
 /// The most objects that get an Event about one name.
 const MAX_TOLD: usize = 32;

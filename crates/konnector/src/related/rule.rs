@@ -12,7 +12,7 @@ use kbind_controller::Problem;
 use kbind_jsonpath::Template;
 use kube::core::{Selector, SelectorExt};
 
-use crate::binding::route::lists;
+use crate::routing::lists;
 
 #[derive(PartialEq)]
 pub struct Rule {

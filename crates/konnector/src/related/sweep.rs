@@ -15,8 +15,8 @@ use kbind_controller::{ALL_NAMESPACES, Priority, Problem};
 use super::binding_rules::{self, BindingRules};
 use super::{KINDS, Related, RelatedKey};
 use crate::binding::{self, Bound};
-use crate::connection::ProviderClient;
 use crate::problem;
+use crate::provider::ProviderClient;
 use crate::store::resources;
 
 impl Related {

@@ -14,12 +14,12 @@ use super::binding_rules::BindingRules;
 use super::need::{NamedBy, Need, revision};
 use super::plan::{Observed, Selection, Step, Write, plan};
 use super::{BindingProblem, Related, RelatedKey, Side};
-use crate::binding::{self, live};
-use crate::connection::Mapped;
 use crate::copy::{Content, Writer, refusal};
 use crate::objects::Holdings;
 use crate::problem;
+use crate::provider::Mapped;
 use crate::store::{may_land_until, resources};
+use crate::{binding, live};
 
 /// Why a name needs another reconcile, and which binding answers for it.
 pub(super) struct Interruption(pub Option<BindingProblem>, pub Option<Duration>);

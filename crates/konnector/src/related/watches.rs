@@ -13,8 +13,8 @@ use kbind_controller::{ALL_NAMESPACES, Priority, Problem, Watch};
 
 use super::binding_rules::{self, BindingRules};
 use super::{KINDS, Related, RelatedKey, Side};
-use crate::connection::ProviderClient;
 use crate::problem;
+use crate::provider::ProviderClient;
 use crate::store::{resources, start_watch};
 
 #[derive(Default)]

@@ -4,9 +4,9 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::binding::route::tests::{Case, case_of, cases, place, routes, seeded};
 use crate::copy::Skip;
 use crate::objects::Room;
+use crate::routing::tests::{Case, case_of, cases, place, routes, seeded};
 use crate::store::object_of;
 
 const GONE: &str = "2026-01-01T00:00:00Z";

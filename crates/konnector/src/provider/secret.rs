@@ -8,7 +8,7 @@ use kbind_api::core::Connection;
 use kbind_client::{Item, Key};
 use kbind_controller::{Lookup, Problem};
 
-use super::State;
+use super::ConnectionState;
 use crate::manager::{Context, Snapshot};
 use crate::problem;
 use crate::store::resources;
@@ -73,7 +73,7 @@ pub fn reconcile_secret_finalizers(snapshot: &Snapshot<'_>) {
             // Another shard's Connection with no bindings does not say when its Lease is gone.
             Some(_)
                 if users.iter().any(|state| state.in_shard)
-                    && users.iter().copied().all(State::is_finished) =>
+                    && users.iter().copied().all(ConnectionState::is_finished) =>
             {
                 false
             }

@@ -25,9 +25,9 @@ pub use local::Shape;
 pub use names::invalid_api;
 use reconciler::{CrdReconciler, Findings};
 
-use crate::binding::route::{self, lists};
-use crate::connection::State;
 use crate::manager::Context;
+use crate::provider::ConnectionState;
+use crate::routing::{self, lists};
 
 #[derive(Default)]
 pub struct Schemas {
@@ -60,7 +60,7 @@ impl Schemas {
         &mut self,
         context: &Rc<Context>,
         bindings: &[Arc<Binding>],
-        connections: &BTreeMap<String, State>,
+        connections: &BTreeMap<String, ConnectionState>,
     ) {
         let in_shard = |name: &str| connections.get(name).is_none_or(|state| state.in_shard);
         let crds = context.caches.crds.all();
@@ -69,7 +69,7 @@ impl Schemas {
             .iter()
             .filter(|binding| in_shard(&binding.spec.connection_ref.name))
         {
-            names.extend(route::apis(binding));
+            names.extend(routing::apis(binding));
         }
         for state in connections
             .values()

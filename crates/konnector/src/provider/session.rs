@@ -18,8 +18,8 @@ use super::heartbeat::Heartbeat;
 use super::mirror::Mirror;
 use super::probe::{Identity, Probe};
 use super::{ProviderClient, secret};
+use crate::crd::{Exports, Offers};
 use crate::manager::Context;
-use crate::schema::{Exports, Offers};
 
 /// By the Connection's name.
 #[derive(Default)]
@@ -50,7 +50,7 @@ pub(super) struct Live {
     clippy::struct_excessive_bools,
     reason = "independent facts about one Connection"
 )]
-pub struct State {
+pub struct ConnectionState {
     pub object: Arc<Connection>,
     pub in_shard: bool,
     /// Known from the pins and the Secret alone, so also while the provider is down.
@@ -100,11 +100,11 @@ impl Sessions {
         &mut self,
         context: &Rc<Context>,
         bindings: &[Arc<Binding>],
-    ) -> BTreeMap<String, State> {
+    ) -> BTreeMap<String, ConnectionState> {
         let (mut before, mut states) = (std::mem::take(&mut self.0), BTreeMap::new());
         for connection in context.caches.connections.all() {
             let name = connection.key().name.to_string();
-            let mut state = State::new(context, &connection, bindings);
+            let mut state = ConnectionState::new(context, &connection, bindings);
             let session = secret::kubeconfig(context, &connection).and_then(|bytes| {
                 let stamp = format!(
                     "{} {} {}",
@@ -161,7 +161,7 @@ impl Session {
         })
     }
 
-    fn observe(&mut self, context: &Rc<Context>, state: &mut State) {
+    fn observe(&mut self, context: &Rc<Context>, state: &mut ConnectionState) {
         let connection = state.object.clone();
         let (provider, cluster) = (
             pin(&connection, |s| &s.remote_cluster_uid),
@@ -228,7 +228,7 @@ fn identity_change(which: &str, pinned: Option<&str>, now: &str) -> Option<Probl
     Some(Problem::new(Reason::ClusterIdentityChanged, message))
 }
 
-impl State {
+impl ConnectionState {
     fn new(context: &Context, connection: &Arc<Connection>, bindings: &[Arc<Binding>]) -> Self {
         let own = bindings.iter().filter(|binding| {
             Some(&binding.spec.connection_ref.name) == connection.metadata.name.as_ref()

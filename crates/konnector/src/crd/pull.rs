@@ -20,8 +20,8 @@ use serde_json::json;
 use super::exports::Offer;
 use super::names::is_protected;
 use super::openapi;
-use crate::connection::ProviderClient;
 use crate::problem;
+use crate::provider::ProviderClient;
 use crate::store::resources;
 
 const APPROVED: &str = "api-approved.kubernetes.io";

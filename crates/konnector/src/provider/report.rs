@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::session::Live;
-use super::{State, secret};
+use super::{ConnectionState, secret};
 use crate::binding::{self, Bound};
 use crate::manager::Snapshot;
 use crate::store::resources;
@@ -21,7 +21,7 @@ use crate::store::resources;
 /// How long a take-over waits for objects that stay pending.
 const TAKE_BACK: Duration = Duration::from_mins(1);
 
-pub fn reconcile(snapshot: &Snapshot<'_>, state: &State, bindings: &[&Bound<'_>]) {
+pub fn reconcile(snapshot: &Snapshot<'_>, state: &ConnectionState, bindings: &[&Bound<'_>]) {
     let (context, connection) = (snapshot.context, &state.object);
     let (cache, resource) = (
         &context.caches.connections.cache,
@@ -66,7 +66,7 @@ pub fn reconcile(snapshot: &Snapshot<'_>, state: &State, bindings: &[&Bound<'_>]
 /// Asks for the writes at the provider. True once a take-over has done its work.
 fn keep_alive(
     snapshot: &Snapshot<'_>,
-    state: &State,
+    state: &ConnectionState,
     live: &Live,
     bindings: &[&Bound<'_>],
 ) -> bool {
@@ -127,7 +127,7 @@ fn keep_alive(
     taken_back
 }
 
-fn exported(state: &State) -> Vec<kbind_api::core::ExportedApi> {
+fn exported(state: &ConnectionState) -> Vec<kbind_api::core::ExportedApi> {
     match &state.offers {
         Ok(offers) => offers.values().map(|offer| offer.api.clone()).collect(),
         Err(_) => state
@@ -140,7 +140,7 @@ fn exported(state: &State) -> Vec<kbind_api::core::ExportedApi> {
 }
 
 /// The status to show, and whether it is still transient.
-fn status(snapshot: &Snapshot<'_>, state: &State) -> (ConnectionStatus, bool) {
+fn status(snapshot: &Snapshot<'_>, state: &ConnectionState) -> (ConnectionStatus, bool) {
     let mut status = state.object.status.clone().unwrap_or_default();
     status.observed_generation = state.object.metadata.generation;
     status.exported_apis = exported(state);
@@ -240,7 +240,7 @@ fn status(snapshot: &Snapshot<'_>, state: &State) -> (ConnectionStatus, bool) {
     (status, transient)
 }
 
-fn draining(state: &State) -> Problem {
+fn draining(state: &ConnectionState) -> Problem {
     let what = if state.leaving {
         "this Connection is being deleted, and keeps working until its bindings are gone".to_owned()
     } else {

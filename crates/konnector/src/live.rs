@@ -6,7 +6,7 @@ use kbind_client::watch;
 use kbind_client::{Failure, Item, Key, Object};
 use kube::Client;
 
-use super::route::drains;
+use crate::routing::drains;
 use crate::store::{Salvage, resources};
 
 /// Whether a CRD exists and is not being deleted. Deleting a CRD marks its objects exactly as a
@@ -20,7 +20,7 @@ pub async fn crd_stands(client: &Client, api: &str) -> Result<bool, Failure> {
 
 /// Whether a user has deleted this binding under `Delete`.
 pub async fn is_draining(client: &Client, key: &Key, uid: &str) -> Result<bool, Failure> {
-    let resource = super::resource(client, key);
+    let resource = crate::binding::resource(client, key);
     let binding = resource.get::<Binding>(key).await?;
     Ok(binding
         .is_some_and(|binding| binding.uid() == uid && drains(&binding) && !binding.spec.suspend)
@@ -36,7 +36,7 @@ pub async fn staying(client: &Client, namespace: &str) -> Result<Vec<Binding>, F
         &["", namespace]
     };
     for scope in scopes {
-        let resource = super::resource(client, &Key::new(scope, ""));
+        let resource = crate::binding::resource(client, &Key::new(scope, ""));
         let each = |item: Untrusted<Binding>| match item.object {
             Some(binding) => found.push(binding),
             None => unreadable.push(Key::new(&item.key.namespace, &item.key.name)),
@@ -44,7 +44,9 @@ pub async fn staying(client: &Client, namespace: &str) -> Result<Vec<Binding>, F
         watch::list(client, &resource.query(scope), each).await?;
     }
     for key in unreadable {
-        let object = super::resource(client, &key).get::<Object>(&key).await?;
+        let object = crate::binding::resource(client, &key)
+            .get::<Object>(&key)
+            .await?;
         found.extend(object.as_ref().and_then(Binding::salvage));
     }
     found.retain(|binding| binding.metadata.deletion_timestamp.is_none());

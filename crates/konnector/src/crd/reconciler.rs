@@ -14,9 +14,9 @@ use kbind_controller::{ALL_NAMESPACES, Problem};
 use super::local::Local;
 use super::pull::Pull;
 use super::{Api, is_ours};
-use crate::connection::State;
 use crate::manager::Context;
 use crate::problem;
+use crate::provider::ConnectionState;
 use crate::store::resources;
 
 /// A restore creates CRDs before the bindings that want them.
@@ -38,7 +38,7 @@ pub struct CrdReconciler<'a> {
     pub crd: Option<Arc<Object>>,
     /// Those that list it, oldest first.
     pub bindings: Vec<&'a Binding>,
-    pub connections: &'a BTreeMap<String, State>,
+    pub connections: &'a BTreeMap<String, ConnectionState>,
     pub findings: &'a Rc<RefCell<Findings>>,
 }
 
@@ -69,7 +69,7 @@ impl CrdReconciler<'_> {
         {
             return api;
         }
-        let pulls_all = |state: &&State| {
+        let pulls_all = |state: &&ConnectionState| {
             (state.object.spec.schema.pull_policy == PullPolicy::All || state.unreadable)
                 && !state.leaving
         };
@@ -105,7 +105,7 @@ impl CrdReconciler<'_> {
         api
     }
 
-    fn bound_connections(&self) -> impl Iterator<Item = &State> {
+    fn bound_connections(&self) -> impl Iterator<Item = &ConnectionState> {
         self.bindings
             .iter()
             .filter_map(|binding| self.connections.get(&binding.spec.connection_ref.name))
@@ -141,7 +141,7 @@ impl CrdReconciler<'_> {
         Some(problem.unwrap_or_else(|| Problem::transient(format!("reading the CRD {}", self.api))))
     }
 
-    fn pull(&self, state: &State) -> Option<Problem> {
+    fn pull(&self, state: &ConnectionState) -> Option<Problem> {
         let own: Vec<_> = self
             .bindings
             .iter()
