@@ -1,53 +1,62 @@
-//! The only writer of this cluster's CRDs.
+//! This cluster's CRDs for the bound APIs.
 //!
-//! [`exports`] says what each provider offers. The [`reconciler`] has each wanted CRD [`pull`]ed,
-//! and [`local`] reads what is installed, which gives each syncer its [`Shape`].
+//! For each API the pure [`Planner`] gives a [`CrdState`]: how the CRD stands, and whether it has to
+//! be read, pulled or removed. [`local`] reads an installed CRD, which gives a syncer its [`Shape`].
+//! [`pull`] installs or updates one from its provider. Their results are kept as [`Findings`], which
+//! are the input of the next plan.
 
-mod exports;
 mod local;
-mod names;
-mod openapi;
+mod plan;
 mod pull;
-mod reconciler;
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use exports::{Exports, Offers};
 use kbind_api::conditions::Reason;
-use kbind_api::core::{Binding, HeldSchema, PullPolicy};
+use kbind_api::core::HeldSchema;
 use kbind_api::names::annotation;
 use kbind_client::Object;
 use kbind_controller::Problem;
-pub use local::Shape;
-pub use names::invalid_api;
-use reconciler::{CrdReconciler, Findings};
+pub use local::{Local, Room, Shape};
+pub use plan::Planner;
+use pull::Pull;
 
-use crate::manager::Context;
-use crate::provider::ConnectionState;
-use crate::routing::{self, lists};
-
+/// What the reads and writes of one API's CRD have found.
 #[derive(Default)]
-pub struct Schemas {
-    /// By API.
-    findings: BTreeMap<String, Rc<RefCell<Findings>>>,
-    /// By API: what this reconcile has made of it.
-    apis: BTreeMap<String, Api>,
+pub struct Findings {
+    pub local: Option<Local>,
+    pub read_problem: Option<Problem>,
+    /// The input of the last pull that went through, and what it held back.
+    pub pulled: Option<(String, Option<HeldSchema>)>,
+    pub pull_problem: Option<Problem>,
+    /// This process has seen a binding or a Connection that wants the CRD.
+    was_wanted: bool,
 }
 
 #[derive(Default)]
-pub struct Api {
+pub struct CrdState {
+    /// `None` unless this cluster serves the API.
     pub shape: Option<Rc<Shape>>,
     pub hash: Option<String>,
     /// The CRD is one of those that kbind's secretgen comes with.
     pub is_secretgen: bool,
     /// The Connection that the CRD follows.
-    pub follows: Option<String>,
+    pub follows: Option<Arc<str>>,
     pub held: Option<HeldSchema>,
     /// Why the CRD is not installed, or not up to date.
     pub problem: Option<Problem>,
+    /// The metadata of a CRD that has changed since it was last read.
+    pub read: Option<Arc<Object>>,
+    pub write: Option<Write>,
+    /// The plan may change with time, or when the API's last object goes.
+    pub is_waiting: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Write {
+    Pull(Pull),
+    /// Remove the CRD that has this metadata.
+    Remove(Arc<Object>),
 }
 
 /// Whether kbind installed this CRD.
@@ -55,90 +64,22 @@ pub fn is_ours(crd: &Object) -> bool {
     crd.annotations.get(annotation::SCHEMA_HASH).is_some()
 }
 
-impl Schemas {
-    pub fn update(
-        &mut self,
-        context: &Rc<Context>,
-        bindings: &[Arc<Binding>],
-        connections: &BTreeMap<String, ConnectionState>,
-    ) {
-        let in_shard = |name: &str| connections.get(name).is_none_or(|state| state.in_shard);
-        let crds = context.caches.crds.all();
-        let mut names = BTreeSet::<&str>::new();
-        for binding in bindings
-            .iter()
-            .filter(|binding| in_shard(&binding.spec.connection_ref.name))
-        {
-            names.extend(routing::apis(binding));
+impl CrdState {
+    /// Whether the two mean the same to bindings and Connections, whatever work is left.
+    pub fn reports_alike(&self, other: &Self) -> bool {
+        fn facts(it: &CrdState) -> impl PartialEq {
+            (
+                &it.shape,
+                &it.hash,
+                it.is_secretgen,
+                &it.follows,
+                &it.held,
+                &it.problem,
+            )
         }
-        for state in connections
-            .values()
-            .filter(|state| state.object.spec.schema.pull_policy == PullPolicy::All)
-        {
-            names.extend(
-                state
-                    .offers
-                    .iter()
-                    .flat_map(|offers| offers.keys())
-                    .map(String::as_str),
-            );
-        }
-        let own = crds.iter().filter(|crd| {
-            is_ours(crd)
-                && in_shard(
-                    crd.annotations
-                        .get(annotation::CONNECTION)
-                        .unwrap_or_default(),
-                )
-        });
-        names.extend(own.map(|crd| &*crd.key.name));
-        names.retain(|name| invalid_api(name).is_none());
-
-        self.findings
-            .retain(|name, _| names.contains(name.as_str()));
-        self.apis.clear();
-        for name in names {
-            let reconciler = CrdReconciler {
-                context,
-                api: name,
-                crd: context.caches.crd(name),
-                bindings: bindings
-                    .iter()
-                    .map(|binding| &**binding)
-                    .filter(|binding| lists(binding, name))
-                    .collect(),
-                connections,
-                findings: self.findings.entry(name.to_owned()).or_default(),
-            };
-            self.apis.insert(name.to_owned(), reconciler.reconcile());
-        }
+        facts(self) == facts(other)
     }
 
-    pub fn get(&self, api: &str) -> Option<&Api> {
-        self.apis.get(api)
-    }
-
-    /// The APIs that this cluster serves.
-    pub fn shapes(&self) -> impl Iterator<Item = &Rc<Shape>> {
-        self.apis.values().filter_map(|api| api.shape.as_ref())
-    }
-
-    pub fn hash(&self, api: &str) -> Option<String> {
-        self.get(api)?.hash.clone()
-    }
-
-    /// Why a CRD that follows this Connection is not as the provider has it.
-    pub fn problem_of(&self, connection: &str) -> Option<Problem> {
-        let own = self
-            .apis
-            .iter()
-            .filter(|(_, api)| api.follows.as_deref() == Some(connection));
-        own.filter_map(|(name, api)| api.problem.clone().or_else(|| api.held_problem(name)))
-            .min_by_key(|problem| !problem.is_transient)
-    }
-}
-
-impl Api {
     pub fn held_problem(&self, name: &str) -> Option<Problem> {
         let HeldSchema { hash, changes } = self.held.as_ref()?;
         let more = if changes.len() > 3 { "; and more" } else { "" };

@@ -6,6 +6,7 @@ use kbind_client::watch;
 use kbind_client::{Failure, Item, Key, Object};
 use kube::Client;
 
+use crate::caches::binding_api;
 use crate::routing::drains;
 use crate::store::{Salvage, resources};
 
@@ -20,7 +21,7 @@ pub async fn crd_stands(client: &Client, api: &str) -> Result<bool, Failure> {
 
 /// Whether a user has deleted this binding under `Delete`.
 pub async fn is_draining(client: &Client, key: &Key, uid: &str) -> Result<bool, Failure> {
-    let resource = crate::binding::resource(client, key);
+    let resource = binding_api(client, key);
     let binding = resource.get::<Binding>(key).await?;
     Ok(binding
         .is_some_and(|binding| binding.uid() == uid && drains(&binding) && !binding.spec.suspend)
@@ -36,7 +37,7 @@ pub async fn staying(client: &Client, namespace: &str) -> Result<Vec<Binding>, F
         &["", namespace]
     };
     for scope in scopes {
-        let resource = crate::binding::resource(client, &Key::new(scope, ""));
+        let resource = binding_api(client, &Key::new(scope, ""));
         let each = |item: Untrusted<Binding>| match item.object {
             Some(binding) => found.push(binding),
             None => unreadable.push(Key::new(&item.key.namespace, &item.key.name)),
@@ -44,9 +45,7 @@ pub async fn staying(client: &Client, namespace: &str) -> Result<Vec<Binding>, F
         watch::list(client, &resource.query(scope), each).await?;
     }
     for key in unreadable {
-        let object = crate::binding::resource(client, &key)
-            .get::<Object>(&key)
-            .await?;
+        let object = binding_api(client, &key).get::<Object>(&key).await?;
         found.extend(object.as_ref().and_then(Binding::salvage));
     }
     found.retain(|binding| binding.metadata.deletion_timestamp.is_none());

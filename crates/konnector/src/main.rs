@@ -1,16 +1,25 @@
 //! `kbind-konnector`: syncs bound APIs between a consumer cluster and its providers.
 //!
-//! Watches fill caches ([`store`]). The [`manager`] reconciles Connections and bindings into routes, and
-//! keeps a [`connection`] link for each provider, the CRDs ([`schema`]), a syncer for each API
-//! ([`objects`]) and the [`related`] Secrets in step with them.
+//! The modules form layers, and each uses only the ones before it.
+//!
+//! 1. Configuration and caches: [`options`], [`store`], [`changes`], [`caches`] and [`context`].
+//! 2. [`provider`] keeps a client, a heartbeat and the claims for each Connection.
+//! 3. [`routing`] is pure. It says which binding answers for each object.
+//! 4. [`crd`], [`objects`], [`related`] and [`events`] each keep one sort of thing in sync.
+//! 5. The [`snapshot`] derives their input from the caches, and [`status`] words the result.
+//! 6. The [`reconcilers`] write to Connections, bindings, CRDs and Leases. The [`manager`] wires it all.
 //!
 //! All of it runs on one thread, so whatever is read between two awaits is consistent. Three rules
 //! come before all others: only a deletion deletes; what is not ours is never touched; the
 //! provider is not trusted with this cluster.
 
-mod binding;
+mod api_name;
+mod caches;
+mod changes;
+mod context;
 mod copy;
 mod crd;
+mod events;
 mod live;
 mod manager;
 mod metrics;
@@ -18,10 +27,14 @@ mod objects;
 mod options;
 mod problem;
 mod provider;
+mod queues;
+mod reconcilers;
 mod related;
 mod routing;
+mod snapshot;
+mod status;
 mod store;
-mod work;
+mod task;
 
 use std::convert::Infallible;
 use std::process::ExitCode;

@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use kbind_client::Key;
 use kbind_service::metrics::register;
-use prometheus::core::Collector;
-use prometheus::proto::{LabelPair, MetricFamily};
 use prometheus::{GaugeVec, HistogramVec, IntCounterVec, IntGauge, histogram_opts, opts};
-
-use crate::binding::Bound;
-use crate::manager::Snapshot;
+use tokio::time::Instant;
 
 pub static SYNC_LAG: LazyLock<HistogramVec> = LazyLock::new(|| {
     let buckets = vec![
@@ -31,7 +28,7 @@ pub static COPIES_DELETED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     ))
 });
 
-static QUEUE_DEPTH: LazyLock<IntGauge> = LazyLock::new(|| {
+pub static QUEUE_DEPTH: LazyLock<IntGauge> = LazyLock::new(|| {
     register(IntGauge::new(
         "kbind_queue_depth",
         "Objects that wait for their turn.",
@@ -61,56 +58,98 @@ static CONNECTION_READY: LazyLock<GaugeVec> = LazyLock::new(|| {
     ))
 });
 
-/// Sets the gauges to what this reconcile has found.
-pub fn publish<'a>(snapshot: &Snapshot<'_>, bindings: impl Iterator<Item = &'a Bound<'a>>) {
-    let depth: usize = snapshot
-        .context
-        .syncers
-        .all()
-        .iter()
-        .map(|syncer| syncer.depth())
-        .sum();
-    QUEUE_DEPTH.set(i64::try_from(depth).unwrap_or(i64::MAX));
-
-    let mut objects = BTreeMap::<_, f64>::new();
-    for api in bindings.flat_map(|bound| &bound.apis) {
-        let Some(counts) = &api.counts else {
-            continue;
-        };
-        let related = snapshot.related.failures(&api.route.uid, api.name);
-        for (state, count) in [
-            ("synced", counts.synced),
-            ("conflict", counts.conflicts + related.conflicts),
-            ("failed", counts.failed + related.failed),
-            ("stranded", counts.recovery.missing),
-            ("pending", counts.pending),
-        ] {
-            *objects.entry(vec![api.name, state]).or_default() += f64::from(count);
-        }
+/// Sets whether a Connection is Ready. With `None` it has gone or left this shard, and so do its
+/// series.
+pub fn set_connection_ready(connection: &str, is_ready: Option<bool>) {
+    set(&CONNECTION_READY, connection, is_ready.map(f64::from));
+    if is_ready.is_none() {
+        set_last_contact(connection, None);
     }
-    replace(&OBJECTS, &objects);
-
-    let connections = || snapshot.connections.values().filter(|state| state.in_shard);
-    let ready = connections().map(|state| (vec![state.name()], f64::from(state.is_ready())));
-    replace(&CONNECTION_READY, &ready.collect());
-    let ages = connections().filter_map(|state| {
-        Some((
-            vec![state.name()],
-            state.last_contact?.elapsed().as_secs_f64(),
-        ))
-    });
-    replace(&LAST_CONTACT, &ages.collect());
 }
 
-/// Unlike a reset, this shows no gap to a scrape on another thread.
-fn replace(gauges: &GaugeVec, values: &BTreeMap<Vec<&str>, f64>) {
-    for metric in gauges.collect().iter().flat_map(MetricFamily::get_metric) {
-        let labels: Vec<_> = metric.get_label().iter().map(LabelPair::value).collect();
-        if !values.contains_key(&labels) {
-            let _ = gauges.remove_label_values(&labels);
+pub fn set_last_contact(connection: &str, contact: Option<Instant>) {
+    let age = contact.map(|contact| contact.elapsed().as_secs_f64());
+    set(&LAST_CONTACT, connection, age);
+}
+
+fn set(gauges: &GaugeVec, label: &str, value: Option<f64>) {
+    match value {
+        Some(value) => gauges.with_label_values(&[label]).set(value),
+        // An error only says that there was no such series.
+        None => drop(gauges.remove_label_values(&[label])),
+    }
+}
+
+const STATES: [&str; 5] = ["synced", "conflict", "failed", "stranded", "pending"];
+
+/// An API, and how many of one binding's objects are in each of the [`STATES`].
+pub type ObjectCounts = (String, [i32; STATES.len()]);
+
+/// Keeps `kbind_objects` as the sum over all bindings, by adding what has changed for one.
+#[derive(Default)]
+pub struct ObjectGauges {
+    by_binding: BTreeMap<Key, Vec<ObjectCounts>>,
+    /// How many bindings have counts for each API. Its series go with the last of them.
+    bindings_of: BTreeMap<String, usize>,
+}
+
+impl ObjectGauges {
+    pub fn set(&mut self, binding: &Key, new: Vec<ObjectCounts>) {
+        let old = self.by_binding.remove(binding).unwrap_or_default();
+        let mut changes = BTreeMap::<_, [i32; STATES.len()]>::new();
+        for (rows, sign) in [(&new, 1), (&old, -1)] {
+            for (api, counts) in rows {
+                let bindings = self.bindings_of.entry(api.clone()).or_default();
+                *bindings = bindings.saturating_add_signed(sign as isize);
+                for (change, count) in changes.entry(api).or_default().iter_mut().zip(counts) {
+                    *change += sign * count;
+                }
+            }
+        }
+        for (api, changes) in changes {
+            let is_unbound = self.bindings_of.get(api) == Some(&0);
+            for (state, change) in STATES.into_iter().zip(changes) {
+                if is_unbound {
+                    let _ = OBJECTS.remove_label_values(&[api, state]);
+                } else {
+                    OBJECTS.with_label_values(&[api, state]).add(change.into());
+                }
+            }
+            if is_unbound {
+                self.bindings_of.remove(api);
+            }
+        }
+        if !new.is_empty() {
+            self.by_binding.insert(binding.clone(), new);
         }
     }
-    for (labels, value) in values {
-        gauges.with_label_values(labels).set(*value);
+}
+
+#[cfg(test)]
+mod tests {
+    use prometheus::core::Collector;
+
+    use super::*;
+
+    #[test]
+    fn the_objects_of_an_api_are_summed_over_its_bindings_and_go_with_the_last() {
+        let synced = || {
+            let families = OBJECTS.collect();
+            let mut series = families.iter().flat_map(|family| family.get_metric());
+            let found = series.find(|it| it.get_label().iter().any(|it| it.value() == "synced"));
+            found.map(|it| it.get_gauge().get_value())
+        };
+        let mut gauges = ObjectGauges::default();
+        for (binding, count, sum) in [
+            ("a", Some(2), Some(2.0)),
+            ("b", Some(3), Some(5.0)),
+            ("a", Some(1), Some(4.0)),
+            ("b", None, Some(1.0)),
+            ("a", None, None),
+        ] {
+            let rows = count.map(|count| ("w.x.io".to_owned(), [count, 0, 0, 0, 0]));
+            gauges.set(&Key::cluster(binding), rows.into_iter().collect());
+            assert_eq!(synced(), sum);
+        }
     }
 }

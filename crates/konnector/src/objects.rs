@@ -16,5 +16,4 @@ mod syncer;
 mod worker;
 
 pub use counts::{Holdings, LISTED_PROBLEMS, SyncCounts};
-pub use status::Room;
 pub use syncer::{ApiSyncer, ApiSyncers};

@@ -1,21 +1,25 @@
-//! Connections. A Secret becomes a client, and a [`probe`] says which cluster answers it. Only for
-//! the pinned one is there a [`ProviderClient`], with its [`heartbeat`], [`lineage`], [`claims`], exports and
-//! [`mirror`]. A [`session`] holds all that, and gives each reconcile a [`ConnectionState`]; [`report`] writes it
-//! back.
+//! What runs for each Connection, and what is known of its provider.
+//!
+//! A Connection's [`secret`] becomes a client, and a [`probe`] says which cluster answers it. Only
+//! for the pinned cluster is there a [`ProviderClient`], with its [`heartbeat`], [`lineage`],
+//! [`claims`] and [`exports`]. A [`session`] holds all that, and sums it up as a [`ConnectionState`].
+//! Each part leaves a mark when it learns something.
 
 mod claims;
 mod client;
-pub mod events;
+mod exports;
 mod heartbeat;
 mod lineage;
-mod mirror;
+pub mod openapi;
 mod probe;
-mod report;
 mod secret;
 mod session;
+mod state;
 
-pub use client::{Mapped, ProviderClient};
+pub use claims::{Claims, Mapped};
+pub use client::ProviderClient;
+pub use exports::Offer;
+pub use heartbeat::{Beat, Heartbeat};
 pub use probe::own_identity;
-pub use report::reconcile;
-pub use secret::reconcile_secret_finalizers;
-pub use session::{ConnectionState, Sessions};
+pub use session::Session;
+pub use state::ConnectionState;

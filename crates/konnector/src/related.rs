@@ -16,22 +16,24 @@ mod sync;
 mod watches;
 mod worker;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use binding_rules::BindingFacts;
 use binding_rules::BindingRules;
 use kbind_api::core::RelatedKind;
 use kbind_client::Key;
 use kbind_controller::{ALL_NAMESPACES, Priority, Problem, Queue, Repairs};
 use tokio::time::Instant;
 
-use crate::binding::Bound;
-use crate::manager::Context;
-use crate::objects::SyncCounts;
-use crate::work::Task;
+use crate::changes::Mark;
+use crate::context::Context;
+use crate::objects::{ApiSyncers, SyncCounts};
+use crate::routing::seniority;
+use crate::task::Task;
 
 const KINDS: [RelatedKind; 2] = [RelatedKind::Secrets, RelatedKind::ConfigMaps];
 /// Namespaces that begin with one of these hold the cluster's own credentials.
@@ -41,6 +43,12 @@ const SYSTEM_NAMES: [&str; 2] = ["kube-root-ca.crt", "openshift-service-ca.crt"]
 
 pub struct Related {
     context: Rc<Context>,
+    syncers: ApiSyncers,
+    bindings: RefCell<BTreeMap<Key, BindingFacts>>,
+    /// The rules and watches have to be worked out again.
+    is_stale: Cell<bool>,
+    /// The bindings whose [`sweep`] is due.
+    sweeps: Queue<Key>,
     /// By owner scope, oldest binding first.
     wants: RefCell<BTreeMap<Arc<str>, Rc<[BindingRules]>>>,
     watches: watches::Watches,
@@ -126,9 +134,13 @@ pub struct Standing {
 }
 
 impl Related {
-    pub fn start(context: &Rc<Context>) -> Rc<Self> {
+    pub fn start(context: &Rc<Context>, syncers: &ApiSyncers) -> Rc<Self> {
         let related = Rc::new(Self {
             context: context.clone(),
+            syncers: syncers.clone(),
+            bindings: RefCell::default(),
+            is_stale: Cell::new(false),
+            sweeps: Queue::default(),
             wants: RefCell::default(),
             watches: watches::Watches::default(),
             known: RefCell::default(),
@@ -138,15 +150,52 @@ impl Related {
             queue: Queue::default(),
             worker: OnceCell::new(),
         });
-        context.related.get_or_init(|| Rc::downgrade(&related));
-        related
-            .worker
-            .get_or_init(|| Task::spawn(related.clone().run()));
+        let weak = Rc::downgrade(&related);
+        syncers.on_renamed(move |keys| weak.upgrade().iter().for_each(|it| it.renamed(keys)));
+        related.worker.get_or_init(|| {
+            Task::spawn(futures::future::join(
+                related.clone().run(),
+                related.clone().run_sweeps(),
+            ))
+        });
         related
     }
 
-    /// Takes the manager's latest decisions.
-    pub fn configure(self: &Rc<Self>, bindings: &[Bound<'_>]) {
+    /// Takes a binding's new state, or `None` if it covers nothing. [`Self::apply`] acts on it.
+    pub fn set_binding(&self, key: &Key, facts: Option<BindingFacts>) {
+        let mut bindings = self.bindings.borrow_mut();
+        self.is_stale
+            .update(|it| it || bindings.get(key) != facts.as_ref());
+        match facts {
+            Some(facts) => bindings.insert(key.clone(), facts),
+            None => bindings.remove(key),
+        };
+    }
+
+    /// This Connection's claims have changed, or where its copies are watched.
+    pub fn rewatch(&self, _connection: &str) {
+        self.is_stale.set(true);
+    }
+
+    /// A syncer has started or ended.
+    pub fn syncers_changed(&self) {
+        self.is_stale.set(true);
+    }
+
+    fn progressed(&self) {
+        for key in self.bindings.borrow().keys() {
+            self.context.changes.soon(Mark::Progress(key.clone()));
+        }
+    }
+
+    /// Acts on all that has changed since the last call.
+    pub fn apply(self: &Rc<Self>) {
+        if !self.is_stale.take() {
+            return;
+        }
+        let bindings = self.bindings.borrow();
+        let mut bindings: Vec<_> = bindings.values().collect();
+        bindings.sort_by_cached_key(|facts| seniority(&facts.binding));
         let before = self.wants.take();
         let earlier: BTreeMap<_, _> = before
             .values()
@@ -156,7 +205,7 @@ impl Related {
         let mut owner_scopes = BTreeMap::<Arc<str>, Vec<BindingRules>>::new();
         for want in bindings
             .iter()
-            .filter_map(|bound| BindingRules::of(bound, &earlier))
+            .map(|facts| BindingRules::of(facts, &earlier))
         {
             owner_scopes
                 .entry(binding_rules::owner_scope(&want.place))
@@ -171,7 +220,7 @@ impl Related {
             .collect();
         self.wants.replace(owner_scopes.clone());
 
-        for syncer in self.context.syncers.all() {
+        for syncer in self.syncers.all() {
             let rules = owner_scopes
                 .values()
                 .flat_map(|wants| wants.iter())
@@ -186,6 +235,7 @@ impl Related {
             );
         }
         if owner_scopes != before {
+            self.progressed();
             self.known
                 .borrow_mut()
                 .retain(|related_key, _| owner_scopes.contains_key(&related_key.owner_scope));
@@ -202,12 +252,12 @@ impl Related {
                 .into_iter()
                 .filter(|related_key| changed(&related_key.owner_scope));
             related_keys.for_each(|related_key| self.push(related_key, Priority::Low));
-            for syncer in self.context.syncers.all() {
+            for syncer in self.syncers.all() {
                 self.name(&syncer.referenced(), changed);
             }
         }
         self.watch();
-        self.ask_for_sweeps(bindings);
+        self.ask_for_sweeps(&bindings);
     }
 
     fn wants(&self, owner_scope: &str) -> Rc<[BindingRules]> {

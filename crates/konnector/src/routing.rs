@@ -1,13 +1,20 @@
-//! The router: a pure function from bindings to the one that answers for each object.
+//! Routing: pure functions from bindings to the one that answers for each object.
+//!
+//! A binding and its [`Standing`] give one [`Route`] for each of its APIs. The [`Routes`] of an API
+//! then give each of its objects an [`Assignment`].
 
-use std::collections::BTreeMap;
+mod routes;
+
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kbind_api::core::{Binding, ConflictPolicy, DeletionPolicy, Place};
-use kbind_api::names::finalizer;
+use kbind_api::names::finalizer::CLEANUP;
 use kbind_client::{Item, Key};
 use kbind_controller::Problem;
+
+pub use self::routes::{Assignment, Routes};
 
 /// What a binding's Connection and schema allow for one API.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +72,7 @@ pub struct Route {
     pub binding: Key,
     pub uid: String,
     pub generation: Option<i64>,
+    pub seniority: Seniority,
     pub connection: Arc<str>,
     pub place: Option<Place>,
     pub mode: Mode,
@@ -77,26 +85,14 @@ pub struct Route {
     pub take_back: bool,
 }
 
-/// The routes of one API, oldest binding first.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Routes(pub Vec<Route>);
-
-/// Who answers for an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Assignment<'a> {
-    Unbound,
-    Bound(&'a Route),
-    /// It depends on where this route leads, which is not known.
-    Undecided(&'a Route),
-    /// This route covers it, but its copy lives somewhere else.
-    Elsewhere(&'a Route),
-}
+/// A binding's age, name and namespace. The least takes precedence.
+pub type Seniority = (Option<Timestamp>, Arc<str>, Arc<str>);
 
 /// Whether the binding was deleted and asks for its objects to go with it.
 pub fn drains(binding: &Binding) -> bool {
     binding.metadata.deletion_timestamp.is_some()
         && binding.spec.deletion_policy == DeletionPolicy::Delete
-        && has_cleanup_finalizer(binding)
+        && binding.has_finalizer(CLEANUP)
         && !has_connection_as_owner(binding)
 }
 
@@ -114,16 +110,6 @@ pub fn has_connection_as_owner(binding: &Binding) -> bool {
 
 pub fn is_connection(owner: &OwnerReference) -> bool {
     owner.kind == "Connection" && owner.api_version.starts_with("core.kbind.io/")
-}
-
-/// Whether a binding, a Connection or its Secret has our finalizer.
-pub fn has_cleanup_finalizer(object: &impl kube::Resource) -> bool {
-    object
-        .meta()
-        .finalizers
-        .iter()
-        .flatten()
-        .any(|name| name == finalizer::CLEANUP)
 }
 
 /// Whether the binding at this key applies in a namespace.
@@ -151,20 +137,23 @@ pub fn apis(binding: &Binding) -> Vec<&str> {
     names
 }
 
-/// Sorts bindings into their order of precedence.
-pub fn oldest_first(bindings: &mut [Arc<Binding>]) {
-    bindings.sort_by_cached_key(|binding| {
-        let key = binding.key();
+pub fn seniority(binding: &Binding) -> Seniority {
+    let (created, key) = (binding.metadata.creation_timestamp.as_ref(), binding.key());
+    (created.map(|time| time.0), key.name, key.namespace)
+}
+
+/// Whether two states of one binding get the same routes, whatever else has changed.
+pub fn routes_alike(old: &Binding, new: &Binding) -> bool {
+    fn facts(binding: &Binding) -> impl PartialEq {
         (
-            binding
-                .metadata
-                .creation_timestamp
-                .as_ref()
-                .map(|time| time.0),
-            key.name,
-            key.namespace,
+            binding.metadata.generation,
+            binding.is_deleting(),
+            binding.has_finalizer(CLEANUP),
+            has_connection_as_owner(binding),
+            apis(binding),
         )
-    });
+    }
+    facts(old) == facts(new) && old.spec == new.spec
 }
 
 pub fn mode(binding: &Binding, standing: &Standing) -> Mode {
@@ -180,43 +169,33 @@ pub fn mode(binding: &Binding, standing: &Standing) -> Mode {
         Eligibility::Fenced(_) => Mode::Fenced,
         Eligibility::Open if leaving => Mode::Drain,
         // Without its finalizer the binding could vanish in the middle of a write.
-        Eligibility::Open if has_cleanup_finalizer(binding) => Mode::Sync,
+        Eligibility::Open if binding.has_finalizer(CLEANUP) => Mode::Sync,
         Eligibility::Open | Eligibility::Closed(_) => Mode::Paused,
     }
 }
 
-/// The routes of each API. `bindings` are oldest first.
-pub fn route(
-    bindings: &[Arc<Binding>],
-    standing: impl Fn(&Binding, &str) -> Standing,
-) -> BTreeMap<String, Routes> {
-    let mut table = BTreeMap::<String, Routes>::new();
-    for binding in bindings {
-        for api in apis(binding) {
-            let standing = standing(binding, api);
-            let adopt = binding.spec.conflict_policy == ConflictPolicy::Adopt;
-            table.entry(api.to_owned()).or_default().0.push(Route {
-                binding: binding.key(),
-                uid: binding.uid().to_owned(),
-                generation: binding.metadata.generation,
-                connection: binding.spec.connection_ref.name.as_str().into(),
-                mode: if lists(binding, api) {
-                    mode(binding, &standing)
-                } else {
-                    Mode::Release
-                },
-                leaving: binding.metadata.deletion_timestamp.is_some(),
-                deletion_policy: binding.spec.deletion_policy,
-                adopt,
-                take_back: adopt || standing.taking_back,
-                place: standing.place,
-            });
+impl Route {
+    pub fn new(binding: &Binding, api: &str, standing: Standing) -> Self {
+        let adopt = binding.spec.conflict_policy == ConflictPolicy::Adopt;
+        Self {
+            binding: binding.key(),
+            uid: binding.uid().to_owned(),
+            generation: binding.metadata.generation,
+            seniority: seniority(binding),
+            connection: binding.spec.connection_ref.name.as_str().into(),
+            mode: if lists(binding, api) {
+                mode(binding, &standing)
+            } else {
+                Mode::Release
+            },
+            leaving: binding.is_deleting(),
+            deletion_policy: binding.spec.deletion_policy,
+            adopt,
+            take_back: adopt || standing.taking_back,
+            place: standing.place,
         }
     }
-    table
-}
 
-impl Route {
     /// Whether anything crosses.
     pub fn is_active(&self) -> bool {
         matches!(self.mode, Mode::Sync | Mode::Drain)
@@ -224,69 +203,6 @@ impl Route {
 
     pub fn reaches(&self, namespace: &str) -> bool {
         reaches(&self.binding, namespace)
-    }
-}
-
-impl Routes {
-    /// Whether these routes were made from the binding as it is now.
-    pub fn considered(&self, binding: &Binding) -> bool {
-        let current = |route: &Route| route.generation == binding.metadata.generation;
-        self.0
-            .iter()
-            .any(|route| route.uid == binding.uid() && current(route))
-    }
-
-    /// The routes that cover a namespace, best first: the oldest binding picks the Connection, and
-    /// on one Connection a ClusterBinding wins. Bindings that are being deleted come last.
-    pub fn covering(&self, namespace: &str) -> Vec<&Route> {
-        let covers = |route: &&Route| route.mode != Mode::Release && route.reaches(namespace);
-        let by_age: Vec<_> = self.0.iter().filter(covers).collect();
-        let mut best = by_age.clone();
-        best.sort_by_key(|route| {
-            let peer = |other: &&Route| {
-                (&other.connection, other.leaving) == (&route.connection, route.leaving)
-            };
-            (
-                route.leaving,
-                by_age.iter().position(peer),
-                !route.binding.namespace.is_empty(),
-            )
-        });
-        best
-    }
-
-    /// Who answers for an object. One that has an `origin` is never sent anywhere else.
-    pub fn assign(&self, namespace: &str, origin: Option<&Place>) -> Assignment<'_> {
-        let covering = self.covering(namespace);
-        let Some(&best) = covering.first() else {
-            return Assignment::Unbound;
-        };
-        let Some(origin) = origin else {
-            return Assignment::Bound(best);
-        };
-        let home = covering
-            .iter()
-            .find(|route| route.place.as_ref() == Some(origin));
-        let unknown = covering.iter().find(|route| route.place.is_none());
-        match (home, unknown) {
-            // The other binding may reconcile out to keep the object.
-            (Some(home), Some(other)) if home.leaving && !other.leaving => {
-                Assignment::Undecided(home)
-            }
-            (Some(home), _) => Assignment::Bound(home),
-            (None, Some(other)) => Assignment::Undecided(other),
-            (None, None) if best.leaving => Assignment::Unbound,
-            (None, None) => Assignment::Elsewhere(best),
-        }
-    }
-}
-
-impl<'a> Assignment<'a> {
-    pub fn route(self) -> Option<&'a Route> {
-        match self {
-            Self::Unbound => None,
-            Self::Bound(route) | Self::Undecided(route) | Self::Elsewhere(route) => Some(route),
-        }
     }
 }
 

@@ -13,7 +13,6 @@ use kbind_controller::Problem;
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::objects::Room;
 use crate::problem;
 use crate::store::resources;
 
@@ -33,6 +32,15 @@ pub struct Shape {
     pub room: Option<Room>,
     /// The CRD's UID and generation: a new schema can default or prune what a cache holds.
     pub revision: (String, Option<i64>),
+}
+
+/// What a schema allows of our condition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    /// The fields of ours that a condition can have.
+    pub fields: BTreeSet<&'static str>,
+    /// The other fields that a status must have.
+    pub required: Vec<String>,
 }
 
 impl Shape {

@@ -17,18 +17,18 @@ use kube::{Client, ResourceExt};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::exports::Offer;
-use super::names::is_protected;
-use super::openapi;
+use crate::api_name::is_protected;
 use crate::problem;
-use crate::provider::ProviderClient;
+use crate::provider::{Offer, ProviderClient, openapi};
 use crate::store::resources;
 
 const APPROVED: &str = "api-approved.kubernetes.io";
 const LISTED_CHANGES: usize = 50;
 
+#[derive(Clone, PartialEq)]
 pub struct Pull {
-    pub local: Client,
+    /// All that the result depends on. A pull that has gone through is not repeated on the same input.
+    pub input: String,
     pub provider: Rc<ProviderClient>,
     pub offer: Rc<Offer>,
     pub policy: UpdatePolicy,
@@ -38,9 +38,8 @@ pub struct Pull {
 
 impl Pull {
     /// Gives what it holds back, if anything.
-    pub async fn run(&self) -> Result<Option<HeldSchema>, Problem> {
-        let _turn = self.provider.pulls.acquire().await;
-        let (name, crds) = (&self.offer.api.name, resources::crds(&self.local));
+    pub async fn run(&self, local: &Client) -> Result<Option<HeldSchema>, Problem> {
+        let (name, crds) = (&self.offer.api.name, resources::crds(local));
         let key = Key::cluster(name);
         let installed = crds
             .get::<Crd>(&key)
@@ -63,12 +62,12 @@ impl Pull {
 
         let written = match &installed {
             None => {
-                self.refuse_if_served().await?;
+                self.refuse_if_served(local).await?;
                 crds.create::<IgnoredAny>("", &wanted).await
             }
             Some(installed) if is_same(installed, &wanted) => return Ok(None),
             Some(installed) => {
-                let changes = self.breaking(installed, &wanted, narrowed).await?;
+                let changes = self.breaking(local, installed, &wanted, narrowed).await?;
                 if !changes.is_empty() && !self.accepted.contains(&hash) {
                     return Ok(Some(HeldSchema { hash, changes }));
                 }
@@ -111,11 +110,11 @@ impl Pull {
     }
 
     /// Without a CRD, what answers under that name is an aggregated server.
-    async fn refuse_if_served(&self) -> Result<(), Problem> {
+    async fn refuse_if_served(&self, local: &Client) -> Result<(), Problem> {
         let api = &self.offer.api;
         for version in &api.versions {
             let path = format!("/apis/{}/{}", escape(&api.group), escape(version));
-            let served = match rest::get::<APIResourceList>(&self.local, &path).await {
+            let served = match rest::get::<APIResourceList>(local, &path).await {
                 Ok(list) => list
                     .resources
                     .iter()
@@ -208,6 +207,7 @@ impl Pull {
     /// The changes that need the consumer's consent.
     async fn breaking(
         &self,
+        local: &Client,
         installed: &Crd,
         wanted: &Crd,
         narrowed: bool,
@@ -230,7 +230,7 @@ impl Pull {
                 .for_each(|version| new.clone_into(&mut version.name));
             let names = &installed.spec.names;
             let objects = resources::named(
-                &self.local,
+                local,
                 &format!("{}/{old}", installed.spec.group),
                 &names.kind,
                 &names.plural,

@@ -13,7 +13,6 @@ use super::state::SyncState;
 use super::syncer::ApiSyncer;
 use super::{plan, status};
 use crate::metrics::COPIES_DELETED;
-use crate::provider::events;
 use crate::store::ObjectExt;
 
 impl ApiSyncer {
@@ -55,8 +54,11 @@ impl ApiSyncer {
             reason: problem.reason.as_str(),
             message: &problem.message,
         };
-        let event = events::recorder(&self.context.client).build(self.reference(source), key, note);
-        events::recorder(&self.context.client).write(&event).await;
+        let event = self
+            .context
+            .recorder
+            .build(self.reference(source), key, note);
+        self.context.recorder.write(&event).await;
     }
 
     fn shows(&self, source: &Object, problem: &Problem) -> bool {

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::plan::{Outcome, Owner, assign, has_finalizer, owner};
 use super::syncer::{ApiSyncer, Provider};
+use crate::changes::Mark;
 use crate::copy::Content;
 use crate::problem;
 use crate::provider::Mapped;
@@ -86,7 +87,7 @@ pub struct Holdings {
 }
 
 impl ApiSyncer {
-    pub fn counts(&self, binding_uid: &str) -> Option<Rc<SyncCounts>> {
+    pub fn counts(&self, route: &Route) -> Option<Rc<SyncCounts>> {
         let mut last = self.all_counts.last.borrow_mut();
         if self.all_counts.outdated.get() {
             last.take_if(|(made, _)| made.elapsed() >= self.count_lasts());
@@ -96,9 +97,12 @@ impl ApiSyncer {
             (Instant::now(), self.count())
         });
         if self.all_counts.outdated.get() {
-            self.context.wake.at(*made + self.count_lasts());
+            self.context.changes.at(
+                Mark::Progress(route.binding.clone()),
+                *made + self.count_lasts(),
+            );
         }
-        all_counts.get(binding_uid).cloned()
+        all_counts.get(&route.uid).cloned()
     }
 
     /// How long a count stands although objects change.
@@ -112,7 +116,6 @@ impl ApiSyncer {
     fn count(&self) -> Counts {
         let routes = self.routes.borrow();
         let mut all_counts: BTreeMap<_, _> = routes
-            .0
             .iter()
             .map(|route| (&route.uid, self.begin(route)))
             .collect();
@@ -126,7 +129,6 @@ impl ApiSyncer {
                     || (route.leaving && self.is_kept_by(route, &source))
             };
             for route in routes
-                .0
                 .iter()
                 .filter(|_| has_finalizer(&source))
                 .filter(waits)

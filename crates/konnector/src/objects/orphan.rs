@@ -14,7 +14,7 @@ use super::execute::{Interruption, Reconcile, local, require};
 use super::plan::{self, Step};
 use super::record;
 use super::syncer::ApiSyncer;
-use crate::binding;
+use crate::caches::binding_api;
 use crate::routing::{Route, lists};
 use crate::store::resources;
 
@@ -55,12 +55,7 @@ impl Reconcile<'_> {
             self.route.ok_or(Interruption::Stale)?,
             syncer.routes.borrow().clone(),
         );
-        if !routes
-            .0
-            .iter()
-            .chain([route])
-            .any(|it| is_beside(it, source))
-        {
+        if !routes.iter().chain([route]).any(|it| is_beside(it, source)) {
             return Ok(());
         }
         let live = resources::namespaces(client)
@@ -70,14 +65,17 @@ impl Reconcile<'_> {
         if live.is_some_and(|live| !live.is_deleting()) {
             return Ok(());
         }
-        let resource = binding::resource(client, &source.key);
+        let resource = binding_api(client, &source.key);
         let bindings = resource
             .list::<Binding>(&resource.query(namespace))
             .await
             .map_err(local("read its bindings"))?;
         let mut bindings = bindings.iter().filter(|it| lists(it, &syncer.shape.api));
         require(bindings.all(|binding| routes.considered(binding)))?;
-        require(routes.0.contains(route) && !routes.0.iter().any(|route| keeps(route, source)))
+        require(
+            routes.of(&route.binding) == Some(route)
+                && !routes.iter().any(|route| keeps(route, source)),
+        )
     }
 
     /// One attempt, since a provider that is gone must not hold an orphan.
@@ -111,13 +109,13 @@ impl Reconcile<'_> {
             &self.syncer.context,
             &self.route.ok_or(Interruption::Stale)?.binding,
         );
-        let cache = context.caches.bindings(key);
+        let cache = &context.caches.binding_kind(key).writer.cache;
         let seen = cache.get(key).present();
         let Some(seen) = seen.filter(|seen| !has_unsent_orphans(seen)) else {
             return Ok(());
         };
         let patch = json!({"metadata": {"annotations": {UNSENT_ORPHANS: "true"}}});
-        let resource = binding::resource(&context.client, key);
+        let resource = binding_api(&context.client, key);
         match resource.patch(&*seen, patch).await {
             Ok(written) => cache.observe(written),
             Err(failure) if failure.is_conflict() || !self.state.borrow().keeps_failing() => {

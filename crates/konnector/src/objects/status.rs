@@ -1,7 +1,6 @@
 //! The status that a consumer object should show: the provider's, with generations translated,
 //! and with one condition of ours while the object cannot be synced.
 
-use std::collections::BTreeSet;
 
 use kbind_api::conditions::{OBJECT_SYNCED, READY, Reason};
 use kbind_controller::Problem;
@@ -9,14 +8,7 @@ use serde_json::{Value, json};
 
 const OBSERVED: &str = "observedGeneration";
 
-/// What a schema allows of our condition.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Room {
-    /// The fields of ours that a condition can have.
-    pub fields: BTreeSet<&'static str>,
-    /// The other fields that a status must have.
-    pub required: Vec<String>,
-}
+use crate::crd::Room;
 
 /// Turns the generations in a copy's status into the consumer object's.
 pub struct Generations {

@@ -41,7 +41,6 @@ impl Stranded {
     pub fn of(syncer: Rc<ApiSyncer>, binding_uid: &str) -> Option<Self> {
         let routes = syncer.routes.borrow().clone();
         let route = routes
-            .0
             .iter()
             .find(|route| route.uid == binding_uid && route.mode == Mode::Sync)?;
         let provider = syncer.provider(&route.connection)?;
@@ -83,7 +82,12 @@ impl Stranded {
         let content = Content::of(copy, &self.syncer.context.skip);
         let mut object = sent_part(copy, content.to_value());
         let binding = &self.route.binding;
-        let binding = caches.bindings(binding).get(binding).present();
+        let binding = caches
+            .binding_kind(binding)
+            .writer
+            .cache
+            .get(binding)
+            .present();
         let unsent = binding.is_none_or(|binding| has_unsent_orphans(&binding));
         record::restore(copy, unsent, &mut object["metadata"]);
         let origin = Origin {
@@ -124,7 +128,8 @@ impl Stranded {
         }
         let unread = |failure| problem::local(format!("read {key}"), &failure);
         let source = self.syncer.local.get_metadata(key).await.map_err(unread)?;
-        let still_syncing = self.syncer.routes.borrow().0.contains(&self.route);
+        let still_syncing =
+            self.syncer.routes.borrow().of(&self.route.binding) == Some(&self.route);
         if source.is_some() {
             return Ok(());
         }

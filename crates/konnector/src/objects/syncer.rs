@@ -1,6 +1,6 @@
 //! One bound API: its objects here, their copies at each provider, and the queue between them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -15,17 +15,23 @@ use super::counts::CountsCache;
 use super::plan::{assign, has_finalizer, origin};
 use super::references::Index;
 use super::state::SyncState;
+use crate::changes::Mark;
+use crate::context::Context;
 use crate::crd::Shape;
-use crate::manager::Context;
-use crate::metrics::COPIES_DELETED;
+use crate::metrics::{COPIES_DELETED, QUEUE_DEPTH};
 use crate::provider::ProviderClient;
 use crate::routing::{Mode, Routes};
 use crate::store::{CacheExt, object_cache};
-use crate::work::Task;
+use crate::task::Task;
 
 /// The running syncers, by API.
 #[derive(Clone, Default)]
-pub struct ApiSyncers(Rc<RefCell<BTreeMap<String, Running>>>);
+pub struct ApiSyncers {
+    running: Rc<RefCell<BTreeMap<String, Running>>>,
+    renamed: Renamed,
+}
+
+type Renamed = Rc<OnceCell<Box<dyn Fn(&[Key])>>>;
 
 struct Running {
     syncer: Rc<ApiSyncer>,
@@ -34,14 +40,14 @@ struct Running {
 
 impl ApiSyncers {
     pub fn get(&self, api: &str) -> Option<Rc<ApiSyncer>> {
-        self.0
+        self.running
             .borrow()
             .get(api)
             .map(|running| running.syncer.clone())
     }
 
     pub fn all(&self) -> Vec<Rc<ApiSyncer>> {
-        self.0
+        self.running
             .borrow()
             .values()
             .map(|running| running.syncer.clone())
@@ -53,17 +59,22 @@ impl ApiSyncers {
         if let Some(syncer) = self.get(&shape.api).filter(|syncer| syncer.shape == *shape) {
             return syncer;
         }
-        let syncer = ApiSyncer::new(context.clone(), shape.clone());
+        let syncer = ApiSyncer::new(context.clone(), shape.clone(), self.renamed.clone());
         let running = Running {
             syncer: syncer.clone(),
             _worker: Task::spawn(syncer.clone().run()),
         };
-        self.0.borrow_mut().insert(shape.api.clone(), running);
+        self.running.borrow_mut().insert(shape.api.clone(), running);
         syncer
     }
 
-    pub fn retain(&self, keep: impl Fn(&str) -> bool) {
-        self.0.borrow_mut().retain(|api, _| keep(api));
+    pub fn remove(&self, api: &str) {
+        self.running.borrow_mut().remove(api);
+    }
+
+    /// `listener` hears which Secrets and ConfigMaps objects have begun or ceased to name.
+    pub fn on_renamed(&self, listener: impl Fn(&[Key]) + 'static) {
+        self.renamed.get_or_init(|| Box::new(listener));
     }
 }
 
@@ -85,6 +96,7 @@ pub struct ApiSyncer {
     pub(super) all_counts: CountsCache,
     pub(super) started: Instant,
     pub(super) references: RefCell<BTreeMap<String, Index>>,
+    renamed: Renamed,
 }
 
 /// This API at one provider.
@@ -95,7 +107,7 @@ pub struct Provider {
 }
 
 impl ApiSyncer {
-    fn new(context: Rc<Context>, shape: Rc<Shape>) -> Rc<Self> {
+    fn new(context: Rc<Context>, shape: Rc<Shape>, renamed: Renamed) -> Rc<Self> {
         // An alert sees an increase only from a sample before it.
         COPIES_DELETED.with_label_values(&[&shape.api]);
         Rc::new_cyclic(|syncer: &Weak<Self>| {
@@ -111,11 +123,12 @@ impl ApiSyncer {
                 routes: RefCell::default(),
                 uninstalling: Cell::new(false),
                 providers: RefCell::default(),
-                queue: Queue::default(),
+                queue: Queue::default().with_depth_gauge(&QUEUE_DEPTH),
                 states: RefCell::default(),
                 all_counts: CountsCache::default(),
                 started: Instant::now(),
                 references: RefCell::default(),
+                renamed,
                 shape,
                 context,
             }
@@ -125,13 +138,13 @@ impl ApiSyncer {
     /// Takes the manager's latest decisions. `clients` are the providers that serve this API.
     pub fn configure(
         self: &Rc<Self>,
-        routes: Routes,
+        routes: Rc<Routes>,
         uninstalling: bool,
         clients: &[Rc<ProviderClient>],
     ) {
         let mut changed = self.uninstalling.replace(uninstalling) != uninstalling;
-        if **self.routes.borrow() != routes {
-            self.routes.replace(Rc::new(routes));
+        if *self.routes.borrow() != routes {
+            self.routes.replace(routes);
             changed = true;
         }
         self.sources.watch_only(self.source_scopes(), |namespace| {
@@ -177,7 +190,6 @@ impl ApiSyncer {
     fn source_scopes(&self) -> BTreeSet<Arc<str>> {
         let routes = self.routes.borrow();
         let mut scopes: BTreeSet<_> = routes
-            .0
             .iter()
             .map(|route| route.binding.namespace.clone())
             .collect();
@@ -202,7 +214,6 @@ impl ApiSyncer {
     fn copy_scopes(&self, provider: &Provider) -> BTreeSet<Arc<str>> {
         let (client, routes) = (&provider.client, self.routes.borrow());
         let routes = routes
-            .0
             .iter()
             .filter(|r| r.connection == client.name && r.mode != Mode::Release);
         let mut scopes = client.scopes(routes.map(|route| route.binding.namespace.clone()));
@@ -239,10 +250,6 @@ impl ApiSyncer {
         self.sources.is_current(namespace)
     }
 
-    pub fn depth(&self) -> usize {
-        self.queue.depth()
-    }
-
     /// Whether the cache shows that the API has no object at all.
     pub fn is_empty(&self) -> bool {
         self.sources.knows(ALL_NAMESPACES) && self.sources.known_in(ALL_NAMESPACES).is_empty()
@@ -254,7 +261,11 @@ impl ApiSyncer {
         for source in self.sources.known_in(namespace) {
             self.push(&source, Priority::Low);
         }
-        self.context.wake.now();
+        let changes = &self.context.changes;
+        changes.now(Mark::Api(self.shape.api.as_str().into()));
+        for route in self.routes.borrow().iter() {
+            changes.now(Mark::Progress(route.binding.clone()));
+        }
     }
 
     fn push(&self, source: &Object, priority: Priority) {
@@ -316,7 +327,11 @@ impl ApiSyncer {
 
     pub(super) fn progressed(&self) {
         self.all_counts.outdate();
-        self.context.wake.soon();
+        let changes = &self.context.changes;
+        changes.soon(Mark::Api(self.shape.api.as_str().into()));
+        for route in self.routes.borrow().iter() {
+            changes.soon(Mark::Progress(route.binding.clone()));
+        }
     }
 
     /// Keeps an index for each of these templates, by its text, and no other.
@@ -359,8 +374,8 @@ impl ApiSyncer {
     pub(super) fn index(&self, key: &Key) {
         for index in self.references.borrow_mut().values_mut() {
             let source = self.source(key).filter(|source| origin(source).is_some());
-            self.context
-                .renamed(&index.update(key, source.as_deref(), &self.local));
+            let keys = &index.update(key, source.as_deref(), &self.local);
+            self.renamed.get().inspect(|listener| listener(keys));
         }
     }
 

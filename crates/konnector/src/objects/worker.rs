@@ -127,7 +127,7 @@ impl ApiSyncer {
                 remote: observed_copy.as_remote(),
                 shape: &self.shape,
                 uninstalling: self.uninstalling.get(),
-                kept: routes.0.iter().any(|route| self.is_kept_by(route, &source)),
+                kept: routes.iter().any(|route| self.is_kept_by(route, &source)),
                 hints: state.borrow().hints(&content, observed_copy.copy()),
                 now: jiff::Timestamp::now(),
             });

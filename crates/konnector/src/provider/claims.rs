@@ -1,6 +1,9 @@
 //! One Connection's NamespaceClaims: filing them, reading the answers, and giving them back.
+//!
+//! A watch fills a cache that is indexed by the namespace on either side. Each new answer leaves a
+//! mark, which makes the objects of that namespace look again.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -9,65 +12,122 @@ use kbind_api::conditions::{self, READY, Reason};
 use kbind_api::core::Place;
 use kbind_api::iam::NamespaceClaim;
 use kbind_api::names::{self, annotation, label};
-use kbind_client::{Api, Failure, Item, Key, Target};
-use kbind_controller::{ALL_NAMESPACES, Cache, Lookup, Problem};
+use kbind_client::{Class, Failure, Item, Key, Target};
+use kbind_controller::{ALL_NAMESPACES, Cache, Change, Lookup, Problem, Writer};
 use kube::Client;
 use serde_json::json;
+use tokio::time::Instant;
 
-use super::Mapped;
+use crate::changes::{Changes, Mark};
 use crate::problem;
-use crate::store::{CacheExt, Unconfirmed, cache_of, resources};
-use crate::work::Wake;
+use crate::store::{CacheExt, Unconfirmed, resources};
 
-pub struct Claims {
-    connection: String,
-    place: Place,
-    resource: Api,
-    cache: Cache<NamespaceClaim>,
-    outdated: Rc<Cell<bool>>,
-    table: RefCell<Table>,
-    remapped: RefCell<BTreeSet<Arc<str>>>,
-    /// By consumer namespace. An entry dies with the call, even one that is cancelled.
-    filing: RefCell<BTreeMap<String, Weak<()>>>,
-    unconfirmed: Unconfirmed,
+const BY_CONSUMER_NAMESPACE: &str = "consumer namespace";
+const BY_PROVIDER_NAMESPACE: &str = "provider namespace";
+
+/// The provider namespace that stands for a consumer namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mapped {
+    To(Arc<str>),
+    Unclaimed,
+    Pending,
+    Refused(Problem),
 }
 
-#[derive(Default)]
-struct Table {
-    /// By consumer namespace.
-    answers: BTreeMap<Arc<str>, Mapped>,
-    /// By provider namespace.
-    back: BTreeMap<Arc<str>, Arc<str>>,
+pub struct Claims {
+    connection: Arc<str>,
+    place: Place,
+    writer: Writer<NamespaceClaim, Claim>,
+    changes: Changes,
+    /// The creates that are under way, by consumer namespace. An entry dies with its call, even one
+    /// that is cancelled.
+    filing: RefCell<BTreeMap<String, Weak<()>>>,
+    unconfirmed: Unconfirmed,
+    /// The provider refused the last attempt to release claims, so no binding waits for that.
+    pub is_release_refused: Cell<bool>,
+}
+
+struct Claim {
+    target: Target,
+    is_deleting: bool,
+    /// The consumer namespace, or `None` if the claim is another Connection's.
+    namespace: Option<Arc<str>>,
+    answer: Mapped,
+}
+
+impl Claim {
+    fn granted(&self) -> Option<&Arc<str>> {
+        match (&self.namespace, &self.answer) {
+            (Some(_), Mapped::To(namespace)) => Some(namespace),
+            _ => None,
+        }
+    }
+}
+
+fn mark(connection: &Arc<str>, namespace: &str) -> Mark {
+    Mark::Claim {
+        connection: connection.clone(),
+        namespace: namespace.into(),
+    }
 }
 
 impl Claims {
-    pub(super) fn watch(client: &Client, connection: &str, place: &Place, wake: &Wake) -> Self {
-        let (resource, outdated) = (
-            resources::of::<NamespaceClaim>(client),
-            Rc::new(Cell::new(true)),
-        );
-        let (flag, wake) = (outdated.clone(), wake.clone());
-        let cache = cache_of(client, resource.query(&place.namespace), move |_| {
-            flag.set(true);
-            wake.now();
-        });
+    pub(super) fn watch(
+        client: &Client,
+        connection: &Arc<str>,
+        place: &Place,
+        changes: &Changes,
+    ) -> Self {
+        let (name, consumer_id) = (connection.clone(), place.consumer_id.clone());
+        let project = move |claim: NamespaceClaim| {
+            let namespace = claim.spec.namespace.as_str();
+            let is_ours = *claim.key().name == names::claim(&name, &consumer_id, namespace);
+            Claim {
+                target: Target::from(&claim),
+                is_deleting: claim.is_deleting(),
+                namespace: is_ours.then(|| namespace.into()),
+                answer: answer(&claim),
+            }
+        };
+        let (name, marks) = (connection.clone(), changes.clone());
+        let listener = move |change: &Change<Claim>| match change {
+            Change::Synced(_) | Change::Health(_) => {
+                marks.now(Mark::Connection(name.clone()));
+                marks.now(mark(&name, ALL_NAMESPACES));
+            }
+            Change::Echo { .. } => {}
+            _ => {
+                for namespace in change.objects().filter_map(|it| it.namespace.as_ref()) {
+                    marks.now(mark(&name, namespace));
+                }
+            }
+        };
+        let api = resources::of::<NamespaceClaim>(client);
+        let cache = Cache::builder(client, api.query(&place.namespace))
+            .project(project)
+            .index(BY_CONSUMER_NAMESPACE, |_, claim: &Claim| {
+                claim.namespace.as_deref().map(str::to_owned)
+            })
+            .index(BY_PROVIDER_NAMESPACE, |_, claim: &Claim| {
+                claim.granted().map(ToString::to_string)
+            })
+            .start_local(listener);
         Self {
-            connection: connection.to_owned(),
+            connection: connection.clone(),
             place: place.clone(),
-            resource,
-            cache,
-            outdated,
-            table: RefCell::default(),
-            remapped: RefCell::default(),
+            writer: Writer::new(api, cache),
+            changes: changes.clone(),
             filing: RefCell::default(),
             unconfirmed: Unconfirmed::default(),
+            is_release_refused: Cell::new(false),
         }
     }
 
     /// Why the claims are not known.
-    pub(super) fn problem(&self) -> Option<Problem> {
-        (!self.cache.knows(ALL_NAMESPACES)).then(|| match self.cache.watch_error(ALL_NAMESPACES) {
-            Some(failure) if failure.code() == Some(404) => Problem::new(
+    pub fn problem(&self) -> Option<Problem> {
+        let cache = &self.writer.cache;
+        (!cache.knows(ALL_NAMESPACES)).then(|| match cache.watch_error(ALL_NAMESPACES) {
+            Some(failure) if failure.class() == Class::NotFound => Problem::new(
                 Reason::Pending,
                 "the provider serves no NamespaceClaims; namespaceMapping: Claimed needs kbind's issuer there",
             ),
@@ -77,88 +137,65 @@ impl Claims {
     }
 
     fn key(&self, namespace: &str) -> Key {
-        Key::new(
-            &self.place.namespace,
-            &names::claim(&self.connection, &self.place.consumer_id, namespace),
-        )
+        let name = names::claim(&self.connection, &self.place.consumer_id, namespace);
+        Key::new(&self.place.namespace, &name)
     }
 
-    fn table(&self) -> Ref<'_, Table> {
-        if self.outdated.replace(false) {
-            let mut table = Table::default();
-            for claim in self
-                .cache
-                .known_in(ALL_NAMESPACES)
-                .iter()
-                .filter(|claim| claim.key() == self.key(&claim.spec.namespace))
-            {
-                let (here, answer) = (
-                    Arc::<str>::from(claim.spec.namespace.as_str()),
-                    answer(claim),
-                );
-                if let Mapped::To(there) = &answer {
-                    table.back.insert(there.clone(), here.clone());
-                }
-                table.answers.insert(here, answer);
-            }
-            let (old, new) = (
-                self.table.replace(table).answers,
-                &self.table.borrow().answers,
-            );
-            let changed = old
-                .keys()
-                .chain(new.keys())
-                .filter(|here| old.get(*here) != new.get(*here));
-            self.remapped.borrow_mut().extend(changed.cloned());
-        }
-        self.table.borrow()
+    fn find(&self, index: &'static str, namespace: &str) -> Option<Arc<Claim>> {
+        let cache = &self.writer.cache;
+        let claim = cache.by_index(index, namespace).pop();
+        claim.filter(|_| cache.knows(ALL_NAMESPACES))
     }
 
     pub(super) fn map(&self, namespace: &str) -> Mapped {
-        match self.table().answers.get(namespace) {
-            Some(answer) => answer.clone(),
-            None if matches!(self.cache.get(&self.key(namespace)), Lookup::Absent) => {
-                Mapped::Unclaimed
-            }
-            None => Mapped::Pending,
+        match self.find(BY_CONSUMER_NAMESPACE, namespace) {
+            Some(claim) => claim.answer.clone(),
+            None => match self.writer.cache.get(&self.key(namespace)) {
+                Lookup::Absent => Mapped::Unclaimed,
+                _ => Mapped::Pending,
+            },
         }
     }
 
     pub(super) fn unmap(&self, namespace: &str) -> Option<Arc<str>> {
-        self.table().back.get(namespace).cloned()
+        self.find(BY_PROVIDER_NAMESPACE, namespace)?
+            .namespace
+            .clone()
     }
 
-    /// The provider namespaces of those consumer namespaces that `wanted` picks.
-    pub(super) fn granted(&self, wanted: impl Fn(&str) -> bool) -> BTreeSet<Arc<str>> {
-        self.table()
-            .back
+    /// The provider namespaces of these consumer namespaces, which may be [`ALL_NAMESPACES`].
+    pub(super) fn granted(&self, namespaces: &BTreeSet<Arc<str>>) -> BTreeSet<Arc<str>> {
+        let claims = if namespaces.contains(ALL_NAMESPACES) {
+            self.writer.cache.known_in(ALL_NAMESPACES)
+        } else {
+            let find = |namespace: &Arc<str>| self.find(BY_CONSUMER_NAMESPACE, namespace);
+            namespaces.iter().filter_map(find).collect()
+        };
+        claims
             .iter()
-            .filter(|(_, here)| wanted(here))
-            .map(|(there, _)| there.clone())
+            .filter_map(|it| it.granted().cloned())
             .collect()
     }
 
     /// The consumer namespaces that have a claim.
     pub fn namespaces(&self) -> Vec<Arc<str>> {
-        self.table().answers.keys().cloned().collect()
-    }
-
-    pub(super) fn take_remapped(&self) -> BTreeSet<Arc<str>> {
-        drop(self.table());
-        self.remapped.take()
+        let claims = self.writer.cache.known_in(ALL_NAMESPACES);
+        claims
+            .iter()
+            .filter_map(|it| it.namespace.clone())
+            .collect()
     }
 
     pub(super) async fn file(&self, namespace: &str) -> Result<(), Failure> {
         let call = Rc::new(());
-        self.filing
-            .borrow_mut()
-            .retain(|_, call| call.strong_count() > 0);
-        if self.filing.borrow().contains_key(namespace) {
-            return Ok(());
+        {
+            let mut filing = self.filing.borrow_mut();
+            filing.retain(|_, call| call.strong_count() > 0);
+            if filing.contains_key(namespace) {
+                return Ok(());
+            }
+            filing.insert(namespace.to_owned(), Rc::downgrade(&call));
         }
-        self.filing
-            .borrow_mut()
-            .insert(namespace.to_owned(), Rc::downgrade(&call));
         let claim = json!({
             "metadata": {
                 "name": self.key(namespace).name,
@@ -167,38 +204,37 @@ impl Claims {
             },
             "spec": {"consumerID": self.place.consumer_id, "namespace": namespace},
         });
-        match self.resource.create(&self.place.namespace, &claim).await {
-            Ok(claim) => self.cache.observe(claim),
+        match self.writer.create(&self.place.namespace, &claim).await {
+            Ok(_) => self.changes.now(mark(&self.connection, namespace)),
             Err(failure) if failure.is_conflict() => {}
             Err(failure) => {
                 self.unconfirmed.note(&failure);
                 return Err(failure);
             }
         }
-        self.outdated.set(true);
         Ok(())
     }
 
-    /// Whether a claim that is not known yet may still be filed. `wake` hears when that has passed.
-    pub fn may_grow(&self, wake: &Wake) -> bool {
-        let until = self.unconfirmed.until();
-        until.inspect(|until| wake.at(*until)).is_some()
-            || self
-                .filing
-                .borrow()
-                .values()
-                .any(|call| call.strong_count() > 0)
+    /// Whether a claim that is not known yet may still be filed.
+    pub fn may_grow(&self) -> bool {
+        let filing = self.filing.borrow();
+        self.may_land_until().is_some() || filing.values().any(|call| call.strong_count() > 0)
+    }
+
+    /// Until when a create that got no answer may still land.
+    pub fn may_land_until(&self) -> Option<Instant> {
+        self.unconfirmed.until()
     }
 
     /// Deletes a claim. The provider keeps the namespace, and a new claim finds it again.
     pub async fn release(&self, namespace: &str) -> Result<(), Problem> {
-        if let Some(claim) = self.cache.get(&self.key(namespace)).present() {
-            let deleted = self.resource.delete(&*claim).await;
-            let left = deleted.map_err(|failure| {
+        let claim = self.writer.cache.get(&self.key(namespace)).present();
+        if let Some(claim) = claim.filter(|claim| !claim.is_deleting) {
+            let deleted = self.writer.delete(claim.target.clone()).await;
+            deleted.map_err(|failure| {
                 problem::remote(format!("release the claim for {namespace}"), &failure)
             })?;
-            self.cache.observe_delete(&Target::from(&*claim), left);
-            self.outdated.set(true);
+            self.changes.now(mark(&self.connection, namespace));
         }
         Ok(())
     }

@@ -9,32 +9,26 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kbind_api::core::{NamespaceMapping, Place};
 use kbind_api::names;
 use kbind_client::{Failure, Key};
-use kbind_controller::{ALL_NAMESPACES, Problem};
+use kbind_controller::ALL_NAMESPACES;
 use kube::Client;
 use tokio::sync::{Notify, Semaphore};
 
-use super::claims::Claims;
-use super::heartbeat::holder;
-use super::lineage::Lineage;
-use crate::manager::Context;
+use super::claims::{Claims, Mapped};
+use super::lineage::{Lineage, holder};
+use crate::context::Context;
 use crate::store::resources;
 
-/// A large CRD takes megabytes here, and seconds of the API server's CPU.
-const PULLS: usize = 2;
-
 pub struct ProviderClient {
-    /// The Connection's.
+    /// The Connection's name.
     pub name: Arc<str>,
     pub client: Client,
     /// The namespace of the kubeconfig's context.
     pub namespace: String,
     pub consumer_id: String,
     pub mapping: NamespaceMapping,
-    /// One for each object that is being worked on.
+    /// Each object that is being worked on takes one.
     pub permits: Arc<Semaphore>,
-    /// One for each CRD that is being pulled.
-    pub pulls: Semaphore,
-    /// Under `Claimed` mapping.
+    /// It has claims only under `Claimed` mapping.
     pub claims: Option<Claims>,
     /// This cluster's identity.
     pub(super) cluster: String,
@@ -42,24 +36,16 @@ pub struct ProviderClient {
     pub(super) lineage: Lineage,
     /// Under an explicit consumer ID nothing syncs without the Lease.
     pub(super) has_fence: bool,
-    /// The provider namespaces in which a copy has changed since the last reconcile.
-    pub(super) active: RefCell<BTreeSet<Arc<str>>>,
+    /// The provider namespaces in which a copy has changed since [`Self::activity`] last returned.
+    active: RefCell<BTreeSet<Arc<str>>>,
+    became_active: Notify,
     poke: Rc<Notify>,
-}
-
-/// The provider namespace that stands for a consumer namespace.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Mapped {
-    To(Arc<str>),
-    Unclaimed,
-    Pending,
-    Refused(Problem),
 }
 
 impl ProviderClient {
     pub(super) fn new(
         context: &Context,
-        name: &str,
+        name: &Arc<str>,
         client: &Client,
         place: &Place,
         has_fence: bool,
@@ -67,19 +53,19 @@ impl ProviderClient {
     ) -> Self {
         let claimed = place.mapping == NamespaceMapping::Claimed;
         Self {
-            name: name.into(),
+            name: name.clone(),
             client: client.clone(),
             namespace: place.namespace.clone(),
             consumer_id: place.consumer_id.clone(),
             mapping: place.mapping,
             permits: Arc::new(Semaphore::new(context.max_in_flight)),
-            pulls: Semaphore::new(PULLS),
-            claims: claimed.then(|| Claims::watch(client, name, place, &context.wake)),
+            claims: claimed.then(|| Claims::watch(client, name, place, &context.changes)),
             cluster: context.cluster.clone(),
             lease: Key::new(&place.namespace, &names::lease(name, &place.consumer_id)),
             lineage: Lineage::new(context, &place.provider),
             has_fence,
             active: RefCell::default(),
+            became_active: Notify::new(),
             poke,
         }
     }
@@ -122,7 +108,7 @@ impl ProviderClient {
         let namespaces: BTreeSet<_> = namespaces.into_iter().collect();
         let everywhere = namespaces.contains(ALL_NAMESPACES);
         match &self.claims {
-            Some(claims) => claims.granted(|here| everywhere || namespaces.contains(here)),
+            Some(claims) => claims.granted(&namespaces),
             None if everywhere => [ALL_NAMESPACES.into()].into(),
             None => namespaces,
         }
@@ -135,17 +121,16 @@ impl ProviderClient {
         }
     }
 
-    /// The consumer namespaces whose mapping has changed since the last call.
-    pub fn take_remapped(&self) -> BTreeSet<Arc<str>> {
-        self.claims
-            .as_ref()
-            .map(Claims::take_remapped)
-            .unwrap_or_default()
-    }
-
     /// Something happens to a copy in this provider namespace, so Events are likely there.
     pub fn mark_active(&self, namespace: &Arc<str>) {
         self.active.borrow_mut().insert(namespace.clone());
+        self.became_active.notify_one();
+    }
+
+    /// Waits for [`Self::mark_active`], and gives the namespaces that it was called with.
+    pub async fn activity(&self) -> BTreeSet<Arc<str>> {
+        self.became_active.notified().await;
+        self.active.take()
     }
 
     pub fn probe_now(&self) {
@@ -153,7 +138,7 @@ impl ProviderClient {
     }
 }
 
-/// A link is only ever equal to itself.
+/// A client is only ever equal to itself.
 impl PartialEq for ProviderClient {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)

@@ -1,43 +1,53 @@
 //! The Lease at the provider: a sign of life, and a fence around the consumer ID.
+//!
+//! A watch shows who holds the Lease, which goes into the Connection's state. Each beat reads it
+//! live, asks the lineage whether this process may renew it, and does so. [`handover`] takes it from
+//! another cluster, and removes it at the end.
+
+mod handover;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kbind_api::conditions::Reason;
-use kbind_api::core::ExportedApi;
 use kbind_api::names::{annotation, label};
 use kbind_client::untrusted::Untrusted;
 use kbind_client::watch::{self, Query};
-use kbind_client::{Api, Failure, Item, Object};
-use kbind_controller::{ALL_NAMESPACES, Cache, Problem};
+use kbind_client::{Api, Failure, Item, Key};
+use kbind_controller::{ALL_NAMESPACES, Cache, Change, Problem};
 use kube::ResourceExt;
-use serde_json::json;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::ProviderClient;
-use super::lineage::Verdict;
-use crate::manager::Context;
+use super::client::ProviderClient;
+use super::lineage::{Verdict, holder};
+use crate::changes::{Mark, Marker};
+use crate::context::Context;
 use crate::problem;
-use crate::store::{CacheExt, Unconfirmed, cache_of, resources};
-use crate::work::Wake;
+use crate::store::{CacheExt, Unconfirmed, resources};
 
 const DURATION: Duration = Duration::from_mins(1);
 const RENEWAL: Duration = Duration::from_secs(30);
 /// How long a konnector that still runs is given to answer a renewal from its clone.
 const ANSWER: Duration = Duration::from_secs(2);
-/// A Lease that is not removed in so many attempts of this length is left to expire.
-const FAREWELLS: u32 = 3;
-const FAREWELL: Duration = Duration::from_secs(15);
+
+/// What a renewal writes.
+pub struct Beat {
+    /// The hash of each bound API's schema, as JSON.
+    schemas: String,
+    taken_back: bool,
+    /// If not, the Lease is read only because someone else has renewed it.
+    is_due: bool,
+}
 
 pub struct Heartbeat {
     provider: Rc<ProviderClient>,
     resource: Api,
     leases: Cache<Lease>,
-    wake: Wake,
+    state_marker: Marker,
+    lease_marker: Marker,
     /// The mark of the last renewal that was judged, or made.
     judged: RefCell<Option<String>>,
     /// When it was last written, and with which schemas.
@@ -45,17 +55,16 @@ pub struct Heartbeat {
     /// Why the last renewal failed.
     refusal: RefCell<Option<Problem>>,
     unconfirmed: Unconfirmed,
-    parted: Cell<bool>,
-    farewells: Cell<u32>,
+    /// The Connection is leaving, and all that can be done about its Lease has been.
+    is_removed: Cell<bool>,
+    /// How often its removal has been tried.
+    removals: Cell<u32>,
 }
 
-pub(super) fn holder(lease: &Lease) -> Option<&str> {
-    lease
-        .spec
-        .as_ref()?
-        .holder_identity
-        .as_deref()
-        .filter(|holder| !holder.is_empty())
+/// Whether it is the Lease at `own`, or another under the same consumer ID.
+fn has_our_id(lease: &Lease, own: &Key, consumer_id: &str) -> bool {
+    let named = lease.annotations().get(annotation::CONSUMER);
+    lease.key() == *own || named.is_some_and(|id| id == consumer_id)
 }
 
 fn mark(lease: &Lease) -> Option<String> {
@@ -67,11 +76,8 @@ fn unwritten(failure: &Failure) -> Problem {
 }
 
 impl Heartbeat {
-    pub fn start(context: &Context, provider: &Rc<ProviderClient>) -> Rc<Self> {
-        let (resource, wake) = (
-            resources::of::<Lease>(&provider.client),
-            context.wake.clone(),
-        );
+    pub(super) fn start(context: &Context, provider: &Rc<ProviderClient>) -> Self {
+        let resource = resources::of::<Lease>(&provider.client);
         // Another Connection may use the same explicit ID, under a Lease of another name.
         let fields = if provider.has_fence {
             String::new()
@@ -82,25 +88,39 @@ impl Heartbeat {
             fields,
             ..resource.query(&provider.namespace)
         };
-        Rc::new(Self {
+        let (own, consumer_id) = (provider.lease.clone(), provider.consumer_id.clone());
+        let matters = move |lease: Lease| has_our_id(&lease, &own, &consumer_id).then_some(lease);
+        let changes = &context.changes;
+        let state_marker = changes.marker(Mark::Connection(provider.name.clone()));
+        let lease_marker = changes.marker(Mark::Lease(provider.name.clone()));
+        let markers = [state_marker.clone(), lease_marker.clone()];
+        let leases = Cache::builder(&provider.client, query)
+            .filter_project(matters)
+            .start_local(move |change| {
+                if !matches!(change, Change::Echo { .. }) {
+                    markers.iter().for_each(Marker::now);
+                }
+            });
+        Self {
             provider: provider.clone(),
             resource,
-            leases: cache_of(&provider.client, query, move |_| wake.now()),
-            wake: context.wake.clone(),
+            leases,
+            state_marker,
+            lease_marker,
             judged: RefCell::default(),
             renewed: RefCell::default(),
             refusal: RefCell::default(),
             unconfirmed: Unconfirmed::default(),
-            parted: Cell::new(false),
-            farewells: Cell::new(0),
-        })
+            is_removed: Cell::new(false),
+            removals: Cell::new(0),
+        }
     }
 
     /// The other cluster that holds this Lease under our consumer ID, if one does.
     fn rival<'a>(&self, lease: &'a Lease) -> Option<&'a str> {
-        let same_id = lease.key() == self.provider.lease
-            || lease.annotations().get(annotation::CONSUMER) == Some(&self.provider.consumer_id);
-        holder(lease).filter(|holder| same_id && *holder != self.provider.cluster)
+        let provider = &self.provider;
+        let is_ours = has_our_id(lease, &provider.lease, &provider.consumer_id);
+        holder(lease).filter(|holder| is_ours && *holder != provider.cluster)
     }
 
     /// Another cluster that holds our consumer ID, however long ago it was last seen. A clone has
@@ -137,17 +157,24 @@ impl Heartbeat {
             let cause = self.refusal().or_else(|| self.provider.lineage.wait());
             return Some(cause.unwrap_or_else(|| Problem::transient("taking the Lease")));
         }
-        let fresh = self
+        if !self.provider.has_fence || self.is_removed.get() {
+            return None;
+        }
+        let expiry = self
             .renewed
             .borrow()
             .as_ref()
-            .is_some_and(|(time, _)| time.elapsed() < DURATION);
-        (self.provider.has_fence && !self.parted.get() && !(fresh && self.own().is_some())).then(
-            || {
+            .map(|(time, _)| *time + DURATION);
+        match expiry.filter(|expiry| *expiry > Instant::now() && self.own().is_some()) {
+            Some(expiry) => {
+                self.state_marker.at(expiry);
+                None
+            }
+            None => Some(
                 self.refusal()
-                    .unwrap_or_else(|| Problem::transient("taking the Lease"))
-            },
-        )
+                    .unwrap_or_else(|| Problem::transient("taking the Lease")),
+            ),
+        }
     }
 
     pub fn refusal(&self) -> Option<Problem> {
@@ -159,7 +186,7 @@ impl Heartbeat {
 
     /// Whether the first attempt to write the Lease is still to end.
     pub fn is_untried(&self) -> bool {
-        self.renewed.borrow().is_none() && self.refusal().is_none() && !self.parted.get()
+        self.renewed.borrow().is_none() && self.refusal().is_none() && !self.is_removed.get()
     }
 
     /// Whether the Lease says that its copies are still to be taken back.
@@ -170,54 +197,41 @@ impl Heartbeat {
         })
     }
 
-    fn job(&self) -> String {
-        format!("Lease of Connection {}", self.provider.name)
+    /// The beat that is due now, if one is. It leaves a mark for the time of the next one.
+    /// `taken_back` ends a take-over.
+    pub fn next_beat(&self, schemas: String, taken_back: bool) -> Option<Beat> {
+        self.is_removed.set(false);
+        self.removals.set(0);
+        let (now, lineage) = (Instant::now(), &self.provider.lineage);
+        let renewed = self.renewed.borrow();
+        let unchanged = renewed.as_ref().filter(|(_, sent)| *sent == schemas);
+        let is_known = self.leases.knows(ALL_NAMESPACES);
+        let is_outdated = (is_known && self.own().is_none()) || (taken_back && self.was_taken());
+        let next = unchanged.map(|(time, _)| *time + RENEWAL);
+        let next = next.filter(|next| *next > now && !is_outdated);
+        let wait = lineage.waits_until().filter(|until| *until > now);
+        for time in next.into_iter().chain(wait) {
+            self.lease_marker.at(time);
+        }
+        let seen = self.own().as_deref().and_then(mark);
+        let is_news = seen.is_some() && seen != *self.judged.borrow();
+        let is_due = next.is_none() || !lineage.is_trusted();
+        ((is_due || is_news) && (is_known || !self.provider.has_fence)).then_some(Beat {
+            schemas,
+            taken_back,
+            is_due,
+        })
     }
 
-    /// Renews the Lease when that is due. `taken_back` ends a take-over.
-    pub fn beat(
-        self: &Rc<Self>,
-        context: &Context,
-        schemas: &BTreeMap<&str, String>,
-        taken_back: bool,
-    ) {
-        self.parted.set(false);
-        self.farewells.set(0);
-        let schemas = json!(schemas).to_string();
-        let due = self
-            .renewed
-            .borrow()
-            .as_ref()
-            .filter(|(_, sent)| *sent == schemas)
-            .map(|(time, _)| *time + RENEWAL);
-        let expiry = self
-            .renewed
-            .borrow()
-            .as_ref()
-            .map(|(time, _)| *time + DURATION);
-        if let Some(expiry) = expiry.filter(|expiry| *expiry > Instant::now()) {
-            context.wake.at(expiry);
+    /// Reads the Lease, and renews it if that is due or a clone needs an answer.
+    pub async fn beat(&self, beat: Beat) -> Result<(), Problem> {
+        let outcome = self.judge_and_renew(beat).await;
+        let earlier = self.refusal.replace(outcome.clone().err());
+        if let Some(problem) = self.refusal().filter(|it| earlier.as_ref() != Some(it)) {
+            let connection = &*self.provider.name;
+            tracing::warn!(connection, reason = %problem.reason, "{problem}");
         }
-        let known = self.leases.knows(ALL_NAMESPACES);
-        let outdated = (known && self.own().is_none()) || (taken_back && self.was_taken());
-        let next = due.filter(|due| *due > Instant::now() && !outdated);
-        let wait = self.provider.lineage.waits_until();
-        let wait = wait.filter(|until| *until > Instant::now());
-        next.into_iter()
-            .chain(wait)
-            .for_each(|time| context.wake.at(time));
-        let news = self.own().as_deref().and_then(mark);
-        let news = news.filter(|mark| Some(mark) != self.judged.borrow().as_ref());
-        let is_due = next.is_none() || !self.provider.lineage.is_trusted();
-        if (is_due || news.is_some()) && (known || !self.provider.has_fence) {
-            let stamp = format!("{schemas}{taken_back}{news:?}{wait:?}");
-            let heartbeat = self.clone();
-            context.jobs.ask(self.job(), &stamp, async move {
-                let outcome = heartbeat.reconcile(schemas, taken_back, is_due).await;
-                heartbeat.refusal.replace(outcome.clone().err());
-                outcome
-            });
-        }
+        outcome
     }
 
     /// The Leases of other Connections that have this cluster's identity and our consumer ID.
@@ -271,21 +285,15 @@ impl Heartbeat {
         Ok((lease.unwrap_or_default(), verdict))
     }
 
-    async fn reconcile(
-        &self,
-        schemas: String,
-        taken_back: bool,
-        is_due: bool,
-    ) -> Result<(), Problem> {
-        let (began, was_trusted) = (Instant::now(), self.provider.lineage.is_trusted());
+    async fn judge_and_renew(&self, beat: Beat) -> Result<(), Problem> {
+        let began = Instant::now();
         let (lease, verdict) = self.judge().await?;
-        if self.provider.lineage.is_trusted() != was_trusted {
-            self.wake.now();
-        }
-        if verdict == Verdict::Abstain || (verdict == Verdict::Renew && !is_due) {
+        // What it has shown may open or close the fence, which must not wait for the renewal.
+        self.state_marker.now();
+        if verdict == Verdict::Abstain || (verdict == Verdict::Renew && !beat.is_due) {
             return Ok(());
         }
-        let renewed = self.renew(lease, &schemas, taken_back).await;
+        let renewed = self.renew(lease, &beat.schemas, beat.taken_back).await;
         // Without an explicit consumer ID, the sync does not depend on a Lease that can be written.
         if verdict == Verdict::Knock
             && renewed.as_ref().is_err_and(|problem| {
@@ -297,7 +305,7 @@ impl Heartbeat {
             self.provider.lineage.trust();
         }
         renewed?;
-        self.renewed.replace(Some((began, schemas)));
+        self.renewed.replace(Some((began, beat.schemas)));
         if verdict == Verdict::Knock {
             sleep(ANSWER).await;
             self.judge().await?;
@@ -364,123 +372,5 @@ impl Heartbeat {
         }
         self.leases.observe(written);
         Ok(())
-    }
-
-    /// Takes every Lease that `from` holds under our consumer ID. The mark on each has its
-    /// Connection take back its copies, even after a restart.
-    pub fn take_over(self: &Rc<Self>, context: &Context, from: &str) {
-        let (heartbeat, rival) = (self.clone(), from.to_owned());
-        context.jobs.ask(self.job(), from, async move {
-            let failed = |failure| problem::remote("take the Lease", &failure);
-            let mut leases = heartbeat.leases.known_in(ALL_NAMESPACES);
-            leases.retain(|lease| heartbeat.rival(lease) == Some(&rival));
-            let mut leases: Vec<_> = leases.into_iter().map(Arc::unwrap_or_clone).collect();
-            let (key, lineage) = (&heartbeat.provider.lease, &heartbeat.provider.lineage);
-            // A clone's Lease has this cluster's identity, and may be gone.
-            if rival == heartbeat.provider.cluster {
-                let own = heartbeat.resource.get::<Lease>(key).await.map_err(failed)?;
-                let mut own = own.unwrap_or_default();
-                own.metadata.namespace = Some(key.namespace.to_string());
-                own.metadata.name = Some(key.name.to_string());
-                leases.extend(heartbeat.siblings().await?);
-                leases.extend(heartbeat.rival(&own).is_none().then_some(own));
-            }
-            for mut lease in leases {
-                lease
-                    .annotations_mut()
-                    .insert(annotation::TAKEN_FROM.to_owned(), rival.clone());
-                let is_own = lease.key() == *key;
-                lineage.announce(&mut lease, true).await?;
-                heartbeat.write(lease).await.map_err(failed)?;
-                if is_own {
-                    lineage.trust();
-                }
-            }
-            tracing::info!(
-                connection = &*heartbeat.provider.name,
-                from = rival,
-                "took over the consumer ID"
-            );
-            Ok(())
-        });
-    }
-
-    /// Whether a create that got no answer may still land.
-    pub fn may_appear(&self) -> bool {
-        self.unconfirmed.until().is_some()
-    }
-
-    pub fn has_parted(&self) -> bool {
-        self.parted.get()
-    }
-
-    /// Removes the Lease, unless it still fences copies. Only a lost call is tried again.
-    pub fn part(self: &Rc<Self>, context: &Context, apis: Vec<ExportedApi>) {
-        let heartbeat = self.clone();
-        context.jobs.ask(self.job(), "part", async move {
-            if let Some(until) = heartbeat.unconfirmed.until() {
-                sleep_until(until).await;
-            }
-            let outcome = timeout(FAREWELL, heartbeat.remove(&apis)).await;
-            let outcome = outcome.unwrap_or_else(|_| Err(Failure::timed_out()));
-            let attempts = heartbeat.farewells.get() + 1;
-            let lost = outcome
-                .as_ref()
-                .is_err_and(|failure| failure.outcome_unknown() || failure.is_conflict());
-            heartbeat.farewells.set(attempts);
-            heartbeat.parted.set(!lost || attempts >= FAREWELLS);
-            heartbeat.renewed.take();
-            outcome.map_err(|failure| problem::remote("remove the heartbeat Lease", &failure))
-        });
-    }
-
-    async fn remove(&self, apis: &[ExportedApi]) -> Result<(), Failure> {
-        for api in apis.iter().filter(|_| self.provider.has_fence) {
-            if self.has_copies(api).await? {
-                return Ok(());
-            }
-        }
-        let lease = self.resource.get::<Lease>(&self.provider.lease).await?;
-        let (key, lineage) = (&self.provider.lease, &self.provider.lineage);
-        if let Some(lease) = lease.filter(|lease| holder(lease) == Some(&self.provider.cluster))
-            && lineage.holds(&lease).await == Ok(true)
-        {
-            self.resource.delete::<Object>(&lease).await?;
-            lineage.forget(key).await;
-        }
-        Ok(())
-    }
-
-    async fn has_copies(&self, api: &ExportedApi) -> Result<bool, Failure> {
-        let version = api.versions.first().map_or("", String::as_str);
-        let resource = resources::named(
-            &self.provider.client,
-            &format!("{}/{version}", api.group),
-            "",
-            &api.resource,
-        );
-        let mut scopes = self.provider.scopes([ALL_NAMESPACES.into()]);
-        if api.scope == "Namespaced" && self.provider.claims.is_none() {
-            scopes.insert(self.provider.lease.namespace.clone());
-        }
-        for scope in scopes {
-            let query = Query {
-                labels: format!("{}=true", label::MANAGED),
-                ..resource.query(&scope).metadata_only()
-            };
-            let ours = |copy: &Object| {
-                copy.annotations.get(annotation::CONSUMER) == Some(&self.provider.consumer_id)
-            };
-            match resource.list::<Object>(&query).await {
-                Ok(copies) if copies.iter().any(ours) => return Ok(true),
-                // The provider shows every export, and the credentials are for some of them.
-                Err(failure) if !failure.is_denied() && failure.code() != Some(404) => {
-                    return Err(failure);
-                }
-                Err(_) if self.provider.claims.is_some() => break,
-                _ => {}
-            }
-        }
-        Ok(false)
     }
 }

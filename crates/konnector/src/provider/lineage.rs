@@ -20,8 +20,7 @@ use kube::ResourceExt;
 use renewal::{Author, Renewal};
 use tokio::time::Instant;
 
-use super::heartbeat::holder;
-use crate::manager::Context;
+use crate::context::Context;
 use crate::problem;
 use crate::store::resources;
 
@@ -64,6 +63,15 @@ pub enum Verdict {
     /// Renew it, and see that its last writer does not answer. A clone that was taken since the
     /// last renewal looks like a restart until then.
     Knock,
+}
+
+pub(super) fn holder(lease: &Lease) -> Option<&str> {
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
 }
 
 impl Lineage {

@@ -15,8 +15,9 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::changes::Marker;
 use crate::problem;
-use crate::work::{Task, Wake};
+use crate::task::Task;
 
 /// With two deadlines, a dead provider shows within a minute.
 const INTERVAL: Duration = Duration::from_secs(20);
@@ -88,7 +89,7 @@ struct Findings {
 }
 
 impl Probe {
-    pub fn start(client: &Client, wake: &Wake) -> Self {
+    pub fn start(client: &Client, marker: &Marker) -> Self {
         let findings = Rc::new(Findings {
             identity: RefCell::default(),
             problem: RefCell::new(Some(Problem::transient("contacting the provider"))),
@@ -96,7 +97,7 @@ impl Probe {
             poke: Rc::default(),
         });
         Self {
-            _task: Task::spawn(findings.clone().gather(client.clone(), wake.clone())),
+            _task: Task::spawn(findings.clone().gather(client.clone(), marker.clone())),
             findings,
         }
     }
@@ -121,7 +122,7 @@ impl Probe {
 }
 
 impl Findings {
-    async fn gather(self: Rc<Self>, client: Client, wake: Wake) -> Infallible {
+    async fn gather(self: Rc<Self>, client: Client, marker: Marker) -> Infallible {
         let mut failures = 0;
         loop {
             let is_kcp = self
@@ -139,7 +140,7 @@ impl Findings {
                     if self.identity.replace(Some(identity.clone())) != Some(identity)
                         || was_failing
                     {
-                        wake.now();
+                        marker.now();
                     }
                     sleep(MIN_INTERVAL).await;
                     let _ =
@@ -152,7 +153,7 @@ impl Findings {
                             "read the cluster's identity",
                             &failure,
                         )));
-                        wake.now();
+                        marker.now();
                     }
                     sleep(
                         RETRY

@@ -1,25 +1,16 @@
-//! A Connection's Secret: reading the kubeconfig from it, and keeping it while it is needed.
+//! Reads a Connection's kubeconfig from its Secret.
 
-use std::sync::Arc;
-
-use k8s_openapi::api::core::v1::Secret;
 use kbind_api::conditions::Reason;
 use kbind_api::core::Connection;
-use kbind_client::{Item, Key};
+use kbind_client::Key;
 use kbind_controller::{Lookup, Problem};
 
-use super::ConnectionState;
-use crate::manager::{Context, Snapshot};
+use crate::context::Context;
 use crate::problem;
-use crate::store::resources;
 
 pub fn key(connection: &Connection) -> Key {
     let reference = &connection.spec.kubeconfig_secret_ref;
     Key::new(&reference.namespace, &reference.name)
-}
-
-pub fn find(context: &Context, connection: &Connection) -> Option<Arc<Secret>> {
-    context.caches.secrets.get(&key(connection)).present()
 }
 
 pub fn kubeconfig(context: &Context, connection: &Connection) -> Result<Vec<u8>, Problem> {
@@ -31,17 +22,17 @@ pub fn kubeconfig(context: &Context, connection: &Connection) -> Result<Vec<u8>,
             "the Secret {key} must be in the konnector's namespace, {own}; create it and the Connection anew there"
         )));
     }
-    if matches!(
-        context.caches.secrets.get(&key),
-        Lookup::Unknown | Lookup::Unreadable
-    ) {
-        return Err(problem::unreadable(format!("the Secret {key}")));
-    }
-    let secret = find(context, connection).ok_or_else(|| {
-        missing(format!(
-            "the Secret {key} does not exist; apply the bundle again, or create it"
-        ))
-    })?;
+    let secret = match context.caches.secrets.cache.get(&key) {
+        Lookup::Present(secret) => secret,
+        Lookup::Absent => {
+            return Err(missing(format!(
+                "the Secret {key} does not exist; apply the bundle again, or create it"
+            )));
+        }
+        Lookup::Unknown | Lookup::Unreadable => {
+            return Err(problem::unreadable(format!("the Secret {key}")));
+        }
+    };
     let data = secret.data.as_ref();
     data.and_then(|data| data.get(entry))
         .map(|bytes| bytes.0.clone())
@@ -51,39 +42,4 @@ pub fn kubeconfig(context: &Context, connection: &Connection) -> Result<Vec<u8>,
                 "the Secret {key} has no key {entry:?}; its keys are {keys:?}"
             ))
         })
-}
-
-/// Holds each Secret that a Connection uses until the last such Connection goes.
-pub fn reconcile_secret_finalizers(snapshot: &Snapshot<'_>) {
-    let (context, caches) = (snapshot.context, &snapshot.context.caches);
-    let namespace_ends = match caches.namespace(&context.namespace) {
-        Lookup::Present(namespace) => namespace.is_deleting(),
-        Lookup::Absent => true,
-        Lookup::Unknown | Lookup::Unreadable => false,
-    };
-    for secret in caches.secrets.all() {
-        let users: Vec<_> = snapshot
-            .connections
-            .values()
-            .filter(|state| key(&state.object) == secret.key())
-            .collect();
-        let held = match secret.metadata.deletion_timestamp {
-            _ if namespace_ends || users.is_empty() => false,
-            None => true,
-            // Another shard's Connection with no bindings does not say when its Lease is gone.
-            Some(_)
-                if users.iter().any(|state| state.in_shard)
-                    && users.iter().copied().all(ConnectionState::is_finished) =>
-            {
-                false
-            }
-            Some(_) => continue,
-        };
-        context.set_finalizer(
-            &caches.secrets,
-            resources::of::<Secret>(&context.client),
-            &secret,
-            held,
-        );
-    }
 }

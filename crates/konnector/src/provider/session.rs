@@ -1,74 +1,154 @@
-//! What runs for each Connection, and what a reconcile may conclude from it.
+//! What runs for one Connection. It starts anew when the kubeconfig changes.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use kbind_api::conditions::Reason;
-use kbind_api::core::{Binding, Connection, ConnectionStatus, ExportedApi, Place};
-use kbind_api::names::{annotation, digest};
+use kbind_api::core::{Connection, ConnectionStatus, Place};
+use kbind_api::names::digest;
 use kbind_client::kubeconfig;
-use kbind_client::{Item, Key};
 use kbind_controller::Problem;
 use kube::Client;
 use tokio::time::Instant;
 
+use super::client::ProviderClient;
+use super::exports::Exports;
 use super::heartbeat::Heartbeat;
-use super::mirror::Mirror;
 use super::probe::{Identity, Probe};
-use super::{ProviderClient, secret};
-use crate::crd::{Exports, Offers};
-use crate::manager::Context;
+use super::secret;
+use super::state::{ConnectionState, Pinned};
+use crate::changes::Mark;
+use crate::context::Context;
 
-/// By the Connection's name.
+/// The endpoint of the last kubeconfig, with a digest of all that it was started from.
 #[derive(Default)]
-pub struct Sessions(BTreeMap<String, (String, Result<Session, Problem>)>);
+pub struct Session(Option<(String, Result<Endpoint, Problem>)>);
 
-/// Lives as long as the Connection and its kubeconfig stay the same.
-struct Session {
+/// Whichever cluster the kubeconfig leads to.
+struct Endpoint {
     client: Client,
     namespace: String,
     /// Another shard's Connection is read, but its provider is not called.
-    probe: Option<Probe>,
-    live: Option<Rc<Live>>,
+    probe: Option<Rc<Probe>>,
+    pinned: Option<Rc<Pinned>>,
 }
 
-/// Lives as long as the provider is the pinned one.
-pub(super) struct Live {
-    pub identity: Identity,
-    pub provider: Rc<ProviderClient>,
-    pub heartbeat: Rc<Heartbeat>,
-    pub exports: Exports,
-    pub events: Mirror,
-    /// Since when copies are being taken back.
-    pub taking_back: Cell<Option<Instant>>,
+impl Session {
+    /// Starts and stops whatever the Connection calls for, and says how it stands.
+    pub fn observe(&mut self, context: &Context, connection: Arc<Connection>) -> ConnectionState {
+        let (mut state, earlier) = (ConnectionState::new(context, connection), self.0.take());
+        let endpoint = secret::kubeconfig(context, &state.object).and_then(|bytes| {
+            let input = format!("{} {}", state.in_shard, digest(&bytes, 32));
+            let kept = earlier.filter(|(old, _)| *old == input);
+            let start = || (input, Endpoint::start(context, &state, &bytes));
+            let (_, endpoint) = self.0.insert(kept.unwrap_or_else(start));
+            endpoint.as_mut().map_err(|problem| problem.clone())
+        });
+        match endpoint {
+            Ok(endpoint) => endpoint.observe(context, &mut state),
+            Err(problem) => {
+                (state.secret_problem, state.problem) = (Some(problem.clone()), Some(problem));
+            }
+        }
+        state
+    }
 }
 
-/// One Connection in one reconcile.
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "independent facts about one Connection"
-)]
-pub struct ConnectionState {
-    pub object: Arc<Connection>,
-    pub in_shard: bool,
-    /// Known from the pins and the Secret alone, so also while the provider is down.
-    pub place: Option<Place>,
-    pub secret_problem: Option<Problem>,
-    /// Why nothing can cross, be it the Secret, the provider or the fence.
-    pub problem: Option<Problem>,
-    /// The other cluster that has the consumer ID.
-    pub fenced_by: Option<String>,
-    pub taking_back: bool,
-    pub offers: Result<Rc<Offers>, Problem>,
-    pub last_contact: Option<Instant>,
-    pub bindings: Vec<Key>,
-    /// It is being deleted.
-    pub leaving: bool,
-    /// `object` is a stand-in, which is suspended.
-    pub unreadable: bool,
-    pub(super) live: Option<Rc<Live>>,
+impl Endpoint {
+    fn start(context: &Context, state: &ConnectionState, bytes: &[u8]) -> Result<Self, Problem> {
+        let invalid = |error: &dyn std::error::Error| {
+            let message = format!("the Secret {}: {error}", state.secret());
+            Problem::new(Reason::InvalidKubeconfig, message)
+        };
+        let config = kubeconfig::parse(bytes, context.allow).map_err(|error| invalid(&error))?;
+        let client = kbind_client::connect(&config, "provider").map_err(|error| invalid(&error))?;
+        let marker = context.changes.marker(Mark::Connection(state.name.clone()));
+        Ok(Self {
+            probe: state
+                .in_shard
+                .then(|| Rc::new(Probe::start(&client, &marker))),
+            client,
+            namespace: config.default_namespace,
+            pinned: None,
+        })
+    }
+
+    fn observe(&mut self, context: &Context, state: &mut ConnectionState) {
+        let connection = state.object.clone();
+        let provider = pin(&connection, |status| &status.remote_cluster_uid);
+        let cluster = pin(&connection, |status| &status.local_cluster_uid);
+        let pins = provider.zip(cluster);
+        state.place = pins.map(|(provider, cluster)| self.place(&connection, provider, cluster));
+        state.probe.clone_from(&self.probe);
+        let Some(probe) = &self.probe else {
+            return;
+        };
+        let identity = probe.identity();
+        let changed = identity_change("this cluster", cluster, &context.cluster)
+            .or_else(|| identity_change("the provider", provider, &identity.as_ref()?.uid));
+        let Some(identity) = identity.filter(|_| changed.is_none()) else {
+            (self.pinned, state.problem) = (None, changed.or_else(|| probe.problem()));
+            return;
+        };
+
+        let kept = self.pinned.take().filter(|it| it.uid == identity.uid);
+        let pinned = kept.unwrap_or_else(|| self.connect(context, state, probe, identity));
+        let heartbeat = &pinned.heartbeat;
+        state.offers = pinned.exports.offers(&connection);
+        state.fenced_by = heartbeat.fenced_by();
+        state.taking_back =
+            state.fenced_by.is_none() && (state.take_over().is_some() || heartbeat.was_taken());
+        let since = &pinned.taking_back_since;
+        since.set(
+            state
+                .taking_back
+                .then(|| since.get().unwrap_or_else(Instant::now)),
+        );
+        state.problem = probe
+            .problem()
+            .or_else(|| state.fence(&pinned.provider))
+            .or_else(|| heartbeat.doubt())
+            .or_else(|| pinned.provider.claims.as_ref()?.problem());
+        state.pinned = Some(pinned.clone());
+        self.pinned = Some(pinned);
+    }
+
+    /// Starts the work at a provider whose identity has been checked.
+    fn connect(
+        &self,
+        context: &Context,
+        state: &ConnectionState,
+        probe: &Probe,
+        identity: Identity,
+    ) -> Rc<Pinned> {
+        let provider = Rc::new(ProviderClient::new(
+            context,
+            &state.name,
+            &self.client,
+            &self.place(&state.object, &identity.uid, &context.cluster),
+            state.object.spec.consumer_id.is_some(),
+            probe.poke(),
+        ));
+        let marker = context.changes.marker(Mark::Connection(state.name.clone()));
+        Rc::new(Pinned {
+            uid: identity.uid,
+            heartbeat: Rc::new(Heartbeat::start(context, &provider)),
+            exports: Exports::new(&self.client, &marker, identity.is_kcp),
+            taking_back_since: Cell::default(),
+            provider,
+        })
+    }
+
+    fn place(&self, connection: &Connection, provider: &str, cluster: &str) -> Place {
+        let consumer_id = connection.spec.consumer_id.as_deref().unwrap_or(cluster);
+        Place {
+            provider: provider.to_owned(),
+            namespace: self.namespace.clone(),
+            mapping: connection.spec.namespace_mapping,
+            consumer_id: consumer_id.to_owned(),
+        }
+    }
 }
 
 fn pin<'a>(
@@ -80,259 +160,10 @@ fn pin<'a>(
         .filter(|uid| !uid.is_empty())
 }
 
-fn place(connection: &Connection, namespace: &str, provider: &str, cluster: &str) -> Place {
-    Place {
-        provider: provider.to_owned(),
-        namespace: namespace.to_owned(),
-        mapping: connection.spec.namespace_mapping,
-        consumer_id: connection
-            .spec
-            .consumer_id
-            .as_deref()
-            .unwrap_or(cluster)
-            .to_owned(),
-    }
-}
-
-impl Sessions {
-    /// Starts and ends sessions, and gives the state of every Connection by name.
-    pub fn observe(
-        &mut self,
-        context: &Rc<Context>,
-        bindings: &[Arc<Binding>],
-    ) -> BTreeMap<String, ConnectionState> {
-        let (mut before, mut states) = (std::mem::take(&mut self.0), BTreeMap::new());
-        for connection in context.caches.connections.all() {
-            let name = connection.key().name.to_string();
-            let mut state = ConnectionState::new(context, &connection, bindings);
-            let session = secret::kubeconfig(context, &connection).and_then(|bytes| {
-                let stamp = format!(
-                    "{} {} {}",
-                    connection.uid(),
-                    state.in_shard,
-                    digest(&bytes, 32)
-                );
-                let kept = before.remove(&name).filter(|(old, _)| *old == stamp);
-                let fresh = || {
-                    (
-                        stamp,
-                        Session::start(context, &connection, &bytes, state.in_shard),
-                    )
-                };
-                let (_, session) = self
-                    .0
-                    .entry(name.clone())
-                    .or_insert(kept.unwrap_or_else(fresh));
-                session.as_mut().map_err(|problem| problem.clone())
-            });
-            match session {
-                Ok(session) => session.observe(context, &mut state),
-                Err(problem) => {
-                    (state.secret_problem, state.problem) = (Some(problem.clone()), Some(problem));
-                }
-            }
-            states.insert(name, state);
-        }
-        states
-    }
-}
-
-impl Session {
-    fn start(
-        context: &Context,
-        connection: &Connection,
-        bytes: &[u8],
-        in_shard: bool,
-    ) -> Result<Self, Problem> {
-        let invalid = |error: &dyn std::error::Error| {
-            Problem::new(
-                Reason::InvalidKubeconfig,
-                format!("the Secret {}: {error}", secret::key(connection)),
-            )
-        };
-        let config = kubeconfig::parse(bytes, context.allow).map_err(|error| invalid(&error))?;
-        let client = kbind_client::connect(&config, "provider").map_err(|error| invalid(&error))?;
-        let probe = in_shard.then(|| Probe::start(&client, &context.wake));
-        Ok(Self {
-            client,
-            namespace: config.default_namespace,
-            probe,
-            live: None,
-        })
-    }
-
-    fn observe(&mut self, context: &Rc<Context>, state: &mut ConnectionState) {
-        let connection = state.object.clone();
-        let (provider, cluster) = (
-            pin(&connection, |s| &s.remote_cluster_uid),
-            pin(&connection, |s| &s.local_cluster_uid),
-        );
-        state.place = provider
-            .zip(cluster)
-            .map(|(provider, cluster)| place(&connection, &self.namespace, provider, cluster));
-        let Some(probe) = &self.probe else {
-            return;
-        };
-        state.last_contact = Some(probe.last_contact());
-        let identity = probe.identity();
-        let changed = identity_change("this cluster", cluster, &context.cluster)
-            .or_else(|| identity_change("the provider", provider, &identity.as_ref()?.uid));
-        let Some(identity) = identity.filter(|_| changed.is_none()) else {
-            (self.live, state.problem) = (None, changed.or_else(|| probe.problem()));
-            return;
-        };
-
-        self.live.take_if(|live| live.identity.uid != identity.uid);
-        let live = self.live.get_or_insert_with(|| {
-            let place = place(
-                &connection,
-                &self.namespace,
-                &identity.uid,
-                &context.cluster,
-            );
-            let provider = Rc::new(ProviderClient::new(
-                context,
-                state.name(),
-                &self.client,
-                &place,
-                connection.spec.consumer_id.is_some(),
-                probe.poke(),
-            ));
-            Rc::new(Live {
-                heartbeat: Heartbeat::start(context, &provider),
-                exports: Exports::new(&provider.client, &context.wake, identity.is_kcp),
-                events: Mirror::start(context, &provider),
-                taking_back: Cell::default(),
-                identity,
-                provider,
-            })
-        });
-        state.offers = live.exports.offers(&connection);
-        state.fenced_by = live.heartbeat.fenced_by();
-        state.taking_back = state.fenced_by.is_none()
-            && (state.take_over().is_some() || live.heartbeat.was_taken());
-        state.problem = probe
-            .problem()
-            .or_else(|| state.fence(&live.provider))
-            .or_else(|| live.heartbeat.doubt())
-            .or_else(|| live.provider.claims.as_ref()?.problem());
-        state.live = Some(live.clone());
-    }
-}
-
 fn identity_change(which: &str, pinned: Option<&str>, now: &str) -> Option<Problem> {
     let pinned = pinned.filter(|pinned| *pinned != now)?;
     let message = format!(
         "{which} is now {now}, but the Connection was made for {pinned}; if that is meant, set deletionPolicy: Orphan on its bindings, then delete and apply them and the Connection again"
     );
     Some(Problem::new(Reason::ClusterIdentityChanged, message))
-}
-
-impl ConnectionState {
-    fn new(context: &Context, connection: &Arc<Connection>, bindings: &[Arc<Binding>]) -> Self {
-        let own = bindings.iter().filter(|binding| {
-            Some(&binding.spec.connection_ref.name) == connection.metadata.name.as_ref()
-        });
-        Self {
-            object: connection.clone(),
-            in_shard: context.caches.in_shard(connection),
-            place: None,
-            secret_problem: None,
-            problem: None,
-            fenced_by: None,
-            taking_back: false,
-            offers: Err(Problem::new(
-                Reason::Pending,
-                "the provider has not been reached",
-            )),
-            last_contact: None,
-            bindings: own.map(|binding| binding.key()).collect(),
-            leaving: connection.metadata.deletion_timestamp.is_some(),
-            unreadable: context.caches.connections.is_unreadable(&connection.key()),
-            live: None,
-        }
-    }
-
-    pub fn name(&self) -> &str {
-        self.object.metadata.name.as_deref().unwrap_or_default()
-    }
-
-    pub fn provider(&self) -> Option<&Rc<ProviderClient>> {
-        self.live.as_ref().map(|live| &live.provider)
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.problem.is_none() && self.offers.is_ok() && !self.unreadable
-    }
-
-    /// What the provider exports, or did when it was last seen.
-    pub fn exported(&self, api: &str) -> Option<&ExportedApi> {
-        match &self.offers {
-            Ok(offers) => offers.get(api).map(|offer| &offer.api),
-            Err(_) => self
-                .object
-                .status
-                .as_ref()?
-                .exported_apis
-                .iter()
-                .find(|exported| exported.name == api),
-        }
-    }
-
-    /// Whether the provider has ever said what it exports. A restored Connection has no status.
-    pub fn has_known_exports(&self) -> bool {
-        let mut shown = self.object.status.iter();
-        self.offers.is_ok() || shown.any(|status| !status.exported_apis.is_empty())
-    }
-
-    pub fn serves(&self, api: &str, version: &str) -> bool {
-        self.exported(api)
-            .is_some_and(|exported| exported.versions.iter().any(|served| served == version))
-    }
-
-    /// The cluster that the user wants to take the consumer ID from.
-    pub(super) fn take_over(&self) -> Option<&str> {
-        self.object
-            .metadata
-            .annotations
-            .as_ref()?
-            .get(annotation::TAKE_OVER)
-            .map(|from| from.trim())
-    }
-
-    fn fence(&self, provider: &ProviderClient) -> Option<Problem> {
-        let (holder, id) = (self.fenced_by.as_ref()?, &provider.consumer_id);
-        let misnamed = match self.take_over() {
-            Some(named) if named != holder => format!("; the annotation names {named:?} instead"),
-            _ => String::new(),
-        };
-        let rival = if *holder == provider.cluster {
-            "another cluster with this one's identity (one is a clone of the other's etcd)"
-                .to_owned()
-        } else {
-            format!("the cluster {holder}")
-        };
-        let message = format!(
-            "{rival} holds the consumer ID {id}, so nothing syncs; if this cluster replaces it, run `kbind recover`, or annotate this Connection with {}={holder}{misnamed}",
-            annotation::TAKE_OVER,
-        );
-        Some(Problem::new(Reason::ConsumerIDInUse, message))
-    }
-
-    /// Whether it is leaving and needs its provider no more.
-    pub(super) fn is_finished(&self) -> bool {
-        let parted = self
-            .live
-            .as_ref()
-            .is_some_and(|live| live.heartbeat.has_parted());
-        let out_of_reach = self
-            .problem
-            .as_ref()
-            .is_some_and(|problem| !problem.is_transient)
-            && self
-                .live
-                .as_ref()
-                .is_none_or(|live| !live.heartbeat.may_appear());
-        self.leaving && self.bindings.is_empty() && (parted || out_of_reach || !self.in_shard)
-    }
 }

@@ -4,17 +4,38 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use kbind_api::conditions::Reason;
-use kbind_api::core::{ConflictPolicy, Direction, NamespaceMapping, Place, RelatedKind};
+use kbind_api::core::{Binding, ConflictPolicy, Direction, NamespaceMapping, Place, RelatedKind};
 use kbind_api::names::digest;
 use kbind_client::{Item, Key, Object};
 
 use super::RelatedKey;
 use super::rule::{Rule, any};
-use crate::binding::Bound;
 use crate::objects::ApiSyncers;
 use crate::provider::{Mapped, ProviderClient};
-use crate::routing::{self, Mode};
+use crate::routing;
+
+/// How one binding stands, as far as its related resources depend on that.
+#[derive(PartialEq)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts about one binding"
+)]
+pub struct BindingFacts {
+    pub binding: Arc<Binding>,
+    pub connection: Arc<str>,
+    pub place: Place,
+    pub provider: Option<Rc<ProviderClient>>,
+    pub in_shard: bool,
+    /// It may write.
+    pub active: bool,
+    pub taking_back: bool,
+    /// It is being deleted and its objects are gone.
+    pub drained: bool,
+    /// The APIs that it covers and that the provider exports.
+    pub apis: Vec<String>,
+    /// Each of its objects has been reconciled since its routes last changed.
+    pub objects_synced: bool,
+}
 
 #[derive(PartialEq)]
 #[expect(
@@ -58,11 +79,8 @@ pub fn owner_scope(place: &Place) -> Arc<str> {
 
 impl BindingRules {
     /// `earlier` are the wants of the last reconcile, by UID.
-    pub fn of(bound: &Bound<'_>, earlier: &BTreeMap<&str, &Self>) -> Option<Self> {
-        let (binding, state) = (
-            &**bound.binding,
-            bound.connection.filter(|_| bound.mode != Mode::Release)?,
-        );
+    pub fn of(facts: &BindingFacts, earlier: &BTreeMap<&str, &Self>) -> Self {
+        let binding = &*facts.binding;
         let generation = binding.metadata.generation;
         let (rules, signature) = match earlier
             .get(binding.uid())
@@ -77,34 +95,23 @@ impl BindingRules {
                 ),
             ),
         };
-        Some(Self {
+        Self {
             binding: binding.key(),
             name: binding.key().to_string(),
             uid: binding.uid().to_owned(),
             generation,
-            connection: state.name().into(),
-            place: state.place.clone()?,
-            provider: state.provider().cloned(),
-            in_shard: state.in_shard,
-            active: bound.is_active() && !bound.may_be_drained(),
+            connection: facts.connection.clone(),
+            place: facts.place.clone(),
+            provider: facts.provider.clone(),
+            in_shard: facts.in_shard,
+            active: facts.active,
             adopt: binding.spec.conflict_policy == ConflictPolicy::Adopt,
-            taking_back: state.taking_back,
-            drained: bound.mode == Mode::Drain && bound.is_drained(),
-            apis: bound
-                .apis
-                .iter()
-                .filter(|api| {
-                    api.route.mode != Mode::Release
-                        && api
-                            .eligibility
-                            .problem()
-                            .is_none_or(|problem| problem.reason != Reason::APINotExported)
-                })
-                .map(|api| api.name.to_owned())
-                .collect(),
+            taking_back: facts.taking_back,
+            drained: facts.drained,
+            apis: facts.apis.clone(),
             rules,
             signature,
-        })
+        }
     }
 
     pub fn reaches(&self, namespace: &str) -> bool {

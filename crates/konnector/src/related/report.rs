@@ -14,7 +14,6 @@ use super::binding_rules::BindingRules;
 use super::need::NamedBy;
 use super::{BindingProblem, Related, RelatedKey};
 use crate::objects::{ApiSyncer, SyncCounts};
-use crate::provider::events;
 
 /// The most objects that get an Event about one name.
 const MAX_TOLD: usize = 32;
@@ -54,7 +53,7 @@ impl Related {
     ) -> Vec<(Rc<ApiSyncer>, Arc<Object>)> {
         [Direction::FromProvider, Direction::FromConsumer]
             .into_iter()
-            .filter_map(|direction| want.namers(related_key, direction, &self.context.syncers))
+            .filter_map(|direction| want.namers(related_key, direction, &self.syncers))
             .flatten()
             .collect()
     }
@@ -82,9 +81,7 @@ impl Related {
             namers = self.namers(related_key, want);
             if namers.is_empty() && issue.problem.reason == Reason::RelatedMissing {
                 let record = here.and_then(NamedBy::of);
-                namers.extend(
-                    record.and_then(|record| record.object(related_key, &self.context.syncers)),
-                );
+                namers.extend(record.and_then(|record| record.object(related_key, &self.syncers)));
             }
             namers.truncate(MAX_TOLD);
             let api = namers.first().map(|(syncer, _)| &syncer.shape.api);
@@ -104,12 +101,11 @@ impl Related {
                     reason: problem.reason.as_str(),
                     message: &problem.message,
                 };
-                let event = events::recorder(&self.context.client).build(
-                    syncer.reference(&object),
-                    &problem.message,
-                    note,
-                );
-                events::recorder(&self.context.client).write(&event).await;
+                let event =
+                    self.context
+                        .recorder
+                        .build(syncer.reference(&object), &problem.message, note);
+                self.context.recorder.write(&event).await;
             }
         }
     }

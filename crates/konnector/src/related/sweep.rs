@@ -12,45 +12,60 @@ use kbind_client::watch::Query;
 use kbind_client::{Item, Object};
 use kbind_controller::{ALL_NAMESPACES, Priority, Problem};
 
+use super::BindingFacts;
 use super::binding_rules::{self, BindingRules};
 use super::{KINDS, Related, RelatedKey};
-use crate::binding::{self, Bound};
+use crate::changes::Mark;
 use crate::problem;
 use crate::provider::ProviderClient;
 use crate::store::resources;
+use kbind_client::Key;
+use kbind_controller::{Limits, Requeue};
+use std::convert::Infallible;
+
+/// Where single namespaces must be listed, the objects say which, so a sweep waits for them.
+fn is_due(facts: &BindingFacts) -> bool {
+    facts.in_shard && facts.active && facts.objects_synced
+}
 
 impl Related {
     pub(super) fn is_swept(&self, want: &BindingRules) -> bool {
         self.swept.borrow().get(&want.uid) == Some(&want.generation)
     }
 
-    pub(super) fn ask_for_sweeps(self: &Rc<Self>, bindings: &[Bound<'_>]) {
-        // Where single namespaces must be listed, the objects say which.
-        let is_cold = |uid: &str| {
-            let own = bindings.iter().filter(|bound| bound.binding.uid() == uid);
-            own.flat_map(|bound| &bound.apis)
-                .any(|api| api.counts.as_ref().is_some_and(|counts| !counts.is_synced))
-        };
-        let owner_scopes = self.wants.borrow().clone();
-        let all = || owner_scopes.values().flat_map(|wants| wants.iter());
-        let uids: BTreeSet<_> = all().map(|want| &want.uid).collect();
-        self.swept.borrow_mut().retain(|uid, _| uids.contains(uid));
-        for wants in owner_scopes.values() {
-            for (index, want) in wants.iter().enumerate() {
-                if !(want.in_shard && want.active) || self.is_swept(want) || is_cold(&want.uid) {
-                    continue;
-                }
-                let (related, wants) = (self.clone(), wants.clone());
-                self.context.jobs.ask(
-                    format!(
-                        "find the related copies of {}",
-                        binding::title(&want.binding)
-                    ),
-                    &want.signature,
-                    async move { related.sweep(&wants[index], &wants).await },
-                );
+    pub(super) fn ask_for_sweeps(&self, bindings: &[&BindingFacts]) {
+        let mut swept = self.swept.borrow_mut();
+        let uids: BTreeSet<_> = bindings.iter().map(|it| it.binding.uid()).collect();
+        swept.retain(|uid, _| uids.contains(uid.as_str()));
+        for facts in bindings.iter().filter(|facts| is_due(facts)) {
+            let binding = &facts.binding;
+            if swept.get(binding.uid()) != Some(&binding.metadata.generation) {
+                self.sweeps
+                    .add(binding.key(), &facts.connection, Priority::Low);
             }
         }
+    }
+
+    pub(super) async fn run_sweeps(self: Rc<Self>) -> Infallible {
+        let related = &*self;
+        let sweep = |key: Key, _| async move {
+            let due = related
+                .bindings
+                .borrow()
+                .get(&key)
+                .filter(|it| is_due(it))
+                .map(|it| binding_rules::owner_scope(&it.place));
+            let wants = due.map(|scope| related.wants(&scope)).unwrap_or_default();
+            if let Some(want) = wants
+                .iter()
+                .find(|it| it.binding == key && !related.is_swept(it))
+            {
+                related.sweep(want, &wants).await?;
+                related.context.changes.now(Mark::Progress(key));
+            }
+            Ok(Requeue::OnChange)
+        };
+        self.sweeps.run(Limits::per_group(8), sweep).await
     }
 
     async fn sweep(&self, want: &BindingRules, wants: &[BindingRules]) -> Result<(), Problem> {
@@ -67,7 +82,7 @@ impl Related {
                         }
                     }
                     None if *scope == *ALL_NAMESPACES => {
-                        let syncers = self.context.syncers.all();
+                        let syncers = self.syncers.all();
                         let watched = syncers
                             .iter()
                             .flat_map(|syncer| syncer.watched(&provider.name));

@@ -14,12 +14,13 @@ use super::binding_rules::BindingRules;
 use super::need::{NamedBy, Need, revision};
 use super::plan::{Observed, Selection, Step, Write, plan};
 use super::{BindingProblem, Related, RelatedKey, Side};
+use crate::caches::title;
 use crate::copy::{Content, Writer, refusal};
+use crate::live;
 use crate::objects::Holdings;
 use crate::problem;
 use crate::provider::Mapped;
 use crate::store::{may_land_until, resources};
-use crate::{binding, live};
 
 /// Why a name needs another reconcile, and which binding answers for it.
 pub(super) struct Interruption(pub Option<BindingProblem>, pub Option<Duration>);
@@ -206,14 +207,19 @@ impl Reconcile<'_> {
         let (related_key, context, wants) = (self.related_key, &self.related.context, self.wants);
         let (source, target) = (self.object(from), self.object(to));
         let need = |want: &BindingRules| {
-            let need = want.need(related_key, direction, (source, target), &context.syncers)?;
+            let need = want.need(
+                related_key,
+                direction,
+                (source, target),
+                &self.related.syncers,
+            )?;
             let lapsed =
-                is_undone && want.selects(related_key, direction, target, &context.syncers)?;
+                is_undone && want.selects(related_key, direction, target, &self.related.syncers)?;
             Some(if lapsed { need.max(Need::Lapsed) } else { need })
         };
         let selection = |want: &'_ BindingRules| match source {
             None if self.read => Some(false),
-            _ => want.selects(related_key, direction, source, &context.syncers),
+            _ => want.selects(related_key, direction, source, &self.related.syncers),
         };
         let selections: Vec<_> = wants
             .iter()
@@ -244,12 +250,12 @@ impl Reconcile<'_> {
         };
         let contested = target.is_some()
             && wants.iter().any(|want| {
-                want.selects(related_key, opposite, target, &context.syncers) != Some(false)
+                want.selects(related_key, opposite, target, &self.related.syncers) != Some(false)
             });
         let named_by = wants
             .iter()
             .filter(|_| to == Side::Consumer)
-            .find_map(|want| want.named_by(related_key, target, &context.syncers))
+            .find_map(|want| want.named_by(related_key, target, &self.related.syncers))
             .or_else(|| {
                 target
                     .filter(|_| to == Side::Consumer)
@@ -412,7 +418,7 @@ impl Reconcile<'_> {
             .flat_map(|want| want.rules_for(self.related_key.kind, namespace));
         let mut syncers = rules
             .flat_map(|rule| &rule.references)
-            .filter_map(|reference| self.related.context.syncers.get(&reference.api));
+            .filter_map(|reference| self.related.syncers.get(&reference.api));
         if syncers.any(|syncer| !syncer.is_current(namespace)) {
             let problem = Problem::transient("listing the objects that may name it");
             return Err(Interruption::of(holder, problem));
@@ -457,7 +463,7 @@ impl Reconcile<'_> {
                     .holdings(holder)
                     .is_none_or(|holdings| holdings.unsettled || (holdings.any && ends))
             {
-                tracing::debug!(binding = binding::title(&holder.binding), name = %self.related_key.key, "keeping a related copy for the objects' copies");
+                tracing::debug!(binding = title(&holder.binding), name = %self.related_key.key, "keeping a related copy for the objects' copies");
                 return Err(Interruption::WAIT);
             }
         }
@@ -488,7 +494,6 @@ impl Reconcile<'_> {
             for api in want.apis.iter().filter(|_| !unclaimed) {
                 let holdings = self
                     .related
-                    .context
                     .syncers
                     .get(api)?
                     .holdings(&want.connection, namespace)?;

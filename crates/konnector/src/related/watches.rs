@@ -13,6 +13,7 @@ use kbind_controller::{ALL_NAMESPACES, Priority, Problem, Watch};
 
 use super::binding_rules::{self, BindingRules};
 use super::{KINDS, Related, RelatedKey, Side};
+use crate::changes::Mark;
 use crate::problem;
 use crate::provider::ProviderClient;
 use crate::store::{resources, start_watch};
@@ -164,8 +165,7 @@ impl Related {
         };
         if self.watches.is_denied(&id(ALL_NAMESPACES.into())) && scopes.contains(ALL_NAMESPACES) {
             scopes.extend(
-                self.context
-                    .syncers
+                self.syncers
                     .all()
                     .iter()
                     .flat_map(|syncer| syncer.watched(&provider.name)),
@@ -205,7 +205,14 @@ impl Related {
             provider: source.provider,
             listed: None,
         };
-        start_watch(&client, query, &self.context.wake, move |event| {
+        let related = self.clone();
+        let on_health = move || {
+            related.is_stale.set(true);
+            for key in related.bindings.borrow().keys() {
+                related.context.changes.now(Mark::Progress(key.clone()));
+            }
+        };
+        start_watch(&client, query, on_health, move |event| {
             reader.take(event);
         })
     }
@@ -317,7 +324,7 @@ impl Reader {
                 },
             );
             let matters = || {
-                let syncers = &self.related.context.syncers;
+                let syncers = &self.related.syncers;
                 related_key.owns(object, &wants)
                     || wants.iter().any(|want| {
                         want.selects(&related_key, direction, Some(object), syncers) == Some(true)

@@ -24,7 +24,7 @@ impl Related {
         let related = &self;
         let work = |related_key: RelatedKey, _| async move {
             let again = related.reconcile(&related_key).await;
-            related.context.wake.soon();
+            related.progressed();
             Ok(again.into())
         };
         self.queue.run(Limits::per_group(IN_FLIGHT), work).await

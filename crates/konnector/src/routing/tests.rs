@@ -64,7 +64,7 @@ fn case() -> impl Strategy<Value = Case> {
                     "namespace": namespace,
                     "creationTimestamp": format!("2026-01-01T00:00:0{age}Z"),
                     "deletionTimestamp": deleted.then_some("2026-01-02T00:00:00Z"),
-                    "finalizers": (!unheld).then_some([finalizer::CLEANUP]),
+                    "finalizers": (!unheld).then_some([CLEANUP]),
                 },
                 "spec": {
                     "connectionRef": {"name": format!("c{connection}")},
@@ -106,13 +106,12 @@ pub fn case_of<'a>(cases: &'a [Case], uid: &str) -> &'a Case {
 }
 
 pub fn routes(cases: &[Case]) -> Routes {
-    let mut bindings: Vec<_> = cases.iter().map(|case| case.binding.clone()).collect();
-    oldest_first(&mut bindings);
-    route(&bindings, |binding, _| {
-        case_of(cases, binding.uid()).standing.clone()
-    })
-    .remove(API)
-    .unwrap_or_default()
+    let mut routes = Routes::default();
+    for Case { binding, standing } in cases {
+        let route = Route::new(binding, API, standing.clone());
+        routes.update([(binding.key(), Some(route))]);
+    }
+    routes
 }
 
 proptest! {
@@ -125,8 +124,22 @@ proptest! {
     }
 
     #[test]
+    fn routes_that_are_updated_one_by_one_equal_those_made_anew(old in cases(), new in cases()) {
+        let (before, after) = (routes(&old), routes(&new));
+        let mut updated = before.clone();
+        updated.update(before.iter().map(|route| (route.binding.clone(), None)));
+        updated.update(after.iter().map(|route| (route.binding.clone(), Some(route.clone()))));
+        prop_assert_eq!(&updated, &after);
+        let changed = updated.changed_since(&before);
+        for namespace in ["a", "b", "c"] {
+            let is_told = changed.iter().any(|it| it.is_empty() || **it == *namespace);
+            prop_assert!(is_told || before.reaching(namespace).eq(after.reaching(namespace)));
+        }
+    }
+
+    #[test]
     fn only_a_binding_that_a_user_deleted_under_delete_drains(cases in cases()) {
-        for route in routes(&cases).0.iter().filter(|route| route.mode == Mode::Drain) {
+        for route in routes(&cases).iter().filter(|route| route.mode == Mode::Drain) {
             prop_assert!(case_of(&cases, &route.uid).is_unbinding());
         }
     }
@@ -139,15 +152,15 @@ proptest! {
             let keeps = |other: &Route| {
                 other.reaches("a") && !other.leaving && other.mode != Mode::Release && other.place.as_ref().is_none_or(|place| *place == home)
             };
-            prop_assert!(!(route.leaving && routes.0.iter().any(keeps)));
+            prop_assert!(!(route.leaving && routes.iter().any(keeps)));
         }
     }
 
     #[test]
     fn a_new_object_takes_the_oldest_bindings_connection_and_stays_with_that_route(cases in cases()) {
         let routes = routes(&cases);
-        let staying: Vec<_> = routes.0.iter().filter(|route| route.reaches("a") && !route.leaving && route.mode != Mode::Release).collect();
-        if let Some(oldest) = staying.first() {
+        let staying: Vec<_> = routes.iter().filter(|route| route.reaches("a") && !route.leaving && route.mode != Mode::Release).collect();
+        if let Some(oldest) = staying.iter().min_by_key(|route| &route.seniority) {
             let chosen = routes.assign("a", None).route().unwrap();
             prop_assert_eq!(&chosen.connection, &oldest.connection);
             let has_wide = staying.iter().any(|route| route.connection == chosen.connection && route.binding.namespace.is_empty());

@@ -9,7 +9,6 @@ use kube::Client;
 use serde::de::DeserializeOwned;
 
 use super::object::compact;
-use crate::work::Wake;
 
 /// A cache of all that `query` selects. `listener` does not hear of our own writes.
 pub fn cache_of<K: Item + DeserializeOwned + 'static>(
@@ -18,16 +17,6 @@ pub fn cache_of<K: Item + DeserializeOwned + 'static>(
     listener: impl Fn(&Change<K>) + 'static,
 ) -> Cache<K> {
     Cache::builder(client, query).start_local(news_only(listener))
-}
-
-/// [`cache_of`], for objects of any kind, which it keeps [`compact`].
-pub fn objects_of(
-    client: &Client,
-    query: Query,
-    listener: impl Fn(&Change<Object>) + 'static,
-) -> Cache<Object> {
-    let builder = Cache::builder(client, query).project(compact);
-    builder.start_local(news_only(listener))
 }
 
 /// A cache of [`compact`] objects that has no watch yet. `listener` hears of every change.
@@ -47,17 +36,16 @@ fn news_only<T>(listener: impl Fn(&Change<T>)) -> impl Fn(&Change<T>) {
     }
 }
 
-/// A watch that keeps nothing. `wake` hears when it has listed, and when it begins or ceases to fail.
+/// A watch that keeps nothing. `on_health` hears when it has listed, and when it begins or ceases to fail.
 pub fn start_watch<T: DeserializeOwned + 'static>(
     client: &Client,
     query: Query,
-    wake: &Wake,
+    on_health: impl Fn() + 'static,
     mut sink: impl FnMut(Event<T>) + 'static,
 ) -> Watch {
-    let wake = wake.clone();
     Watch::start_local(client, query, move |event, health_changed| {
         if health_changed || matches!(event, Event::Listed(_)) {
-            wake.now();
+            on_health();
         }
         sink(event);
     })

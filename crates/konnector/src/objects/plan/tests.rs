@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::*;
 use crate::copy::Skip;
-use crate::objects::Room;
+use crate::crd::Room;
 use crate::routing::tests::{Case, case_of, cases, place, routes, seeded};
 use crate::store::object_of;
 

@@ -1,0 +1,157 @@
+//! Decides whether the CRD of one API is to be read, pulled or removed. It calls nothing.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use kbind_api::core::{Binding, PullPolicy};
+use kbind_api::names::annotation;
+use kbind_client::{Item, Object};
+use kbind_controller::Problem;
+
+use super::pull::Pull;
+use super::{CrdState, Findings, Write, is_ours};
+use crate::provider::ConnectionState;
+
+/// A restore creates CRDs before the bindings that want them.
+const UNWANTED_GRACE: SignedDuration = SignedDuration::from_mins(5);
+
+pub struct Planner<'a> {
+    pub api: &'a str,
+    /// The metadata of the CRD in this cluster.
+    pub crd: Option<Arc<Object>>,
+    pub is_unreadable: bool,
+    /// The bindings that list the API, oldest first, each with its Connection.
+    pub bindings: Vec<(&'a Binding, Option<&'a ConnectionState>)>,
+    /// The Connections that want the CRD of every export.
+    pub pulling_all: Vec<&'a ConnectionState>,
+    /// Whether the API's syncer, if one runs, knows that there is no object.
+    pub is_empty: &'a dyn Fn() -> Option<bool>,
+    pub now: Timestamp,
+}
+
+impl Planner<'_> {
+    /// It also drops from `findings` what no longer holds.
+    pub fn plan(&self, findings: &mut Findings) -> CrdState {
+        let mut state = self.installed(findings);
+        let is_foreign = |crd: &Arc<Object>| !is_ours(crd) || crd.is_deleting();
+        if !self.is_unreadable && !self.crd.as_ref().is_some_and(is_foreign) {
+            self.plan_write(&mut state, findings);
+        }
+        if matches!(state.write, Some(Write::Pull(_))) {
+            let installing = || Problem::transient(format!("installing the CRD {}", self.api));
+            state.problem = Some(findings.pull_problem.clone().unwrap_or_else(installing));
+        } else {
+            findings.pull_problem = None;
+        }
+        state
+    }
+
+    /// The Connections of the bindings, each once, that of the oldest binding first.
+    fn bound_connections(&self) -> impl Iterator<Item = &ConnectionState> {
+        let mut seen = BTreeSet::new();
+        let connections = self.bindings.iter().filter_map(|(_, state)| *state);
+        connections.filter(move |state| seen.insert(&state.name))
+    }
+
+    /// What is installed. The CRD is read again whenever its metadata shows a change.
+    fn installed(&self, findings: &mut Findings) -> CrdState {
+        let mut state = CrdState::default();
+        let crd = self.crd.as_ref();
+        let local = &mut findings.local;
+        local.take_if(|local| crd.is_none_or(|crd| *crd.uid != local.uid));
+        state.read = crd
+            .filter(|crd| local.as_ref().is_none_or(|it| it.read_for != *crd.version))
+            .cloned();
+        if state.read.is_some() {
+            let reading = || Problem::transient(format!("reading the CRD {}", self.api));
+            state.problem = Some(findings.read_problem.clone().unwrap_or_else(reading));
+        } else {
+            findings.read_problem = None;
+        }
+        if let Some((local, crd)) = local.as_ref().zip(crd) {
+            let connections = self.bound_connections();
+            let exports: Vec<_> = connections.filter_map(|it| it.exported(self.api)).collect();
+            match local.shape(is_ours(crd), &exports) {
+                Ok(shape) => state.shape = Some(Rc::new(shape)),
+                Err(problem) => state.problem = Some(problem),
+            }
+            state.hash = Some(local.hash.clone());
+            state.is_secretgen = local.is_secretgen;
+        }
+        state
+    }
+
+    fn plan_write(&self, state: &mut CrdState, findings: &mut Findings) {
+        let pulling_all = self.pulling_all.iter().copied();
+        let mut wanting: Vec<_> = self.bound_connections().chain(pulling_all).collect();
+        wanting.retain(|it| it.exported(self.api).is_some() || !it.has_known_exports());
+        if self.bindings.is_empty() && wanting.is_empty() {
+            state.write = self.removal(state, findings);
+            state.is_waiting = self.crd.is_some();
+            return;
+        }
+        findings.was_wanted = true;
+        wanting.retain(|it| it.object.spec.schema.pull_policy != PullPolicy::None);
+        let marks = self.crd.as_ref().map(|crd| &crd.annotations);
+        let installer = marks.and_then(|marks| marks.get(annotation::CONNECTION));
+        let followed = wanting.iter().find(|it| Some(&*it.name) == installer);
+        if let Some(followed) = followed.or(wanting.first()).filter(|it| it.in_shard) {
+            state.follows = Some(followed.name.clone());
+            state.held = findings.pulled.as_ref().and_then(|(_, held)| held.clone());
+            state.is_waiting = state.held.is_some();
+            let done = findings.pulled.as_ref().filter(|_| self.crd.is_some());
+            let pull = self.pull(followed, state.held.is_some());
+            let pull = pull.filter(|pull| done.is_none_or(|(input, _)| *input != pull.input));
+            state.write = pull.map(Write::Pull);
+        }
+    }
+
+    /// The pull from this Connection, unless nothing that is active needs one.
+    fn pull(&self, state: &ConnectionState, is_holding: bool) -> Option<Pull> {
+        let (spec, provider) = (&state.object.spec, state.provider()?);
+        let offer = state.offers.as_ref().ok()?.get(self.api)?;
+        let own = || {
+            let bindings = self.bindings.iter().map(|(binding, _)| binding);
+            bindings.filter(|binding| binding.spec.connection_ref.name == *state.name)
+        };
+        // Every binding of such an API is refused.
+        let is_unbindable = offer.api.scope == "Cluster"
+            && (provider.claims.is_some() || own().all(|it| it.metadata.namespace.is_some()));
+        let is_unused = is_unbindable || own().all(|it| it.spec.suspend || it.is_deleting());
+        if spec.suspend || (is_unused && spec.schema.pull_policy != PullPolicy::All) {
+            return None;
+        }
+        let policy = spec.schema.update_policy;
+        let accepted: BTreeSet<_> = own()
+            .flat_map(|binding| binding.spec.accepted_schemas.clone())
+            .collect();
+        let installed = self.crd.as_ref().map(|crd| (&crd.uid, crd.generation));
+        // A change that is held back for the sake of stored objects can be made once they are gone.
+        let is_empty = is_holding.then(self.is_empty).flatten();
+        let (uid, revision) = (state.object.uid(), &offer.revision);
+        Some(Pull {
+            input: format!(
+                "{:?}",
+                (uid, revision, installed, policy, &accepted, is_empty)
+            ),
+            provider: provider.clone(),
+            offer: offer.clone(),
+            policy,
+            accepted,
+        })
+    }
+
+    /// A CRD of ours that nothing wants is removed once it has no objects.
+    fn removal(&self, state: &CrdState, findings: &Findings) -> Option<Write> {
+        let (crd, local) = self.crd.as_ref().zip(findings.local.as_ref())?;
+        let is_empty = match state.shape {
+            Some(_) => (self.is_empty)()?,
+            None => local.was_never_served(),
+        };
+        let age = crd.created.map(|created| self.now.duration_since(created));
+        let is_settled = findings.was_wanted || age.is_none_or(|age| age > UNWANTED_GRACE);
+        (is_empty && is_settled).then(|| Write::Remove(crd.clone()))
+    }
+}
