@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::execute::POLL;
 use crate::changes::Mark;
-use crate::provider::{Beat, ConnectionState, Heartbeat};
+use crate::provider::{Beat, Claims, ConnectionState, Heartbeat};
 use crate::snapshot::{SharedSnapshot, Snapshot};
 
 enum Step {
@@ -48,7 +48,7 @@ fn plan(snapshot: &Snapshot, state: &ConnectionState) -> Option<(Rc<Heartbeat>, 
         is_asked.then(|| Step::TakeOver(holder.clone()))?
     } else if state.leaving && !snapshot.bindings.any_uses(&state.name) {
         // Which copies the Lease fences cannot be told before exports and claims are known.
-        let claims = state.claims().and_then(|claims| claims.problem());
+        let claims = state.claims().and_then(Claims::problem);
         let mut unknown = state.offers.as_ref().err().into_iter().chain(&claims);
         let is_due = !heartbeat.is_removed() && !unknown.any(|problem| problem.is_transient);
         is_due.then(|| Step::Remove(state.exported_apis()))?

@@ -91,7 +91,7 @@ fn refusal(
         && spec.schema.pull_policy != PullPolicy::None
     {
         let is_secretgen = installed.is_some_and(|installed| installed.is_secretgen);
-        return Some(crd_exists(&crd, is_secretgen, &*state.name));
+        return Some(crd_exists(&crd, is_secretgen, &state.name));
     }
     let shape = installed.and_then(|installed| installed.shape.as_ref());
     if shape.is_some_and(|shape| !shape.namespaced)
