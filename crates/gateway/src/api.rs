@@ -1,4 +1,5 @@
-//! The routes under `/api`, and their OpenAPI description. Each only translates.
+//! The routes under `/api`, and their OpenAPI description. Each handler only translates
+//! between HTTP and a function of `catalog`, `grants`, `inventory` or `apply`.
 
 use std::sync::Arc;
 
@@ -30,12 +31,14 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
     app::{App, State},
-    apply, catalog,
+    apply,
+    body::Body,
+    catalog,
     error::{Error, Result},
     grants,
     inventory::{self, Usage},
     login::{self, Caller},
-    serving::{Body, ClientAddress},
+    serving::ClientAddress,
 };
 
 const YAML: &str = "application/yaml";
@@ -50,7 +53,7 @@ const YAML: &str = "application/yaml";
 )]
 struct Description;
 
-pub fn router() -> Router<Arc<App>> {
+pub fn router(app: &App) -> Router<Arc<App>> {
     let (router, mut description) = OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(healthz))
         .routes(routes!(provider))
@@ -70,7 +73,7 @@ pub fn router() -> Router<Arc<App>> {
         .routes(routes!(deny_grant))
         .routes(routes!(apply_to_cluster))
         .routes(routes!(konnector))
-        .merge(login::routes::router())
+        .merge(login::routes::router().with_state(Arc::clone(&app.login)))
         .split_for_parts();
     complete(&mut description);
     router.route(paths::OPENAPI, get(Json(description)))

@@ -1,42 +1,50 @@
-//! What every request can reach.
+//! What every request can reach. [`App::new`] builds it from the flags, and the router gives it to
+//! each handler.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
+use axum::extract::FromRequestParts;
+use http::request::Parts;
 use kbind_service::Service;
 use kube::Client;
 use tokio::sync::Semaphore;
-use tokio_util::task::TaskTracker;
 use url::Url;
 
-use crate::{cache::Caches, flags::Flags, grants, login::Login, serving::Limiter};
-
-/// Why the gateway cannot start.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Misconfigured(pub String);
+use crate::{
+    background::Background,
+    cache::Caches,
+    config::{Misconfigured, content_security_policy, read_authority},
+    error::Error,
+    flags::Flags,
+    locks::SubjectLocks,
+    login::{Caller, Login},
+    rate_limit::Limiter,
+};
 
 pub type State = axum::extract::State<Arc<App>>;
 
 pub struct App {
     pub flags: Flags,
-    /// For what a caller waits for. The watches back off by themselves.
+    /// The client for calls that a caller waits for, which it retries. The watches have their own
+    /// back-off.
     pub client: Client,
     /// The gateway's URL, without a final slash.
     pub origin: String,
     /// The API server's URL for bundles.
     pub external_address: String,
     pub caches: Caches,
-    pub login: Login,
+    pub login: Arc<Login>,
     pub limiter: Limiter,
-    pub creations: grants::Creations,
-    /// Turns at parsing a tenant's JSON into a tree, which can be a hundred times its size.
+    /// Held while a Grant is created, so that the count of its subject's Grants stays right.
+    pub creations: SubjectLocks,
+    /// Lets one request at a time parse a tenant's JSON into a tree, which can be a hundred times
+    /// the size of the text.
     pub trees: Arc<Semaphore>,
     /// The content security policy.
     pub policy: http::HeaderValue,
     /// The konnector's install manifest, if its image is known.
     pub konnector: Option<String>,
-    /// Work that outlasts its request, and that shutdown waits for.
-    pub background: TaskTracker,
+    pub background: Background,
 }
 
 impl App {
@@ -74,38 +82,29 @@ impl App {
         Ok(Self {
             konnector: konnector
                 .map_err(|error| Misconfigured(format!("--konnector-image: {error}")))?,
-            login: Login::new(&flags, &url, service)?,
-            policy: crate::portal::policy(&flags.icon_hosts)?,
+            login: Arc::new(Login::new(&flags, &url, service)?),
+            policy: content_security_policy(&flags.icon_hosts)?,
             limiter: Limiter::new(flags.rate_limit),
-            creations: grants::Creations::default(),
+            creations: SubjectLocks::default(),
             trees: Arc::new(Semaphore::new(1)),
             caches: Caches::start(&service.client),
             client: kbind_client::retrying(service.client.clone()),
             origin: url.origin().ascii_serialization(),
             external_address,
-            background: TaskTracker::new(),
+            background: Background::default(),
             flags,
         })
     }
 }
 
-/// The text of the file that a flag names, however an editor saved it.
-pub fn read_text(flag: &str, path: &Path) -> Result<String, Misconfigured> {
-    let unreadable = |error: &dyn std::fmt::Display| {
-        Misconfigured(format!("{flag}: cannot read {}: {error}", path.display()))
-    };
-    let bytes = std::fs::read(path).map_err(|error| unreadable(&error))?;
-    kbind_text::yaml::text(&bytes).map_err(|error| unreadable(&error))
-}
+impl FromRequestParts<Arc<App>> for Caller {
+    type Rejection = Error;
 
-/// The same for a CA, which goes into bundles and so must not bring its key along.
-pub fn read_authority(flag: &str, path: &Path) -> Result<String, Misconfigured> {
-    match read_text(flag, path)? {
-        pem if pem.contains("PRIVATE KEY-----") => {
-            Err("a private key; leave only certificates in it")
-        }
-        pem if pem.contains("-----BEGIN CERTIFICATE") => Ok(pem),
-        _ => Err("no PEM certificate"),
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Error> {
+        let credential = parts
+            .extensions
+            .remove()
+            .unwrap_or_else(|| app.login.credential(&parts.headers));
+        app.login.identify(credential).await
     }
-    .map_err(|what| Misconfigured(format!("{flag}: {} holds {what}", path.display())))
 }

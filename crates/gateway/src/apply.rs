@@ -3,17 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::Method;
+use k8s_openapi::api::apps::v1::Deployment;
 use kbind_api::{
+    core::Connection,
     gateway::{Applied, ApplyRequest, BindRequest},
     names::manager,
 };
-use kbind_client::Failure;
-use kbind_client::kubeconfig::{self, Allow};
-use kbind_client::rest;
+use kbind_client::{
+    Api, Class, Failure, Key, Precondition, discovery,
+    kubeconfig::{self, Allow},
+};
 use kube::{
     Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject},
+    api::ApiResource,
     core::{GroupVersionKind, TypeMeta},
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -52,7 +54,7 @@ pub async fn apply(app: &Arc<App>, caller: &Caller, request: ApplyRequest) -> Re
     }
 
     let mut applied = Vec::new();
-    let has_konnector = exists(&consumer, "/apis/core.kbind.io/v1alpha1").await?;
+    let has_konnector = has_konnector(&consumer).await?;
     if request.install_konnector && !managed_by_helm(&consumer).await? {
         let image = app.flags.konnector_image.as_ref().ok_or_else(no_image)?;
         let objects = kbind_bundle::konnector::objects(image)
@@ -135,44 +137,42 @@ fn failed(step: &str, applied: &[String], failure: &Failure) -> Error {
         format!(" (after applying {})", applied.join(", "))
     };
     // Whatever else answers at an allowed host is not for the caller to read.
-    let cause = match (failure.status(), failure.code()) {
+    let cause = match (
+        failure.status().filter(|status| status.is_failure()),
+        failure.code(),
+    ) {
         (None, Some(code)) => format!("it answered {code}"),
         _ => failure.to_string(),
     };
     let message = format!("cannot {step} in your cluster{done}: {cause}");
-    match failure.code() {
-        Some(400..500) => Error::bad_request(message),
-        _ => Error::bad_gateway(message),
+    match failure.class() {
+        Class::Unavailable => Error::bad_gateway(message),
+        _ => Error::bad_request(message),
     }
 }
 
-async fn read(consumer: &Client, path: &str) -> Result<Option<Value>> {
-    match rest::get(consumer, path).await {
-        Ok(object) => Ok(Some(object)),
-        Err(failure) if failure.code() == Some(404) => Ok(None),
+async fn has_konnector(consumer: &Client) -> Result<bool> {
+    let (api_version, kind) = (Connection::api_version(&()), Connection::kind(&()));
+    match discovery::find_kind(consumer, &api_version, &kind).await {
+        Ok(found) => Ok(found.is_some()),
         Err(failure) => Err(failed("look for the konnector", &[], &failure)),
     }
 }
 
-async fn exists(consumer: &Client, path: &str) -> Result<bool> {
-    Ok(read(consumer, path).await?.is_some())
-}
-
 async fn managed_by_helm(consumer: &Client) -> Result<bool> {
-    let selector =
-        rest::escape("app.kubernetes.io/name=kbind-konnector,app.kubernetes.io/managed-by=Helm");
-    let found = read(
-        consumer,
-        &format!("/apis/apps/v1/deployments?limit=1&labelSelector={selector}"),
-    )
-    .await?;
-    Ok(found.is_some_and(|list| !list["items"][0].is_null()))
+    let deployments = Api::of::<Deployment>(consumer, manager::GATEWAY);
+    let selector = "app.kubernetes.io/name=kbind-konnector,app.kubernetes.io/managed-by=Helm";
+    let query = deployments.query("").labels(selector).metadata_only();
+    match deployments.list::<IgnoredAny>(&query).await {
+        Ok(found) => Ok(!found.is_empty()),
+        Err(failure) => Err(failed("look for the konnector", &[], &failure)),
+    }
 }
 
 async fn write_all(
     consumer: &Client,
     objects: &[Value],
-    manager: &str,
+    manager: &'static str,
     applied: &mut Vec<String>,
 ) -> Result<()> {
     for object in objects {
@@ -180,23 +180,18 @@ async fn write_all(
             .ok()
             .and_then(|meta| GroupVersionKind::try_from(meta).ok());
         let kind = kind.ok_or_else(|| Error::internal("an object to apply has no kind"))?;
-        let (resource, name) = (
-            ApiResource::from_gvk(&kind),
-            object["metadata"]["name"].as_str().unwrap_or_default(),
+        let key = Key::deserialize(&object["metadata"])
+            .map_err(|_| Error::internal("an object to apply has no name"))?;
+        let api = Api::new(consumer, &ApiResource::from_gvk(&kind), manager);
+        let (label, deadline) = (
+            format!("{}/{}", kind.kind, key.name),
+            Instant::now() + ESTABLISH,
         );
-        let collection =
-            DynamicObject::url_path(&resource, object["metadata"]["namespace"].as_str());
-        let path = format!(
-            "{collection}/{}?fieldManager={manager}&force=true",
-            rest::escape(name)
-        );
-        let apply = || {
-            let body = object.to_string().into_bytes();
-            rest::send::<IgnoredAny>(consumer, Method::PATCH, &path, rest::APPLY_PATCH, body)
-        };
-        let (label, deadline) = (format!("{}/{name}", kind.kind), Instant::now() + ESTABLISH);
-        while let Err(failure) = apply().await {
-            if failure.code() != Some(404) || Instant::now() > deadline {
+        while let Err(failure) = api
+            .apply::<IgnoredAny>(&key, Precondition::None, object)
+            .await
+        {
+            if failure.class() != Class::NotFound || Instant::now() > deadline {
                 return Err(failed(&format!("apply {label}"), applied, &failure));
             }
             tokio::time::sleep(Duration::from_millis(200)).await;

@@ -1,115 +1,120 @@
-//! The provider's cluster as the gateway sees it: watches feed stores, and requests read those.
+//! The provider's cluster as the gateway sees it. Watches fill the caches, which keep only what the
+//! gateway shows, and requests read them through a [`Reader`].
 //!
-//! Each exported CRD gets a store of its own objects, which comes and goes with it.
+//! Each exported CRD gets a cache of its own [`Objects`], which comes and goes with it.
 
+mod export;
+mod objects;
+mod reader;
 mod rows;
-mod store;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
+pub use export::{Offer, catalog_entry};
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Namespace},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kbind_api::{
-    catalog::{Collection, SchemaRevision},
+    catalog::{Collection, Export, SchemaRevision},
     iam::{Grant, NamespaceClaim, retained::TenantNamespace},
-    names::label,
+    names::{label, manager},
 };
-use kbind_client::watch::Query;
-use kube::{
-    Client, Resource,
-    api::{ApiResource, DynamicObject},
-};
-pub use rows::{Definition, Heartbeat, Observed, Row};
+use kbind_client::Api;
+use kbind_controller::{Cache, lock};
+use kube::{Client, Resource, api::ApiResource};
+use objects::Objects;
+pub use objects::{Row, view_values};
+use reader::Reader;
+pub use rows::{Definition, Heartbeat};
 use serde::de::DeserializeOwned;
-pub use store::Store;
 
-use crate::{
-    catalog::Offer,
-    view::{Cell, View},
-};
+use crate::view::{Cell, View};
 
-/// What a store watches, and the paths whose values its rows keep.
+/// What a cache of [`Objects`] watches, and the paths whose values its rows keep.
 type Source = (ApiResource, Vec<String>);
-type Objects = BTreeMap<String, (Source, Arc<Store<Row>>)>;
 
 pub struct Caches {
-    pub exports: Store<Offer>,
-    pub collections: Store<Collection>,
-    pub revisions: Store<SchemaRevision>,
-    pub grants: Store<Grant>,
-    pub claims: Store<NamespaceClaim>,
-    pub heartbeats: Store<Heartbeat>,
-    pub definitions: Store<Definition>,
-    pub namespaces: Store<TenantNamespace>,
-    objects: Mutex<Objects>,
+    pub exports: Reader<Export, Offer>,
+    pub collections: Reader<Collection>,
+    pub revisions: Reader<SchemaRevision>,
+    /// Only the watch fills this cache, and never the answer to a write. A cache that shows a new
+    /// Grant then shows every earlier one, and the limit on Grants relies on that.
+    pub grants: Reader<Grant>,
+    pub claims: Reader<NamespaceClaim>,
+    pub heartbeats: Reader<Lease, Heartbeat>,
+    pub definitions: Reader<CustomResourceDefinition, Definition>,
+    pub namespaces: Reader<Namespace, TenantNamespace>,
+    /// By the name of the CRD.
+    objects: Mutex<BTreeMap<String, (Source, Arc<Objects>)>>,
     client: Client,
 }
 
 impl Caches {
     pub fn start(client: &Client) -> Self {
-        let labelled = |path, label| Query {
-            labels: format!("{label}=true"),
-            ..Query::new(path).essential()
-        };
-        let leases = labelled(Lease::url_path(&(), None), label::MANAGED);
-        let crds = labelled(
-            CustomResourceDefinition::url_path(&(), None),
-            label::EXPORTED,
-        );
-        let namespaces = Query {
-            labels: TenantNamespace::selector(),
-            ..Query::new(Namespace::url_path(&(), None)).essential()
-        };
+        let [managed, exported] =
+            [label::MANAGED, label::EXPORTED].map(|label| format!("{label}=true"));
         Self {
-            exports: whole(client, |export| Offer::of(slim(export)?)),
-            collections: whole(client, slim),
-            revisions: whole(client, |mut revision: SchemaRevision| {
-                revision.spec.definition = String::new();
-                slim(revision)
+            exports: watch(client, "exports", "", |export| Offer::of(slim(export)?)),
+            collections: watch(client, "collections", "", slim),
+            revisions: watch(
+                client,
+                "schemarevisions",
+                "",
+                |mut revision: SchemaRevision| {
+                    revision.spec.definition = String::new();
+                    slim(revision)
+                },
+            ),
+            grants: watch(client, "grants", "", slim),
+            claims: watch(client, "namespaceclaims", "", |claim| {
+                Some(rows::claim(claim))
             }),
-            grants: whole(client, slim),
-            claims: whole(client, |claim| Some(rows::claim(claim))),
-            heartbeats: Store::watch("leases", client, leases, Heartbeat::of),
-            definitions: Store::watch("CRDs", client, crds, Definition::of),
-            namespaces: Store::watch("namespaces", client, namespaces, |namespace: Namespace| {
-                TenantNamespace::of(&namespace.metadata)
-            }),
+            heartbeats: watch(client, "leases", &managed, Heartbeat::of),
+            definitions: watch(client, "CRDs", &exported, Definition::of),
+            namespaces: watch(
+                client,
+                "namespaces",
+                &TenantNamespace::selector(),
+                |namespace: Namespace| TenantNamespace::of(&namespace.metadata),
+            ),
             objects: Mutex::default(),
             client: client.clone(),
         }
     }
 
-    pub async fn listed(&self) {
-        self.exports.listed().await;
-        self.collections.listed().await;
-        self.revisions.listed().await;
-        self.grants.listed().await;
-        self.claims.listed().await;
-        self.heartbeats.listed().await;
-        self.definitions.listed().await;
-        self.namespaces.listed().await;
+    pub async fn synced(&self) {
+        self.exports.synced().await;
+        self.collections.synced().await;
+        self.revisions.synced().await;
+        self.grants.synced().await;
+        self.claims.synced().await;
+        self.heartbeats.synced().await;
+        self.definitions.synced().await;
+        self.namespaces.synced().await;
     }
 
     /// The objects of an API, unless it is not exported.
-    pub fn objects(&self, api: &str) -> Option<Arc<Store<Row>>> {
-        let objects = self.objects.lock().unwrap_or_else(PoisonError::into_inner);
-        objects.get(api).map(|(_, store)| Arc::clone(store))
+    pub fn objects(&self, api: &str) -> Option<Arc<Objects>> {
+        lock(&self.objects)
+            .get(api)
+            .map(|(_, cache)| Arc::clone(cache))
     }
 
-    /// Keeps one store for each exported CRD, for ever.
+    /// Keeps one cache for each exported CRD, for ever.
     pub async fn follow_definitions(&self) {
-        let (mut definitions, mut exports) = (self.definitions.changes(), self.exports.changes());
-        self.exports.listed().await;
+        let (mut definitions, mut exports) =
+            (self.definitions.cache.events(), self.exports.cache.events());
+        self.exports.synced().await;
         loop {
-            self.match_stores(&self.sources());
+            self.watch_only(&self.sources());
+            // The senders live as long as `self`.
             tokio::select! {
-                () = definitions.next() => {}
-                () = exports.next() => {}
+                _ = definitions.changed() => {}
+                _ = exports.changed() => {}
             }
         }
     }
@@ -132,34 +137,39 @@ impl Caches {
         sources.collect()
     }
 
-    fn match_stores(&self, sources: &BTreeMap<String, Source>) {
-        let mut objects = self.objects.lock().unwrap_or_else(PoisonError::into_inner);
+    fn watch_only(&self, sources: &BTreeMap<String, Source>) {
+        let mut objects = lock(&self.objects);
         objects.retain(|name, (source, _)| sources.get(name) == Some(source));
         for (name, source) in sources {
             objects.entry(name.clone()).or_insert_with(|| {
-                let (resource, paths) = source.clone();
-                let query = Query::new(DynamicObject::url_path(&resource, None));
-                let keep = move |object| Some(Row::of(&object, &paths));
-                let store = Store::watch(name, &self.client, query, keep);
-                (source.clone(), Arc::new(store))
+                let cache = Objects::watch(&self.client, name, &source.0, source.1.clone());
+                (source.clone(), Arc::new(cache))
             });
         }
     }
 }
 
-fn whole<K, T: Send + Sync + 'static>(client: &Client, keep: fn(K) -> Option<T>) -> Store<T>
+/// Keeps what `project` makes of each object that `labels` selects. The gateway is not ready
+/// without it.
+fn watch<K, T>(
+    client: &Client,
+    what: &str,
+    labels: &str,
+    project: fn(K) -> Option<T>,
+) -> Reader<K, T>
 where
-    K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+    K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
+    T: Send + Sync + 'static,
 {
-    Store::watch(
-        &K::plural(&()),
-        client,
-        Query::new(K::url_path(&(), None)).essential(),
-        keep,
-    )
+    let query = Api::of::<K>(client, manager::GATEWAY).query("");
+    let cache = Cache::builder(client, query.labels(labels).essential());
+    Reader::new(what, cache.filter_project(project).start())
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "the shape that a store asks for")]
+#[expect(
+    clippy::unnecessary_wraps,
+    reason = "a projection may leave an object out"
+)]
 fn slim<K: Resource>(mut object: K) -> Option<K> {
     object.meta_mut().managed_fields = None;
     Some(object)

@@ -1,22 +1,18 @@
-//! What a caller may bind.
+//! What a caller may bind. The cached Exports are filtered by who the caller is, and joined with
+//! their CRDs and schema revisions.
 
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
 use kbind_api::{
     catalog::{Export, Isolation},
     conditions::{self, READY},
-    gateway::{
-        ApiSchema, CatalogCollection, CatalogExport, ExportDetail, RelatedSummary, Revision,
-        RevisionChange, TenantLimits,
-    },
+    gateway::{ApiSchema, CatalogCollection, ExportDetail, Revision, RevisionChange, TenantLimits},
 };
-use kbind_bundle::review::selector_text;
 use kube::ResourceExt;
 use serde::{Serialize, Serializer};
-use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
-    cache::{Caches, Definition},
+    cache::{Caches, Definition, Offer, catalog_entry},
     error::{Error, Result, quoted},
     login::Caller,
 };
@@ -30,27 +26,6 @@ fn is_open_to(export: &Export, caller: &Caller) -> bool {
                 .iter()
                 .any(|group| caller.groups.contains(group))
     })
-}
-
-/// An Export with its catalog entry, which is written out once and not for each request.
-pub struct Offer {
-    export: Export,
-    entry: Box<RawValue>,
-}
-
-impl Offer {
-    pub fn of(export: Export) -> Option<Self> {
-        let entry = to_raw_value(&entry(&export)).ok()?;
-        Some(Self { export, entry })
-    }
-}
-
-impl Deref for Offer {
-    type Target = Export;
-
-    fn deref(&self) -> &Export {
-        &self.export
-    }
 }
 
 /// Serialises as a [`Catalog`](kbind_api::gateway::Catalog).
@@ -132,36 +107,10 @@ pub fn why_not_ready(export: &Export) -> Option<&str> {
         .then(|| refusal.map_or("the issuer has not checked it yet", |ready| &ready.message))
 }
 
-fn entry(export: &Export) -> CatalogExport {
-    let related = export
-        .terms()
-        .binding_rules()
-        .into_iter()
-        .map(|rule| RelatedSummary {
-            resource: rule.resource.plural().to_owned(),
-            direction: rule.direction.to_string(),
-            selector: rule.selector.as_ref().and_then(selector_text),
-        });
-    CatalogExport {
-        name: export.name_any(),
-        title: export.spec.title.clone(),
-        description: export.spec.description.clone(),
-        icon_url: export.spec.icon.as_ref().map(|icon| icon.url.clone()),
-        docs: export.spec.docs.clone(),
-        apis: export
-            .spec
-            .apis
-            .iter()
-            .map(|api| api.name.clone())
-            .collect(),
-        related_resources: related.collect(),
-    }
-}
-
 /// All of an Export's detail but the schemas, which can be large.
 pub fn outline(export: &Export) -> ExportDetail {
     ExportDetail {
-        export: entry(export),
+        export: catalog_entry(export),
         isolation: export.isolation().unwrap_or(Isolation::Tenant).to_string(),
         approval: format!("{:?}", export.spec.approval),
         limits: export.spec.limits.map(|limits| TenantLimits {

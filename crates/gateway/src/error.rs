@@ -6,7 +6,7 @@ use axum::{
 };
 use http::{HeaderValue, StatusCode, header};
 use kbind_api::gateway::ErrorBody;
-use kbind_client::failure::causes;
+use kbind_client::{Class, Failure};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -48,27 +48,17 @@ impl Error {
     }
 
     /// A failed call to the provider's API server. `step` completes "cannot …".
-    pub fn cluster(step: &str, error: &kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) if status.code < 500 && status.code != 429 => {
-                Self::bad_gateway(format!(
-                    "cannot {step}: the provider's API server refused the gateway ({}); tell the provider's admin",
-                    status.message
-                ))
-            }
-            _ => {
-                tracing::warn!(step, error = causes(error), "the API server is unavailable");
-                Self::unavailable(format!(
-                    "cannot {step}: the provider's API server is unavailable; try again shortly"
-                ))
-            }
+    pub fn cluster(step: &str, failure: &Failure) -> Self {
+        if failure.class() != Class::Unavailable {
+            return Self::bad_gateway(format!(
+                "cannot {step}: the provider's API server refused the gateway ({failure}); tell the provider's admin"
+            ));
         }
+        tracing::warn!(step, error = %failure, "the API server is unavailable");
+        Self::unavailable(format!(
+            "cannot {step}: the provider's API server is unavailable; try again shortly"
+        ))
     }
-}
-
-/// Whether the API server answered with this status code.
-pub fn is_status(error: &kube::Error, code: u16) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == code)
 }
 
 /// A caller's text, quoted and cut short enough for a message.

@@ -19,15 +19,16 @@ use kbind_api::{
     names::{self, manager},
 };
 use kbind_bundle::{Bundle, Credentials};
+use kbind_client::{Class, Failure};
 use kube::{Api, ResourceExt, api::PostParams};
-pub use limit::Creations;
 pub use manage::{approve, deny, find, revoke, rotate};
 pub use pickup::{peek, pick_up};
 use tokio::time::timeout;
 
 use crate::{
-    app::{App, read_authority},
-    error::{Error, Result, is_status, quoted},
+    app::App,
+    config::read_authority,
+    error::{Error, Result, quoted},
 };
 
 /// How long a request waits for the issuer.
@@ -73,10 +74,10 @@ async fn read(app: &App, name: &str) -> Result<Option<Grant>> {
     if !is_dns(name, names::MAX_NAME, "-.") {
         return Ok(None);
     }
-    match api(app).get(name).await {
+    match api(app).get(name).await.map_err(Failure::from) {
         Ok(grant) => Ok(Some(grant)),
-        Err(error) if is_status(&error, 404) => Ok(None),
-        Err(error) => Err(Error::cluster("read the Grant", &error)),
+        Err(failure) if failure.class() == Class::NotFound => Ok(None),
+        Err(failure) => Err(Error::cluster("read the Grant", &failure)),
     }
 }
 
@@ -90,10 +91,12 @@ async fn write(app: &App, grant: &Grant) -> Result<Option<Grant>> {
     } else {
         api(app).create(&write_params(), grant).await
     };
-    match written {
+    match written.map_err(Failure::from) {
         Ok(grant) => Ok(Some(grant)),
-        Err(error) if is_status(&error, 409) || (exists && is_status(&error, 404)) => Ok(None),
-        Err(error) => Err(Error::cluster("write the Grant", &error)),
+        Err(failure) if failure.is_conflict() || (exists && failure.class() == Class::NotFound) => {
+            Ok(None)
+        }
+        Err(failure) => Err(Error::cluster("write the Grant", &failure)),
     }
 }
 
@@ -184,13 +187,14 @@ async fn bundle(app: &App, grant: &Grant) -> Result<Option<Bundle>> {
     let secret = match Api::namespaced(app.client.clone(), namespace)
         .get(name)
         .await
+        .map_err(Failure::from)
     {
         Ok(secret) => secret,
-        Err(error) if is_status(&error, 403) || is_status(&error, 404) => {
-            tracing::debug!(%error, "the token cannot be read yet");
+        Err(failure) if matches!(failure.class(), Class::Denied | Class::NotFound) => {
+            tracing::debug!(error = %failure, "the token cannot be read yet");
             return Ok(None);
         }
-        Err(error) => return Err(Error::cluster("read the credentials", &error)),
+        Err(failure) => return Err(Error::cluster("read the credentials", &failure)),
     };
     let Some(mut credentials) = Credentials::from_secret(&app.external_address, &secret) else {
         return Ok(None);

@@ -27,12 +27,6 @@ use crate::{
     login::Caller,
 };
 
-/// The tenant's hash in the name of a home or tenant namespace.
-pub fn tenant_of(namespace: &str) -> Option<&str> {
-    let hash = namespace.strip_prefix("kbind-")?.split('-').next()?;
-    (hash.len() == 10 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(hash)
-}
-
 pub struct Usage {
     pub grant: Arc<Grant>,
     pub heartbeats: Vec<Arc<Heartbeat>>,
@@ -55,17 +49,16 @@ impl Usage {
         };
         if let Some(home) = usage.home() {
             let (name, created) = (usage.grant.name_any(), usage.created());
-            let mut heartbeats = caches.heartbeats.under(home)?;
+            let mut heartbeats = caches.heartbeats.list(home)?;
             // A Lease outlives a revocation, and says nothing of the next Grant of that name.
-            heartbeats.retain(|beat| {
-                beat.namespace == home && beat.connection == name && beat.renewed >= created
-            });
+            heartbeats.retain(|beat| beat.connection == name && beat.renewed >= created);
             usage.heartbeats = heartbeats;
         }
         Ok(usage)
     }
 
-    /// Only once the issuer has let the tenant in: another tenant may have the same hash.
+    /// The tenant's home namespace. It counts only once the issuer has let the tenant in, because
+    /// another tenant may have the same hash.
     pub fn home(&self) -> Option<&str> {
         let status = self
             .grant
@@ -84,15 +77,15 @@ impl Usage {
 
     /// The copies of one API that are this tenant's.
     pub fn rows(&self, caches: &Caches, api: &str) -> Result<Vec<Arc<Row>>> {
-        let (Some(home), Some(store)) = (self.home(), caches.objects(api)) else {
+        let (Some(home), Some(cache)) = (self.home(), caches.objects(api)) else {
             return Ok(Vec::new());
         };
         let scope = self.grant.status.as_ref().and_then(|status| status.scope);
         if self.grant.isolation() == Some(Isolation::Tenant) || scope == Some(Scope::Namespace) {
-            return store.under(home);
+            return cache.of_tenant(home);
         }
         // A tenant can put any ID on its Lease, but these credentials can list every object anyway.
-        let mut rows = store.all()?;
+        let mut rows = cache.all()?;
         rows.retain(|row| self.heartbeat_of(row).is_some());
         Ok(rows)
     }

@@ -17,10 +17,9 @@ mod token_review;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::extract::FromRequestParts;
 use axum_extra::extract::CookieJar;
 pub use caller::Caller;
-use http::{HeaderMap, header, request::Parts};
+use http::{HeaderMap, header};
 use jiff::Timestamp;
 use kbind_api::gateway::{AUTH_KUBERNETES, AUTH_OIDC, paths};
 use kbind_client::failure::causes;
@@ -31,7 +30,7 @@ use secrecy::ExposeSecret;
 use url::Url;
 
 use crate::{
-    app::{App, Misconfigured, read_authority, read_text},
+    config::{Misconfigured, read_authority, read_text},
     error::{Error, Result},
     flags::{Flags, LoginFlags},
     metrics,
@@ -48,6 +47,9 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
         .map_err(|_| Error::internal("the system gives no random numbers"))?;
     Ok(bytes)
 }
+
+/// The state of the routes that serve logins.
+type State = axum::extract::State<Arc<Login>>;
 
 /// How people log in with a browser.
 enum Browser {
@@ -307,16 +309,4 @@ fn provider(
         http: oidc::http_client(ca.as_ref().map(String::as_bytes))
             .map_err(|error| bad("--oidc-ca-file", &error))?,
     })
-}
-
-impl FromRequestParts<Arc<App>> for Caller {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
-        let credential = parts
-            .extensions
-            .remove()
-            .unwrap_or_else(|| app.login.credential(&parts.headers));
-        app.login.identify(credential).await
-    }
 }

@@ -6,18 +6,23 @@
 mod api;
 mod app;
 mod apply;
+mod background;
+mod body;
 mod cache;
 mod catalog;
+mod config;
 mod error;
 mod flags;
 mod grants;
 mod inventory;
+mod locks;
 mod login;
 mod metrics;
 mod portal;
+mod rate_limit;
 mod serving;
 
-use std::{error::Error, process::ExitCode, sync::Arc, time::Duration};
+use std::{error::Error, process::ExitCode, sync::Arc};
 
 use axum::middleware::from_fn_with_state;
 use kbind_api::view;
@@ -50,7 +55,7 @@ async fn run(flags: Flags, service: Service) -> Result<(), Box<dyn Error>> {
     tracing::info!(%address, url = app.origin, "serving the API and the portal");
 
     let readiness = async {
-        app.caches.listed().await;
+        app.caches.synced().await;
         app.login.keys.loaded().await;
         service.set_ready(true);
     };
@@ -61,14 +66,12 @@ async fn run(flags: Flags, service: Service) -> Result<(), Box<dyn Error>> {
             app.limiter.forget_idle()
         )
     };
-    let router = serving::guarded(&app, api::router().merge(portal::router()))
+    let router = serving::guarded(&app, api::router(&app).merge(portal::router(&app)))
         .layer(from_fn_with_state(Arc::clone(&app), portal::dress));
     tokio::select! {
         () = serving::serve(listener, tls, router, service.shutdown.clone()) => {}
         _ = upkeep => {}
     }
-    app.background.close();
-    // What is left is audit Events, and each is in the log too.
-    let _ = tokio::time::timeout(Duration::from_secs(3), app.background.wait()).await;
+    app.background.drain().await;
     Ok(())
 }

@@ -22,18 +22,21 @@ use axum::{
     Router,
     routing::{get, post},
 };
-pub use page::{dress, policy};
+pub use page::dress;
 
 use crate::{app::App, login::delivery};
 
-pub fn router() -> Router<Arc<App>> {
+pub fn router(app: &App) -> Router<Arc<App>> {
     Router::new()
         .route("/", get(browse::catalog))
         .route(
             "/login",
             get(browse::sign_in).post(browse::sign_in_with_token),
         )
-        .route(delivery::PATH, get(delivery::resume))
+        .route(
+            delivery::PATH,
+            get(delivery::resume).with_state(Arc::clone(&app.login)),
+        )
         .route("/assets/{file}", get(assets::serve))
         .route("/services/{export}", get(service::overview))
         .route("/services/{export}/schema", get(service::schema))

@@ -2,7 +2,6 @@
 //! error, safe headers, a metric and a log line on the way out.
 
 mod budget;
-mod limiter;
 mod listener;
 pub mod tls;
 
@@ -14,8 +13,8 @@ use std::{
 
 use axum::{
     Extension, Router,
-    body::{Bytes, HttpBody, to_bytes},
-    extract::{ConnectInfo, FromRequest, MatchedPath, Request},
+    body::{HttpBody, to_bytes},
+    extract::{ConnectInfo, MatchedPath, Request},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
 };
@@ -23,10 +22,7 @@ use budget::{MAX_WORKING, Share};
 use futures::TryStreamExt;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use kbind_api::gateway::paths;
-pub use limiter::Limiter;
-use limiter::{Key, client_address};
 pub use listener::serve;
-use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use crate::{
@@ -34,6 +30,7 @@ use crate::{
     error::{Error, Result},
     login::Credential,
     metrics,
+    rate_limit::{Key, client_address},
 };
 
 const MAX_BODY: usize = 1 << 20;
@@ -222,33 +219,4 @@ async fn with_error_body(response: Response) -> Response {
         _ => String::from_utf8_lossy(&text).into_owned(),
     };
     Error::new(status, message).into_response()
-}
-
-/// A JSON body, whatever its `Content-Type` says. An empty one is `{}`.
-pub struct Body<T>(pub T);
-
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
-    type Rejection = Error;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let invalid = |cause: &dyn std::fmt::Display| {
-            let cause = cause.to_string();
-            Error::bad_request(format!(
-                "the body is not the JSON that this route takes: {}",
-                &cause[..cause.floor_char_boundary(200)]
-            ))
-        };
-        let bytes = Bytes::from_request(request, state)
-            .await
-            .map_err(|error| invalid(&error))?;
-        let text = kbind_text::yaml::text(&bytes).map_err(|error| invalid(&error))?;
-        let text = if text.trim().is_empty() { "{}" } else { &text };
-        // serde would take a list as the fields in their order.
-        if !text.trim_start().starts_with('{') {
-            return Err(invalid(&"expected an object"));
-        }
-        serde_json::from_str(text)
-            .map(Self)
-            .map_err(|error| invalid(&error))
-    }
 }

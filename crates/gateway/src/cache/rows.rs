@@ -1,7 +1,6 @@
-//! The little that is kept of claims, Leases, CRDs and tenants' objects.
+//! The little that is kept of claims, Leases and CRDs.
 
 use std::{
-    cell::LazyCell,
     collections::BTreeMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
@@ -11,22 +10,16 @@ use k8s_openapi::{
     api::coordination::v1::Lease,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kbind_api::{
-    iam::{NamespaceClaim, retained},
-    names::annotation,
-};
+use kbind_api::{iam::NamespaceClaim, names::annotation};
 use kube::{
     ResourceExt,
     api::{ApiResource, ObjectMeta},
     core::{GroupVersionKind, Version},
 };
-use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::Value;
 
-use crate::view;
-
-/// Tenants write all of this, so none of it may be large.
-fn short(text: &str) -> String {
+/// Cuts a text that a tenant wrote, so that no tenant can make a cache large.
+pub(super) fn short(text: &str) -> String {
     text[..text.floor_char_boundary(512)].to_owned()
 }
 
@@ -40,7 +33,7 @@ pub fn claim(mut claim: NamespaceClaim) -> NamespaceClaim {
     claim
 }
 
-/// More than the annotation of a konnector can hold.
+/// This is more than the annotation of a konnector can hold.
 const MAX_SCHEMAS: usize = 512;
 
 fn fingerprint(api: &str, crd_hash: &str) -> u64 {
@@ -49,7 +42,6 @@ fn fingerprint(api: &str, crd_hash: &str) -> u64 {
 
 /// A konnector's Lease.
 pub struct Heartbeat {
-    pub namespace: String,
     pub connection: String,
     pub cluster_uid: String,
     pub consumer_id: String,
@@ -68,7 +60,6 @@ impl Heartbeat {
             .filter(|json| json.len() <= 32 << 10)
             .and_then(|json| serde_json::from_str::<BTreeMap<String, String>>(json).ok());
         Some(Self {
-            namespace: lease.metadata.namespace?,
             connection: short(annotations.get(annotation::CONNECTION)?),
             consumer_id: short(
                 annotations
@@ -149,106 +140,5 @@ impl Definition {
 
     pub fn schema(&self) -> Value {
         serde_json::from_str(&self.schema).unwrap_or_default()
-    }
-}
-
-/// An object of an exported API.
-pub struct Row {
-    pub namespace: Option<String>,
-    pub name: String,
-    pub created: Timestamp,
-    /// The owner mark of a konnector's copy.
-    pub consumer_id: Option<String>,
-    pub source_namespace: Option<String>,
-    /// Whether it was made for another object.
-    pub is_dependent: bool,
-    pub ready: Option<bool>,
-    pub state: Option<String>,
-    pub message: Option<String>,
-    /// The values that a view's columns show, by path.
-    pub values: BTreeMap<String, String>,
-}
-
-/// An object as read. Its spec may be of any size and depth, so it is parsed only when shown.
-#[derive(Deserialize)]
-pub struct Observed {
-    metadata: ObjectMeta,
-    #[serde(default, deserialize_with = "null_if_too_deep")]
-    status: Value,
-    spec: Option<Box<RawValue>>,
-}
-
-/// An object must not go missing from its tenant's list for the sake of its status.
-fn null_if_too_deep<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
-    let raw = Box::<RawValue>::deserialize(deserializer)?;
-    Ok(serde_json::from_str(raw.get()).unwrap_or_default())
-}
-
-impl super::store::Watched for Observed {
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-}
-
-impl Observed {
-    /// What a view's paths start from. A spec that is too deep to parse is left out.
-    pub fn values(&self) -> Value {
-        let spec = self.spec.as_ref();
-        let spec = spec.and_then(|spec| serde_json::from_str::<Value>(spec.get()).ok());
-        let mut meta = json!(self.metadata);
-        // The namespace as the tenant knows it.
-        if let Some(namespace) = meta["annotations"].get(annotation::SOURCE_NAMESPACE) {
-            meta["namespace"] = namespace.clone();
-        }
-        json!({"meta": meta, "spec": spec, "status": self.status})
-    }
-}
-
-impl Row {
-    pub fn of(observed: &Observed, paths: &[String]) -> Self {
-        let (metadata, status) = (&observed.metadata, &observed.status);
-        let values = LazyCell::new(|| observed.values());
-        let value = |path: &String| Some((path.clone(), short(&view::value_at(&values, path)?)));
-        let conditions = || status["conditions"].as_array().into_iter().flatten();
-        let condition = ["Ready", "Available"]
-            .iter()
-            .find_map(|kind| conditions().find(|c| c["type"] == *kind));
-        let ready = condition.map(|condition| condition["status"] == "True");
-        let text = |key| condition?[key].as_str().filter(|text| !text.is_empty());
-        let state = match ready {
-            _ if metadata.deletion_timestamp.is_some() => Some("Deleting"),
-            Some(true) => Some("Ready"),
-            Some(false) => text("reason").or(Some("NotReady")),
-            None => status["phase"].as_str().or(status["state"].as_str()),
-        };
-        let mark = |key| {
-            metadata
-                .annotations
-                .as_ref()?
-                .get(key)
-                .map(|value: &String| short(value))
-        };
-        Self {
-            namespace: metadata.namespace.clone(),
-            name: metadata.name.clone().unwrap_or_default(),
-            created: metadata
-                .creation_timestamp
-                .as_ref()
-                .map(|time| time.0)
-                .unwrap_or_default(),
-            consumer_id: mark(annotation::CONSUMER),
-            source_namespace: mark(annotation::SOURCE_NAMESPACE),
-            is_dependent: retained::is_dependent(metadata),
-            ready,
-            state: state.map(short),
-            message: text("message").map(short),
-            values: paths.iter().filter_map(value).collect(),
-        }
-    }
-
-    pub fn consumer_namespace(&self) -> Option<&str> {
-        self.source_namespace
-            .as_deref()
-            .or(self.namespace.as_deref())
     }
 }

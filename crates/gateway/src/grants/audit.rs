@@ -34,13 +34,8 @@ pub fn record(app: &App, grant: &Grant, action: Action, actor: &str) {
     let (client, grant) = (app.client.clone(), grant.object_ref(&()));
     // The answer must not wait for it: a pickup's token is already spent.
     app.background.spawn(async move {
-        let note = Note {
-            warning: false,
-            reason: &reason,
-            message: &message,
-        };
         Recorder::new(&client, manager::GATEWAY)
-            .publish(grant, note)
+            .publish(grant, Note::normal(&reason, &message))
             .await;
     });
 }

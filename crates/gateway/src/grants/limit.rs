@@ -5,58 +5,33 @@
 //! replicas can still take the last place at once. etcd's order then says whose it is, and the
 //! other deletes its Grant before anyone has the credentials.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use kbind_api::iam::Grant;
-use kbind_client::Failure;
-use kbind_client::rest::{self, escape};
+use kbind_client::{Class, Failure};
 use kube::{
-    Resource, ResourceExt,
-    api::{DeleteParams, Preconditions},
+    Api, ResourceExt,
+    api::{ApiResource, DeleteParams, ListParams, NotUsed, Object, Preconditions, VersionMatch},
 };
 use serde::Deserialize;
-use serde_json::Value;
-use tokio::{sync::Mutex, time::timeout};
+use tokio::time::timeout;
 
 use super::{CACHE_LAG, api, await_cache, write};
 use crate::{
     app::App,
-    error::{Error, Result, is_status},
+    error::{Error, Result},
 };
-
-const LOCKS: u8 = 64;
-
-/// Locks, of which a subject's hash picks one.
-pub struct Creations {
-    hasher: RandomState,
-    locks: Vec<Arc<Mutex<()>>>,
-}
-
-impl Default for Creations {
-    fn default() -> Self {
-        Self {
-            hasher: RandomState::new(),
-            locks: (0..LOCKS).map(|_| Arc::default()).collect(),
-        }
-    }
-}
 
 /// `None` if someone else created it first.
 pub async fn create(app: &Arc<App>, grant: Grant) -> Result<Option<Grant>> {
-    let Creations { hasher, locks } = &app.creations;
-    let [hash, ..] = hasher.hash_one(&grant.spec.identity.subject).to_le_bytes();
-    let turn = Arc::clone(&locks[usize::from(hash % LOCKS)]);
-    let turn = turn.lock_owned().await;
+    let lock = app.creations.lock(&grant.spec.identity.subject).await;
     if cached_others(app, &grant)? >= app.flags.max_grants_per_subject {
         return Err(full(app, &grant));
     }
     let owned = Arc::clone(app);
     // A caller who hangs up must not escape the second count.
     let task = app.background.spawn(async move {
-        let _turn = turn;
+        let _lock = lock;
         let Some(created) = write(&owned, &grant).await? else {
             return Ok(None);
         };
@@ -88,12 +63,16 @@ fn cached_others(app: &App, grant: &Grant) -> Result<usize> {
 
 async fn confirm(app: &App, created: &Grant) -> Result<()> {
     let limit = app.flags.max_grants_per_subject;
-    // A cache that shows this Grant shows every earlier one, and perhaps some later ones.
-    if await_cache(app, created).await && cached_others(app, created)? < limit {
+    // A cache that shows this Grant shows every earlier one, and perhaps some later ones. That
+    // does not hold in the middle of a list, which goes by name.
+    if await_cache(app, created).await
+        && !app.caches.grants.is_listing()
+        && cached_others(app, created)? < limit
+    {
         return Ok(());
     }
-    match held_at_creation(app, created).await {
-        Ok(held) if held <= limit => Ok(()),
+    match count_at_creation(app, created).await {
+        Ok(count) if count <= limit => Ok(()),
         Ok(_) => Err(full(app, created)),
         Err(failure) => Err(Error::unavailable(format!(
             "cannot count your Grants at the provider's API server ({failure}); try again shortly"
@@ -102,38 +81,30 @@ async fn confirm(app: &App, created: &Grant) -> Result<()> {
 }
 
 /// How many Grants the subject had in the moment that made this one.
-async fn held_at_creation(app: &App, created: &Grant) -> Result<usize, Failure> {
-    #[derive(Deserialize)]
-    struct Page {
-        metadata: Value,
-        items: Vec<Item>,
-    }
-    #[derive(Deserialize)]
-    struct Item {
-        spec: Spec,
-    }
-    #[derive(Deserialize)]
+async fn count_at_creation(app: &App, created: &Grant) -> Result<usize, Failure> {
+    // Only the subject is parsed, so that no other field of another's Grant can fail the count.
+    #[derive(Clone, Debug, Deserialize)]
     struct Spec {
         identity: Identity,
     }
-    #[derive(Deserialize)]
+    #[derive(Clone, Debug, Deserialize)]
     struct Identity {
         subject: String,
     }
 
-    let (subject, mut held) = (&created.spec.identity.subject, 0);
-    let mut position = format!(
-        "resourceVersionMatch=Exact&resourceVersion={}",
-        escape(&created.resource_version().unwrap_or_default())
-    );
+    let resource = ApiResource::erase::<Grant>(&());
+    let grants = Api::<Object<Spec, NotUsed>>::all_with(app.client.clone(), &resource);
+    let (subject, mut count) = (&created.spec.identity.subject, 0);
+    let paged = || ListParams::default().limit(250);
+    let version = created.resource_version().unwrap_or_default();
+    let mut params = paged().at(&version).matching(VersionMatch::Exact);
     loop {
-        let path = format!("{}?limit=250&{position}", Grant::url_path(&(), None));
-        let page: Page = rest::get(&app.client, &path).await?;
+        let page = grants.list(&params).await?;
         let subjects = page.items.iter().map(|item| &item.spec.identity.subject);
-        held += subjects.filter(|other| *other == subject).count();
-        match page.metadata["continue"].as_str() {
-            None | Some("") => return Ok(held),
-            Some(token) => position = format!("continue={}", escape(token)),
+        count += subjects.filter(|other| *other == subject).count();
+        match page.metadata.continue_.as_deref() {
+            None | Some("") => return Ok(count),
+            Some(token) => params = paged().continue_token(token),
         }
     }
 }
@@ -144,10 +115,10 @@ async fn withdraw(app: &App, created: &Grant) -> Result<()> {
         uid: uid.clone(),
         resource_version: None,
     });
-    if let Err(error) = api(app).delete(&name, &params).await
-        && !is_status(&error, 404)
+    if let Err(failure) = api(app).delete(&name, &params).await.map_err(Failure::from)
+        && failure.class() != Class::NotFound
     {
-        return Err(Error::cluster("take back a Grant over the limit", &error));
+        return Err(Error::cluster("take back a Grant over the limit", &failure));
     }
     let gone = app.caches.grants.until(&name, |seen| {
         seen.is_none_or(|seen| seen.uid() != uid).then_some(())

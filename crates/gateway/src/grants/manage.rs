@@ -6,6 +6,7 @@ use kbind_api::{
     gateway::{BindResponse, RotateRequest},
     iam::Grant,
 };
+use kbind_client::{Class, Failure};
 use kube::{
     ResourceExt,
     api::{DeleteParams, Preconditions},
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     app::App,
-    error::{Error, Result, is_status, quoted},
+    error::{Error, Result, quoted},
     login::Caller,
 };
 
@@ -33,7 +34,7 @@ fn unknown(name: &str) -> Error {
     Error::not_found(format!("you have no Grant {}", quoted(name)))
 }
 
-/// From the cache.
+/// Finds a Grant that the caller oversees, in the cache.
 pub fn find(app: &App, caller: &Caller, name: &str) -> Result<Arc<Grant>> {
     let grant = app.caches.grants.get(name)?;
     grant
@@ -115,11 +116,11 @@ async fn remove(
         uid: uid.clone(),
         resource_version,
     });
-    match api(app).delete(&name, &params).await {
+    match api(app).delete(&name, &params).await.map_err(Failure::from) {
         Ok(_) => audit::record(app, &grant, action, &caller.subject()),
-        Err(error) if is_status(&error, 404) => return Err(unknown(&name)),
-        Err(error) if is_status(&error, 409) => return Ok(None),
-        Err(error) => return Err(Error::cluster("delete the Grant", &error)),
+        Err(failure) if failure.class() == Class::NotFound => return Err(unknown(&name)),
+        Err(failure) if failure.is_conflict() => return Ok(None),
+        Err(failure) => return Err(Error::cluster("delete the Grant", &failure)),
     }
     let gone = app.caches.grants.until(&name, |seen| {
         seen.is_none_or(|seen| seen.uid() != uid).then_some(())

@@ -13,7 +13,7 @@ use crate::{
     login::Caller,
 };
 
-/// For the watch of an API that was exported a moment ago.
+/// How long a request waits for the cache of an API that was exported a moment ago.
 const FIRST_LIST: Duration = Duration::from_secs(15);
 
 /// [`known`], after waiting for the Export's objects to be listed.
@@ -25,12 +25,12 @@ pub async fn find(
 ) -> Result<Vec<Owner>> {
     let listed = async {
         for api in &export.spec.apis {
-            if let Some(store) = caches.objects(&api.name) {
-                store.listed().await;
+            if let Some(cache) = caches.objects(&api.name) {
+                cache.synced().await;
             }
         }
     };
-    // If that was not enough, reading the store says so.
+    // If that was not enough, reading the cache says so.
     let _ = tokio::time::timeout(FIRST_LIST, listed).await;
     known(caches, caller, export, consumer_id)
 }
@@ -42,7 +42,7 @@ pub fn known(
     export: &Export,
     consumer_id: Option<&str>,
 ) -> Result<Vec<Owner>> {
-    let stores = export.spec.apis.iter().map(|api| {
+    let watched = export.spec.apis.iter().map(|api| {
         caches.objects(&api.name).ok_or_else(|| {
             Error::unavailable(format!(
                 "the gateway does not watch {} yet; try again shortly",
@@ -50,7 +50,7 @@ pub fn known(
             ))
         })
     });
-    let stores = stores.collect::<Result<Vec<_>>>()?;
+    let watched = watched.collect::<Result<Vec<_>>>()?;
     let mut owners = Vec::new();
     for group in [None].into_iter().chain(caller.teams().map(Some)) {
         let subject = match group {
@@ -58,7 +58,9 @@ pub fn known(
             None => caller.subject(),
         };
         let home = names::home_namespace(&names::tenant_hash(&subject, consumer_id));
-        let counts = stores.iter().map(|store| Ok(store.under(&home)?.len()));
+        let counts = watched
+            .iter()
+            .map(|cache| Ok(cache.of_tenant(&home)?.len()));
         let objects = counts.sum::<Result<usize>>()?;
         if objects > 0 {
             let group = group.map(str::to_owned);

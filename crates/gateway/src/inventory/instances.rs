@@ -14,7 +14,7 @@ use crate::{
     login::Caller,
 };
 
-/// For the watch of an API that was exported a moment ago.
+/// How long a request waits for the cache of an API that was exported a moment ago.
 const FIRST_LIST: Duration = Duration::from_secs(5);
 
 pub async fn instances(app: &App, caller: &Caller, export: &str) -> Result<Instances> {
@@ -29,14 +29,14 @@ pub async fn instances(app: &App, caller: &Caller, export: &str) -> Result<Insta
         .flat_map(|usage| &usage.grant.spec.apis)
         .map(|api| &api.name)
         .collect();
-    let stores: Vec<_> = apis
+    let watched: Vec<_> = apis
         .into_iter()
         .filter_map(|api| app.caches.objects(api))
         .collect();
-    // If that was not enough, reading the store says so.
+    // If that was not enough, reading the cache says so.
     let _ = tokio::time::timeout(
         FIRST_LIST,
-        futures::future::join_all(stores.iter().map(|store| store.listed())),
+        futures::future::join_all(watched.iter().map(|cache| cache.synced())),
     )
     .await;
 
@@ -73,8 +73,8 @@ fn instance(usage: &Usage, api: &str, row: &Row) -> Instance {
         related: false,
         retained: false,
         direction: None,
-        namespace: row.namespace.clone(),
-        name: row.name.clone(),
+        namespace: row.namespace().map(str::to_owned),
+        name: row.key.name.to_string(),
         // Without a consumer ID of the tenant's choosing, the mark is the cluster's UID.
         cluster_uid: holder.or_else(|| {
             row.consumer_id

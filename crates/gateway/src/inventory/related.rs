@@ -4,25 +4,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kbind_api::{
     catalog::Isolation,
     core::{Direction, RelatedKind, RelatedResource},
     gateway::Instance,
-    names::annotation,
+    names::{annotation, manager},
 };
-use kbind_client::watch::{self, Query};
+use kbind_client::{Api, Object, watch};
 use kube::{
     Client,
     core::{Selector, SelectorExt},
 };
-use serde::Deserialize;
 
 use super::Usage;
 
-/// Live lists for one request.
+/// How many live lists one request may cause.
 const MAX_LISTS: usize = 50;
-/// Of each list.
+/// How many objects of each list are shown.
 const MAX_OBJECTS: usize = 500;
 
 pub struct Lookup<'a> {
@@ -51,18 +50,15 @@ impl<'a> Lookup<'a> {
         let mut rows = Vec::new();
         for (namespace, neighbour) in namespaces {
             for &kind in &kinds {
-                let add = |object: ObjectMeta| {
+                let add = |object: Object| {
                     let mut rules = rules.iter().filter(|rule| rule.resource == kind);
                     if let Some(rule) = rules.find(|rule| selects(rule, &object, isolated)) {
                         rows.push(Instance {
                             api: kind.plural().to_owned(),
                             related: true,
                             direction: Some(rule.direction.to_string()),
-                            name: object.name.unwrap_or_default(),
-                            created_at: object
-                                .creation_timestamp
-                                .map(|time| time.0)
-                                .unwrap_or_default(),
+                            name: object.name().to_owned(),
+                            created_at: object.created.unwrap_or_default(),
                             ready: None,
                             state: None,
                             message: None,
@@ -77,25 +73,21 @@ impl<'a> Lookup<'a> {
     }
 
     /// Shows each object once and keeps none, as a tenant can make their metadata large.
-    async fn list(&mut self, kind: RelatedKind, namespace: &str, mut each: impl FnMut(ObjectMeta)) {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: ObjectMeta,
-        }
-
+    async fn list(&mut self, kind: RelatedKind, namespace: &str, mut each: impl FnMut(Object)) {
         if self.lists == MAX_LISTS || self.refused.contains(&kind) {
             return;
         }
         self.lists += 1;
-        let query = Query {
-            metadata_only: true,
-            ..Query::new(format!("/api/v1/namespaces/{namespace}/{}", kind.plural()))
+        let api = match kind {
+            RelatedKind::Secrets => Api::of::<Secret>(self.client, manager::GATEWAY),
+            RelatedKind::ConfigMaps => Api::of::<ConfigMap>(self.client, manager::GATEWAY),
         };
+        let query = api.query(namespace).metadata_only();
         let mut count = 0;
         let show = |object: Object| {
             count += 1;
             if count <= MAX_OBJECTS {
-                each(object.metadata);
+                each(object);
             }
         };
         if let Err(error) = watch::list(self.client, &query, show).await {
@@ -107,11 +99,11 @@ impl<'a> Lookup<'a> {
 
 /// A copy from the consumer bears a mark. What a reference selects at the provider is left out:
 /// the gateway keeps no object's fields.
-fn selects(rule: &RelatedResource, object: &ObjectMeta, isolated: bool) -> bool {
+fn selects(rule: &RelatedResource, object: &Object, isolated: bool) -> bool {
     let is_copy = object
         .annotations
-        .as_ref()
-        .is_some_and(|marks| marks.contains_key(annotation::RELATED_BINDING));
+        .get(annotation::RELATED_BINDING)
+        .is_some();
     if is_copy != (rule.direction == Direction::FromConsumer) {
         return false;
     }
@@ -121,17 +113,17 @@ fn selects(rule: &RelatedResource, object: &ObjectMeta, isolated: bool) -> bool 
     if is_copy && isolated {
         return true;
     }
-    let labels = object.labels.clone().unwrap_or_default();
+    let labels = object
+        .labels
+        .iter()
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .collect();
     let by_label = selector
         .label_selector
         .clone()
         .map(|wanted| Selector::try_from(wanted).is_ok_and(|wanted| wanted.matches(&labels)));
-    let by_name = (!selector.names.is_empty()).then(|| {
-        object
-            .name
-            .as_ref()
-            .is_some_and(|name| selector.names.contains(name))
-    });
+    let by_name = (!selector.names.is_empty())
+        .then(|| selector.names.iter().any(|name| name == object.name()));
     match (by_label, by_name) {
         (None, None) => selector.references.is_empty(),
         _ => by_label != Some(false) && by_name != Some(false),

@@ -27,7 +27,7 @@ pub fn retained(caches: &Caches, caller: &Caller) -> Result<Vec<Retained>> {
         .retain(|namespace| caller.oversees(namespace.subject.as_deref().unwrap_or_default()));
     let mut retained = Vec::new();
     for definition in caches.definitions.all()? {
-        let Some(store) = caches.objects(&definition.name) else {
+        let Some(cache) = caches.objects(&definition.name) else {
             continue;
         };
         for namespace in &namespaces {
@@ -35,8 +35,8 @@ pub fn retained(caches: &Caches, caller: &Caller) -> Result<Vec<Retained>> {
                 continue;
             }
             // One API that cannot be listed must not hide the others.
-            let mut rows = store.under(&namespace.name).unwrap_or_default();
-            rows.retain(|row| row.namespace.as_ref() == Some(&namespace.name) && !row.is_dependent);
+            let mut rows = cache.list(&namespace.name).unwrap_or_default();
+            rows.retain(|row| !row.is_dependent);
             retained.extend(rows.into_iter().map(|row| Retained {
                 namespace: Arc::clone(namespace),
                 definition: Arc::clone(&definition),
@@ -55,8 +55,8 @@ impl Retained {
             related: false,
             retained: true,
             direction: None,
-            namespace: row.namespace.clone(),
-            name: row.name.clone(),
+            namespace: row.namespace().map(str::to_owned),
+            name: row.key.name.to_string(),
             // Without a consumer ID of the tenant's choosing, the mark is the cluster's UID.
             cluster_uid: row
                 .consumer_id

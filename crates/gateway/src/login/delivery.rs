@@ -16,11 +16,8 @@ use jiff::Timestamp;
 use kbind_api::names;
 use serde::{Deserialize, Serialize};
 
-use super::{Login, Target, session};
-use crate::{
-    app::State,
-    error::{Error, Result},
-};
+use super::{Login, State, Target, session};
+use crate::error::{Error, Result};
 
 pub const PATH: &str = "/login/continue";
 /// For a cookie and a `Location` together, beside the headers that every answer has.
@@ -98,8 +95,8 @@ pub struct Link {
     rest: String,
 }
 
-pub async fn resume(app: State, Query(link): Query<Link>, jar: CookieJar) -> Result<Response> {
-    let (login, held) = (&app.login, session::load(&jar).unwrap_or_default());
+pub async fn resume(login: State, Query(link): Query<Link>, jar: CookieJar) -> Result<Response> {
+    let held = session::load(&jar).unwrap_or_default();
     let rest = login.keys.get()?.open::<Rest>(PURPOSE, &link.rest);
     let rest = rest
         .filter(|rest| rest.held == names::digest(&held, 32))
@@ -108,5 +105,5 @@ pub async fn resume(app: State, Query(link): Query<Link>, jar: CookieJar) -> Res
                 "this login has expired, or was not begun in this browser; log in again",
             )
         })?;
-    set_next(login, jar, &held, &rest.text, rest.path)
+    set_next(&login, jar, &held, &rest.text, rest.path)
 }

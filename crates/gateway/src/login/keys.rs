@@ -14,7 +14,7 @@ use base64::{
 };
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kbind_client::failure::causes;
+use kbind_client::Failure;
 use kbind_service::Service;
 use kube::{Api, api::PostParams};
 use secrecy::{ExposeSecret, SecretString};
@@ -24,8 +24,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::random;
 use crate::{
-    app::{Misconfigured, read_text},
-    error::{Error, Result, is_status},
+    config::{Misconfigured, read_text},
+    error::{Error, Result},
     flags::KeyFlags,
 };
 
@@ -33,7 +33,7 @@ const SIGNING: &str = "signingKey";
 const ENCRYPTION: &str = "encryptionKey";
 const RELOAD: Duration = Duration::from_secs(5);
 
-/// Never empty.
+/// A list of keys, which is never empty.
 #[derive(Clone)]
 pub struct Ring(Vec<Vec<u8>>);
 
@@ -223,12 +223,12 @@ impl Keyring {
 
 /// Fills the Secret if it has no keys. Of replicas that race, one wins and the others read its keys.
 async fn read_secret(secrets: &Api<Secret>, name: &str) -> Result<Keys, Misconfigured> {
-    let failed = |error: kube::Error| Misconfigured(format!("Secret {name}: {}", causes(&error)));
+    let failed = |failure: Failure| Misconfigured(format!("Secret {name}: {failure}"));
     loop {
         let mut secret = secrets
             .get_opt(name)
             .await
-            .map_err(failed)?
+            .map_err(|error| failed(error.into()))?
             .unwrap_or_default();
         let data = secret.data.get_or_insert_default();
         let text = |key| {
@@ -249,10 +249,10 @@ async fn read_secret(secrets: &Api<Secret>, name: &str) -> Result<Keys, Misconfi
             Some(_) => secrets.replace(name, &PostParams::default(), &secret).await,
             None => secrets.create(&PostParams::default(), &secret).await,
         };
-        match written {
+        match written.map_err(Failure::from) {
             Ok(_) => tracing::info!(secret = name, "made new login keys"),
-            Err(error) if is_status(&error, 409) => {}
-            Err(error) => return Err(failed(error)),
+            Err(failure) if failure.is_conflict() => {}
+            Err(failure) => return Err(failed(failure)),
         }
     }
 }

@@ -20,7 +20,7 @@ use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    Browser, Caller, Login, Target,
+    Browser, Caller, Login, State, Target,
     caller::DEMO,
     delivery::deliver,
     oidc::{self, Attempt, DevicePoll},
@@ -28,10 +28,9 @@ use super::{
     session,
 };
 use crate::{
-    app::{App, State},
+    body::Body,
     error::{Error, Result, quoted},
     metrics,
-    serving::Body,
 };
 
 const BROWSER_LOGIN: &str = "browser login";
@@ -42,7 +41,7 @@ const ATTEMPT_COOKIE: &str = "kbind_login_";
 /// Logins that were begun and left must not fill the browser's headers.
 const MAX_ATTEMPTS: usize = 4;
 
-pub fn router() -> OpenApiRouter<Arc<App>> {
+pub fn router() -> OpenApiRouter<Arc<Login>> {
     OpenApiRouter::new()
         .routes(routes!(login))
         .routes(routes!(callback))
@@ -84,14 +83,14 @@ struct Begin {
 /// Begin a browser login
 #[utoipa::path(get, path = "/api/auth/oidc/login", tag = "Login", params(Begin),
     responses((status = 303, description = "To the identity provider")))]
-async fn login(app: State, Query(begin): Query<Begin>, headers: HeaderMap) -> Result<Response> {
-    let (login, mut jar) = (&app.login, CookieJar::from_headers(&headers));
+async fn login(state: State, Query(begin): Query<Begin>, headers: HeaderMap) -> Result<Response> {
+    let (login, mut jar) = (state.0, CookieJar::from_headers(&headers));
     let target = Target::parse(&begin.redirect)?;
     if login.is_demo() {
         let token = login.admit("demo", demo_caller(begin, &headers))?;
-        return deliver(login, jar, target, &token);
+        return deliver(&login, jar, target, &token);
     }
-    let started = provider(login)?.begin().await;
+    let started = provider(&login)?.begin().await;
     let (url, attempt) = started.inspect_err(|error| metrics::login("oidc", Some(error)))?;
     let earlier: Vec<_> = jar
         .iter()
@@ -158,9 +157,13 @@ struct Callback {
     responses(
         (status = 303, description = "To the login's `redirect`"),
         (status = 200, description = "For a login with many groups, a page that leads there by a refresh", content_type = "text/html")))]
-async fn callback(app: State, Query(answer): Query<Callback>, jar: CookieJar) -> Result<Response> {
-    let (login, name) = (&app.login, attempt_cookie(&answer.state));
-    let (provider, keys) = (provider(login)?, login.keys.get()?);
+async fn callback(
+    login: State,
+    Query(answer): Query<Callback>,
+    jar: CookieJar,
+) -> Result<Response> {
+    let name = attempt_cookie(&answer.state);
+    let (provider, keys) = (provider(&login)?, login.keys.get()?);
     let (attempt, redirect) = jar
         .get(&name)
         .and_then(|cookie| keys.open::<(Attempt, String)>(BROWSER_LOGIN, cookie.value()))
@@ -190,15 +193,15 @@ async fn callback(app: State, Query(answer): Query<Callback>, jar: CookieJar) ->
         Duration::ZERO,
         login.secure,
     ));
-    deliver(login, jar, Target::parse(&redirect)?, &token)
+    deliver(&login, jar, Target::parse(&redirect)?, &token)
 }
 
 /// Clear the login cookie
 #[utoipa::path(method(get, post), path = "/api/auth/logout", tag = "Login",
     responses((status = 303, description = "To the portal")))]
-async fn logout(app: State, jar: CookieJar) -> impl IntoResponse {
+async fn logout(login: State, jar: CookieJar) -> impl IntoResponse {
     (
-        session::store(jar, "", Duration::ZERO, app.login.secure),
+        session::store(jar, "", Duration::ZERO, login.secure),
         Redirect::to("/"),
     )
 }
@@ -206,11 +209,11 @@ async fn logout(app: State, jar: CookieJar) -> impl IntoResponse {
 /// Begin a device login
 #[utoipa::path(post, path = "/api/auth/device", tag = "Login",
     responses((status = 200, description = "What to show, and what to poll with", body = DeviceLogin)))]
-async fn begin_device_login(app: State) -> Result<Json<DeviceLogin>> {
-    let begun = provider(&app.login)?.begin_device().await;
+async fn begin_device_login(login: State) -> Result<Json<DeviceLogin>> {
+    let begun = provider(&login)?.begin_device().await;
     let (mut device, verifier) =
         begun.inspect_err(|error| metrics::login("device", Some(error)))?;
-    device.device_code = app.login.keys.get()?.seal(
+    device.device_code = login.keys.get()?.seal(
         DEVICE_LOGIN,
         &(&device.device_code, verifier),
         device.expires_at,
@@ -224,12 +227,11 @@ async fn begin_device_login(app: State) -> Result<Json<DeviceLogin>> {
         (status = 200, description = "The login token", body = DeviceToken),
         (status = 202, description = "The person has not finished", body = DeviceToken)))]
 async fn poll_device_login(
-    app: State,
+    login: State,
     Body(poll): Body<DeviceTokenRequest>,
 ) -> Result<(StatusCode, Json<DeviceToken>)> {
-    let provider = provider(&app.login)?;
-    let (code, verifier): (String, String) = app
-        .login
+    let provider = provider(&login)?;
+    let (code, verifier): (String, String) = login
         .keys
         .get()?
         .open(DEVICE_LOGIN, &poll.device_code)
@@ -248,7 +250,7 @@ async fn poll_device_login(
         Ok(DevicePoll::Done(caller)) => Ok(caller),
         Err(error) => Err(error),
     };
-    let token = Some(app.login.admit("device", caller)?);
+    let token = Some(login.admit("device", caller)?);
     Ok((
         StatusCode::OK,
         Json(DeviceToken {

@@ -2,12 +2,13 @@
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kbind_api::names;
+use kbind_controller::lock;
 use kube::{Api, Client, api::PostParams};
 
 use super::caller::{Caller, KUBERNETES};
@@ -35,13 +36,9 @@ impl Reviewer {
         }
     }
 
-    fn reviewed(&self) -> MutexGuard<'_, Reviewed> {
-        self.reviewed.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The caller, if the token was reviewed a moment ago.
     pub fn remembered(&self, token: &str) -> Option<Caller> {
-        let reviewed = self.reviewed();
+        let reviewed = lock(&self.reviewed);
         let (at, caller) = reviewed.get(&names::digest(token, 64))?;
         (at.elapsed() < REMEMBER).then(|| caller.clone())
     }
@@ -58,7 +55,7 @@ impl Reviewer {
             .api
             .create(&PostParams::default(), &review)
             .await
-            .map_err(|error| Error::cluster("check the token", &error))?
+            .map_err(|error| Error::cluster("check the token", &error.into()))?
             .status
             .unwrap_or_default();
         // An authenticator that knows nothing of audiences answers with others than we asked for.
@@ -83,7 +80,7 @@ impl Reviewer {
             ));
         }
         let caller = Caller::new(KUBERNETES, name, None, user.groups.unwrap_or_default())?;
-        let mut reviewed = self.reviewed();
+        let mut reviewed = lock(&self.reviewed);
         if reviewed.len() >= MAX_REMEMBERED {
             reviewed.clear();
         }
@@ -98,5 +95,13 @@ fn is_tenant_account(user: &str) -> bool {
     let account = user
         .strip_prefix("system:serviceaccount:")
         .and_then(|rest| rest.split_once(':'));
-    account.is_some_and(|(namespace, _)| crate::inventory::tenant_of(namespace).is_some())
+    account.is_some_and(|(namespace, _)| is_tenant_namespace(namespace))
+}
+
+/// Whether the name is that of a tenant's home namespace, or of one that it has claimed.
+fn is_tenant_namespace(namespace: &str) -> bool {
+    let hash = namespace
+        .strip_prefix("kbind-")
+        .and_then(|rest| rest.split('-').next());
+    hash.is_some_and(|hash| hash.len() == 10 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }

@@ -96,7 +96,7 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
         if spec.is_approved() && text::matches(&words, &arrival.q) {
             let claims = usage
                 .home()
-                .map(|home| app.caches.claims.under(home))
+                .map(|home| app.caches.claims.list(home))
                 .transpose()?;
             let namespaces: HashSet<_> = claims
                 .iter()

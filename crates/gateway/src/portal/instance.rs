@@ -3,10 +3,9 @@
 use askama::Template;
 use axum::extract::{Path, Query};
 use jiff::Timestamp;
+use kbind_api::names::manager;
 use kbind_bundle::yaml;
-use kbind_client::rest::{self, escape};
-use kbind_client::untrusted::Untrusted;
-use kube::{Resource, api::DynamicObject};
+use kbind_client::{Api, Class, Failure, Key, Object, rest::escape};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,7 +16,7 @@ use super::{
 };
 use crate::{
     app::{App, State},
-    cache::{Observed, Row},
+    cache::{Row, view_values},
     catalog,
     error::{Error, quoted},
     grants,
@@ -59,8 +58,8 @@ pub fn view_of(app: &App, export: &str) -> View {
 pub fn address(grant: &str, api: &str, row: &Row) -> String {
     format!(
         "/grants/{grant}/instances/{api}/{}?namespace={}",
-        escape(&row.name),
-        escape(row.namespace.as_deref().unwrap_or_default())
+        escape(&row.key.name),
+        escape(&row.key.namespace)
     )
 }
 
@@ -93,7 +92,7 @@ struct Detail {
 
 #[derive(Deserialize)]
 pub struct Place {
-    /// At the provider.
+    /// The instance's namespace at the provider.
     #[serde(default)]
     namespace: String,
 }
@@ -112,33 +111,33 @@ pub async fn show(
     }
     let unknown = || Error::not_found(format!("you have no instance {}", quoted(&name)));
     // The gateway can read every tenant's objects, so it reads only one that is known as this one's.
-    let is_it = |row: &Row| {
-        row.name == name && row.namespace.as_deref().unwrap_or_default() == place.namespace
-    };
+    let key = Key::new(&place.namespace, &name);
     if !spec.apis.iter().any(|granted| granted.name == api)
-        || !usage.rows(&app.caches, &api)?.iter().any(|row| is_it(row))
+        || !usage
+            .rows(&app.caches, &api)?
+            .iter()
+            .any(|row| row.key == key)
     {
         return Err(unknown());
     }
     let resource = &catalog::definition(&app.caches, &api)?.resource;
-    let namespace = Some(place.namespace.as_str()).filter(|namespace| !namespace.is_empty());
-    let collection = DynamicObject::url_path(resource, namespace);
-    let path = format!("{collection}/{}", escape(&name));
-    let read = rest::get::<Untrusted<Observed>>(&app.client, &path);
-    // Every other tenant's page waits for this turn to end.
-    let observed = tokio::time::timeout(std::time::Duration::from_secs(5), read)
-        .await
-        .unwrap_or_else(|_| Err(kbind_client::Failure::timed_out()))
-        .map_err(|failure| match failure.code() {
-            Some(404) => unknown(),
-            _ => Error::unavailable(format!(
-                "cannot read the instance from the provider's API server ({failure}); try again shortly"
-            )),
-        })?
-        .object
-        .ok_or_else(unknown)?;
+    let instances = Api::new(&app.client, resource, manager::GATEWAY);
+    // Every other tenant's page waits for the permit that this request holds.
+    let object = tokio::time::timeout(
+        std::time::Duration::from_secs(5),
+        instances.get::<Object>(&key),
+    )
+    .await
+    .unwrap_or_else(|_| Err(Failure::timed_out()))
+    .map_err(|failure| match failure.class() {
+        Class::NotFound => unknown(),
+        _ => Error::unavailable(format!(
+            "cannot read the instance from the provider's API server ({failure}); try again shortly"
+        )),
+    })?
+    .ok_or_else(unknown)?;
 
-    let (row, values) = (Row::of(&observed, &[]), observed.values());
+    let (row, values) = (Row::of(&object, &[]), view_values(&object));
     let fill = |cells: &[Cell]| -> Vec<_> {
         let filled = |cell| Shown::of(cell, |path| view::value_at(&values, path));
         cells.iter().map(filled).collect()

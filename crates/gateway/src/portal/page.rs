@@ -1,4 +1,4 @@
-//! What all pages share: the frame, the policy, the way to the login, and the error page.
+//! What all pages share: the frame, the way to the login, and the error page.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use axum::{
     middleware::Next,
     response::{Html, IntoResponse, Redirect, Response},
 };
-use http::{HeaderValue, Method, StatusCode, header, request::Parts};
+use http::{Method, StatusCode, header, request::Parts};
 use kbind_client::rest::escape;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::assets;
 use crate::{
-    app::{App, Misconfigured, State},
+    app::{App, State},
     error::{Error, Result},
     login::{Caller, Credential},
 };
@@ -26,27 +26,6 @@ pub fn render(template: &impl Template) -> Page {
         .render()
         .map(Html)
         .map_err(|error| Error::internal(format!("cannot draw the page: {error}")))
-}
-
-/// The content security policy of every answer.
-pub fn policy(icon_hosts: &[String]) -> Result<HeaderValue, Misconfigured> {
-    let is_host = |host: &&String| {
-        host.chars()
-            .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
-    };
-    let invalid =
-        || Misconfigured("--icon-hosts takes host names, such as cdn.example.com".to_owned());
-    let hosts = icon_hosts.iter().filter(|host| !host.is_empty());
-    let hosts = hosts.map(|host| {
-        Some(host)
-            .filter(is_host)
-            .map(|host| format!(" https://{host}"))
-    });
-    let hosts = hosts.collect::<Option<String>>().ok_or_else(invalid)?;
-    let policy = format!(
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:{hosts}; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    );
-    policy.try_into().map_err(|_| invalid())
 }
 
 /// What is around a page's content.
@@ -102,7 +81,7 @@ impl FromRequestParts<Arc<App>> for Viewer {
     }
 }
 
-/// The request's turn at [`App::trees`].
+/// The request's permit from [`App::trees`].
 pub struct Turn(#[expect(dead_code, reason = "held until it is dropped")] OwnedSemaphorePermit);
 
 impl FromRequestParts<Arc<App>> for Turn {

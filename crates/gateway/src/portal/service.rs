@@ -27,11 +27,11 @@ use super::{
 };
 use crate::{
     app::{App, State},
-    cache::Definition,
-    catalog::{self, Offer},
+    body::Body,
+    cache::{Definition, Offer},
+    catalog,
     error::{Error, Result, quoted},
     login::Caller,
-    serving::Body,
 };
 
 #[derive(Deserialize)]

@@ -6,13 +6,13 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
+use kbind_controller::lock;
 use tokio_util::sync::CancellationToken;
 
-use super::limiter::Key;
-use crate::metrics;
+use crate::{metrics, rate_limit::Key};
 
 const TOTAL: usize = 128 << 20;
 /// The buffers of one connection when they are full, those of TLS included.
@@ -93,10 +93,6 @@ impl Ledger {
             metrics::shed();
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Clone, Default)]

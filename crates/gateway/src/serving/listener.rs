@@ -8,6 +8,7 @@ use hyper_util::{
     server::conn::auto::Builder,
     service::TowerToHyperService,
 };
+use kbind_service::panics;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket},
@@ -18,10 +19,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::Layer;
 
-use super::{
-    budget::{Budget, Share},
-    limiter::Key,
-};
+use super::budget::{Budget, Share};
+use crate::rate_limit::Key;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// For a request's headers to arrive. It also bounds idle time, so it is longer than the 60 s
@@ -30,12 +29,12 @@ const HEADERS: Duration = Duration::from_secs(75);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// For each direction. The kernel would grow them to megabytes, which count as the pod's memory.
 const SOCKET_BUFFER: u32 = 64 << 10;
-/// For a connection that is shed to say why.
+/// How long a connection that is shed has to send the answer that says why.
 const FAREWELL: Duration = Duration::from_millis(10);
 /// Connections that are accepted and not yet read from. More would push out of the budget those
-/// that have had no turn.
+/// that have not been read yet.
 const UNSTARTED: usize = 32;
-/// Below the time that a service is given to end.
+/// This is below the time that a service is given to end.
 const DRAIN: Duration = Duration::from_secs(15);
 
 pub async fn serve(
@@ -67,7 +66,9 @@ pub async fn serve(
         let (tls, router, shutdown) = (tls.clone(), router.clone(), shutdown.clone());
         let place = Arc::clone(&unstarted).acquire_owned().await;
         let share = Arc::new(budget.open(Key::address(peer.ip().to_canonical())));
-        connections.spawn(async move {
+        // HTTP/1.1 runs each request in the task of its connection. A panic there closes that
+        // connection and no other.
+        connections.spawn(panics::contain(async move {
             drop(place);
             let Some(tls) = tls else {
                 return converse(stream, peer, share, router, shutdown).await;
@@ -80,7 +81,7 @@ pub async fn serve(
             if let Ok(Ok(stream)) = handshake {
                 converse(stream, peer, share, router, shutdown).await;
             }
-        });
+        }));
     }
     drop(listener);
     connections.close();
@@ -92,7 +93,7 @@ pub async fn serve(
     }
 }
 
-/// Each connection inherits them.
+/// Sets the size of the socket buffers, which each connection inherits.
 fn bound_buffers(listener: &TcpListener) -> io::Result<()> {
     let socket = TcpSocket::from_std_stream(listener.as_fd().try_clone_to_owned()?.into());
     socket.set_send_buffer_size(SOCKET_BUFFER)?;
@@ -130,5 +131,41 @@ async fn converse(
         .is_none()
     {
         let _ = timeout(FAREWELL, connection).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpStream,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_in_a_request_closes_only_its_connection() {
+        async fn fail() {
+            panic!("a handler has a bug");
+        }
+        let router = Router::new().route("/panic", get(fail)).route(
+            "/contained",
+            get(async || panics::is_contained().to_string()),
+        );
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(serve(listener, None, router, CancellationToken::new()));
+        let answer_to = async |path: &str| {
+            let mut stream = TcpStream::connect(address).await.unwrap();
+            let request = format!("GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
+            stream.write_all(request.as_bytes()).await.unwrap();
+            let mut answer = String::new();
+            stream.read_to_string(&mut answer).await.unwrap();
+            answer
+        };
+        assert_eq!(answer_to("/panic").await, "");
+        let answer = answer_to("/contained").await;
+        assert!(answer.ends_with("\r\n\r\ntrue"), "{answer}");
     }
 }

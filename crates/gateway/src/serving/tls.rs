@@ -16,7 +16,7 @@ use rustls::{
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use crate::app::{Misconfigured, read_text};
+use crate::config::{Misconfigured, read_text};
 
 const RELOAD: Duration = Duration::from_secs(2);
 
