@@ -13,7 +13,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-pub use export::{Offer, catalog_entry};
+pub use export::{CachedExport, catalog_entry};
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Namespace},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -38,7 +38,7 @@ use crate::view::{Cell, View};
 type Source = (ApiResource, Vec<String>);
 
 pub struct Caches {
-    pub exports: Reader<Export, Offer>,
+    pub exports: Reader<Export, CachedExport>,
     pub collections: Reader<Collection>,
     pub revisions: Reader<SchemaRevision>,
     /// Only the watch fills this cache, and never the answer to a write. A cache that shows a new
@@ -58,7 +58,9 @@ impl Caches {
         let [managed, exported] =
             [label::MANAGED, label::EXPORTED].map(|label| format!("{label}=true"));
         Self {
-            exports: watch(client, "exports", "", |export| Offer::of(slim(export)?)),
+            exports: watch(client, "exports", "", |export| {
+                CachedExport::of(slim(export)?)
+            }),
             collections: watch(client, "collections", "", slim),
             revisions: watch(
                 client,

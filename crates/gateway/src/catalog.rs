@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    cache::{Caches, Definition, Offer, catalog_entry},
+    cache::{CachedExport, Caches, Definition, catalog_entry},
     error::{Error, Result, quoted},
     login::Caller,
 };
@@ -32,13 +32,13 @@ fn is_open_to(export: &Export, caller: &Caller) -> bool {
 #[derive(Serialize)]
 pub struct Listing {
     #[serde(serialize_with = "entries")]
-    pub exports: Vec<Arc<Offer>>,
+    pub exports: Vec<Arc<CachedExport>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub collections: Vec<CatalogCollection>,
 }
 
-fn entries<S: Serializer>(offers: &[Arc<Offer>], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(offers.iter().map(|offer| &offer.entry))
+fn entries<S: Serializer>(exports: &[Arc<CachedExport>], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(exports.iter().map(|export| &export.entry))
 }
 
 pub fn list(caches: &Caches, caller: &Caller) -> Result<Listing> {
@@ -79,7 +79,7 @@ pub fn unknown(name: &str) -> Error {
     Error::not_found(format!("your catalog has no Export {}", quoted(name)))
 }
 
-pub fn visible(caches: &Caches, caller: &Caller, name: &str) -> Result<Arc<Offer>> {
+pub fn visible(caches: &Caches, caller: &Caller, name: &str) -> Result<Arc<CachedExport>> {
     caches
         .exports
         .get(name)?
@@ -87,7 +87,7 @@ pub fn visible(caches: &Caches, caller: &Caller, name: &str) -> Result<Arc<Offer
         .ok_or_else(|| unknown(name))
 }
 
-pub fn bindable(caches: &Caches, caller: &Caller, name: &str) -> Result<Arc<Offer>> {
+pub fn bindable(caches: &Caches, caller: &Caller, name: &str) -> Result<Arc<CachedExport>> {
     let export = visible(caches, caller, name)?;
     match why_not_ready(&export) {
         None => Ok(export),

@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// How long a request waits for the issuer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const ISSUE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a request waits to see its own write, so that the next page shows it.
 const CACHE_LAG: Duration = Duration::from_secs(3);
 /// How often a write is tried that loses to another.
@@ -151,7 +151,7 @@ fn refusal(grant: &Grant) -> Option<&str> {
 /// Waits until the rights and the token of what was written are in place, and can be read.
 async fn await_issued(app: &App, written: &Grant) -> Result<(Grant, Bundle)> {
     let name = written.name_any();
-    let settled =
+    let outcome =
         |seen: Option<&Arc<Grant>>| match seen.filter(|seen| has_caught_up(seen, written))? {
             seen if seen.metadata.deletion_timestamp.is_some() => Some(Err(revoked(&name))),
             seen if seen.is_ready() => Some(Ok(Grant::clone(seen))),
@@ -162,14 +162,14 @@ async fn await_issued(app: &App, written: &Grant) -> Result<(Grant, Bundle)> {
         };
     let issued = async {
         loop {
-            let grant = app.caches.grants.until(&name, settled).await?;
+            let grant = app.caches.grants.until(&name, outcome).await?;
             if let Some(bundle) = bundle(app, &grant).await? {
                 return Ok((grant, bundle));
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    timeout(PATIENCE, issued).await.unwrap_or_else(|_| {
+    timeout(ISSUE_TIMEOUT, issued).await.unwrap_or_else(|_| {
         Err(Error::timeout(format!(
             "Grant {name} has no credentials after 30 s; try again, or ask the provider's admin whether kbind-issuer is running"
         )))

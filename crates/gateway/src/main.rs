@@ -59,7 +59,7 @@ async fn run(flags: Flags, service: Service) -> Result<(), Box<dyn Error>> {
         app.login.keys.loaded().await;
         service.set_ready(true);
     };
-    let upkeep = async {
+    let maintenance = async {
         tokio::join!(
             readiness,
             app.caches.follow_definitions(),
@@ -67,10 +67,10 @@ async fn run(flags: Flags, service: Service) -> Result<(), Box<dyn Error>> {
         )
     };
     let router = serving::guarded(&app, api::router(&app).merge(portal::router(&app)))
-        .layer(from_fn_with_state(Arc::clone(&app), portal::dress));
+        .layer(from_fn_with_state(Arc::clone(&app), portal::error_page));
     tokio::select! {
         () = serving::serve(listener, tls, router, service.shutdown.clone()) => {}
-        _ = upkeep => {}
+        _ = maintenance => {}
     }
     app.background.drain().await;
     Ok(())

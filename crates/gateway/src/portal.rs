@@ -22,7 +22,7 @@ use axum::{
     Router,
     routing::{get, post},
 };
-pub use page::dress;
+pub use page::error_page;
 
 use crate::{app::App, login::delivery};
 

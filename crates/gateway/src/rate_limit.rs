@@ -10,13 +10,13 @@ use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::HeaderMap;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Key {
+pub enum Requester {
     Subject(String),
     /// For those who are not logged in.
     Address(IpAddr),
 }
 
-impl Key {
+impl Requester {
     pub fn address(address: IpAddr) -> Self {
         Self::Address(match address {
             // One machine commonly has a whole /64.
@@ -26,7 +26,7 @@ impl Key {
     }
 }
 
-pub struct Limiter(Option<DefaultKeyedRateLimiter<Key>>);
+pub struct Limiter(Option<DefaultKeyedRateLimiter<Requester>>);
 
 impl Limiter {
     pub fn new(per_second: u32) -> Self {
@@ -38,7 +38,7 @@ impl Limiter {
         )
     }
 
-    pub fn allows(&self, key: &Key) -> bool {
+    pub fn allows(&self, key: &Requester) -> bool {
         self.0
             .as_ref()
             .is_none_or(|limiter| limiter.check_key(key).is_ok())

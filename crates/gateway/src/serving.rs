@@ -30,7 +30,7 @@ use crate::{
     error::{Error, Result},
     login::Credential,
     metrics,
-    rate_limit::{Key, client_address},
+    rate_limit::{Requester, client_address},
 };
 
 const MAX_BODY: usize = 1 << 20;
@@ -111,8 +111,8 @@ async fn admit(
     let address = client_address(peer, &parts.headers, app.flags.trusted_proxies);
     let credential = app.login.credential(&parts.headers);
     let key = match &credential {
-        Credential::Known(caller) => Key::Subject(caller.subject()),
-        _ => Key::address(address),
+        Credential::Known(caller) => Requester::Subject(caller.subject()),
+        _ => Requester::address(address),
     };
     if route != paths::HEALTHZ && !app.limiter.allows(&key) {
         let message = format!(

@@ -11,19 +11,19 @@ use kube::ResourceExt;
 use serde_json::value::{RawValue, to_raw_value};
 
 /// An Export with its catalog entry, which is written out once and not for each request.
-pub struct Offer {
+pub struct CachedExport {
     export: Export,
     pub entry: Box<RawValue>,
 }
 
-impl Offer {
+impl CachedExport {
     pub fn of(export: Export) -> Option<Self> {
         let entry = to_raw_value(&catalog_entry(&export)).ok()?;
         Some(Self { export, entry })
     }
 }
 
-impl Deref for Offer {
+impl Deref for CachedExport {
     type Target = Export;
 
     fn deref(&self) -> &Export {

@@ -13,7 +13,7 @@ use kbind_bundle::review::selector_text;
 use kube::ResourceExt;
 
 use super::{
-    mine::{Arrival, Done, Holding},
+    mine::{Arrival, Done, GrantCard},
     page::{Frame, Page, Viewer, render},
     text,
 };
@@ -30,7 +30,7 @@ use crate::{
 const MAX_ROWS: usize = 200;
 
 struct Request<'a> {
-    holding: &'a Holding,
+    card: &'a GrantCard,
     /// Whether rights are already in force, and this asks for more.
     widening: bool,
     asks: Vec<String>,
@@ -43,7 +43,7 @@ struct Retained {
 }
 
 struct Outdated<'a> {
-    holding: &'a Holding,
+    card: &'a GrantCard,
     api: &'a str,
     used: i64,
     newest: i64,
@@ -58,8 +58,8 @@ struct Overview<'a> {
     figures: [(usize, &'static str); 4],
     requests: Vec<Request<'a>>,
     /// With the number of namespaces that the tenant has.
-    tenants: Vec<(&'a Holding, usize)>,
-    stale: Vec<&'a Holding>,
+    tenants: Vec<(&'a GrantCard, usize)>,
+    stale: Vec<&'a GrantCard>,
     retained: Vec<Retained>,
     outdated: Vec<Outdated<'a>>,
     /// Exports that need an edit, and why.
@@ -69,28 +69,28 @@ struct Overview<'a> {
 pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<Arrival>) -> Page {
     caller.require_admin("open this page")?;
     let usages = inventory::usages(&app.caches, &caller)?;
-    let holdings: Vec<_> = usages
+    let cards: Vec<_> = usages
         .iter()
-        .map(|usage| Holding::of(&app, usage))
+        .map(|usage| GrantCard::of(&app, usage))
         .collect();
     let (mut requests, mut tenants, mut stale, mut outdated) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (usage, holding) in usages.iter().zip(&holdings) {
-        let (spec, grant) = (&usage.grant.spec, &holding.grant);
+    for (usage, card) in usages.iter().zip(&cards) {
+        let (spec, grant) = (&usage.grant.spec, &card.grant);
         if grant.awaiting_approval {
             let asked = spec.requested.clone().unwrap_or_else(|| spec.terms());
             requests.push(Request {
-                holding,
+                card,
                 widening: spec.is_approved(),
                 asks: describe(&asked),
             });
         }
         let words = format!(
             "{} {} {} {} {}",
-            holding.tenant(),
+            card.tenant(),
             grant.subject,
             grant.name,
-            holding.tile.title,
+            card.tile.title,
             grant.consumer_id.as_deref().unwrap_or_default()
         );
         if spec.is_approved() && text::matches(&words, &arrival.q) {
@@ -103,12 +103,12 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
                 .flatten()
                 .filter_map(|claim| claim.status.as_ref()?.namespace.as_ref())
                 .collect();
-            tenants.push((holding, namespaces.len()));
+            tenants.push((card, namespaces.len()));
         }
         if grant.warnings.contains_key(STALE)
             || (grant.state == GrantState::Ready && grant.last_heartbeat.is_some() && !grant.live)
         {
-            stale.push(holding);
+            stale.push(card);
         }
         for (beat, api) in usage
             .heartbeats
@@ -117,7 +117,7 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
         {
             outdated.extend(
                 inventory::behind(&app.caches, beat, api)?.map(|(used, newest)| Outdated {
-                    holding,
+                    card,
                     api,
                     used,
                     newest,
@@ -125,7 +125,7 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
             );
         }
     }
-    tenants.sort_by_key(|(holding, _)| (holding.tenant(), &holding.grant.consumer_id));
+    tenants.sort_by_key(|(card, _)| (card.tenant(), &card.grant.consumer_id));
 
     let now = Timestamp::now();
     let live = usages
@@ -147,10 +147,7 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
                 .len(),
             "Connected clusters",
         ),
-        (
-            holdings.iter().map(|holding| holding.total).sum(),
-            "Instances",
-        ),
+        (cards.iter().map(|card| card.total).sum(), "Instances"),
         (requests.len(), "Open requests"),
     ];
     render(&Overview {

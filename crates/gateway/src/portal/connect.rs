@@ -241,13 +241,13 @@ pub async fn bind(
 ) -> Result<Response> {
     if answers.is_unsure(&caller) {
         let offer = catalog::bindable(&app.caches, &caller, &export)?;
-        let doubt = match owners::find(&app.caches, &caller, &offer, answers.consumer_id()).await {
+        let question = match owners::find(&app.caches, &caller, &offer, answers.consumer_id()).await {
             Ok(owners) => answers.offer_team(&owners),
             Err(_) => Some("The gateway cannot tell just now whether one of your teams has data under this cluster name. Check the owner, and send this again.".to_owned()),
         };
         answers.offered = Some(answers.cluster.trim().to_owned());
-        if doubt.is_some() {
-            let page = questions(&app, &caller, &export, &answers, doubt)?;
+        if question.is_some() {
+            let page = questions(&app, &caller, &export, &answers, question)?;
             return Ok((StatusCode::CONFLICT, page).into_response());
         }
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{
     browse::Tile,
-    page::{Frame, Page, Turn, Viewer, render},
+    page::{Frame, Page, ParsePermit, Viewer, render},
     text,
 };
 use crate::{
@@ -25,14 +25,14 @@ use crate::{
 };
 
 /// A cell of a view, filled in.
-pub struct Shown {
+pub struct FilledCell {
     pub label: String,
     pub look: String,
     pub text: Option<String>,
     pub link: Option<String>,
 }
 
-impl Shown {
+impl FilledCell {
     pub fn of(cell: &Cell, value_at: impl Fn(&str) -> Option<String>) -> Self {
         let text = cell.text(value_at);
         Self {
@@ -83,7 +83,7 @@ struct Detail {
     kind: String,
     cluster: Option<String>,
     row: Row,
-    groups: Vec<(String, Vec<Shown>)>,
+    groups: Vec<(String, Vec<FilledCell>)>,
     conditions: Vec<Condition>,
     /// As YAML, under their element's ID and their heading.
     parts: Vec<(&'static str, &'static str, String)>,
@@ -102,7 +102,7 @@ pub async fn show(
     Viewer(caller): Viewer,
     Path((grant, api, name)): Path<(String, String, String)>,
     Query(place): Query<Place>,
-    _turn: Turn,
+    _permit: ParsePermit,
 ) -> Page {
     let usage = Usage::of(&app.caches, grants::find(&app, &caller, &grant)?)?;
     let spec = &usage.grant.spec;
@@ -139,7 +139,7 @@ pub async fn show(
 
     let (row, values) = (Row::of(&object, &[]), view_values(&object));
     let fill = |cells: &[Cell]| -> Vec<_> {
-        let filled = |cell| Shown::of(cell, |path| view::value_at(&values, path));
+        let filled = |cell| FilledCell::of(cell, |path| view::value_at(&values, path));
         cells.iter().map(filled).collect()
     };
     let view = view_of(&app, &spec.export_name);

@@ -15,24 +15,24 @@ const MAX_PROBLEMS: usize = 20;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Problem {
+pub struct FieldError {
     /// As in `spec.users[0].name`.
     pub path: String,
     pub message: String,
 }
 
 /// `input` has the manifest's shape, with text at its leaves and a map as a list of pairs.
-pub fn build(schema: &Value, input: &Value) -> (Value, Vec<Problem>) {
-    let mut problems = Problems(Vec::new());
+pub fn build(schema: &Value, input: &Value) -> (Value, Vec<FieldError>) {
+    let mut problems = FieldErrors(Vec::new());
     (problems.typed(schema, input, ""), problems.0)
 }
 
-struct Problems(Vec<Problem>);
+struct FieldErrors(Vec<FieldError>);
 
-impl Problems {
+impl FieldErrors {
     fn add(&mut self, path: &str, message: impl Into<String>) {
         if self.0.len() < MAX_PROBLEMS {
-            self.0.push(Problem {
+            self.0.push(FieldError {
                 path: path.to_owned(),
                 message: message.into(),
             });

@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 use super::{
     browse::Tile,
-    instance::{self, Shown},
+    instance::{self, FilledCell},
     page::{Frame, Page, Viewer, render},
     text,
 };
@@ -34,7 +34,7 @@ use crate::{
 const MAX_INSTANCES: usize = 100;
 
 /// A Grant as the pages show it.
-pub struct Holding {
+pub struct GrantCard {
     pub tile: Tile,
     pub grant: GrantInfo,
     /// A word for its state, and that word's colour.
@@ -43,7 +43,7 @@ pub struct Holding {
     /// By API.
     rows: Vec<(String, Vec<Arc<Row>>)>,
     /// Why the instances are not known.
-    trouble: Option<String>,
+    list_error: Option<String>,
 }
 
 /// An instance in a list.
@@ -51,10 +51,10 @@ struct Line {
     kind: String,
     address: String,
     row: Arc<Row>,
-    cells: Vec<Shown>,
+    cells: Vec<FilledCell>,
 }
 
-impl Holding {
+impl GrantCard {
     pub fn of(app: &App, usage: &Usage) -> Self {
         let grant = usage.info(Timestamp::now());
         let state = match grant.state {
@@ -68,7 +68,7 @@ impl Holding {
         };
         let rows = grant.apis.iter();
         let rows = rows.map(|api| Ok((api.clone(), usage.rows(&app.caches, api)?)));
-        let (rows, trouble) = match rows.collect::<Result<Vec<_>>>() {
+        let (rows, list_error) = match rows.collect::<Result<Vec<_>>>() {
             Ok(rows) => (rows, None),
             Err(error) => (Vec::new(), Some(text::sentence(&error.message))),
         };
@@ -78,7 +78,7 @@ impl Holding {
             rows,
             grant,
             state,
-            trouble,
+            list_error,
         }
     }
 
@@ -93,7 +93,7 @@ impl Holding {
                 row: Arc::clone(row),
                 cells: columns
                     .iter()
-                    .map(|cell| Shown::of(cell, |path| row.values.get(path).cloned()))
+                    .map(|cell| FilledCell::of(cell, |path| row.values.get(path).cloned()))
                     .collect(),
             })
         });
@@ -163,7 +163,7 @@ struct List {
     frame: Frame,
     done: Option<Done>,
     /// By the cluster's name.
-    clusters: BTreeMap<Option<String>, Vec<(Holding, Vec<Line>)>>,
+    clusters: BTreeMap<Option<String>, Vec<(GrantCard, Vec<Line>)>>,
 }
 
 pub async fn list(app: State, Viewer(caller): Viewer, Query(arrival): Query<Arrival>) -> Page {
@@ -174,12 +174,12 @@ pub async fn list(app: State, Viewer(caller): Viewer, Query(arrival): Query<Arri
                 .heartbeats
                 .first()
                 .map(|beat| beat.cluster_uid.clone());
-            let holding = Holding::of(&app, &usage);
-            let lines = holding.lines(&app);
+            let card = GrantCard::of(&app, &usage);
+            let lines = card.lines(&app);
             clusters
                 .entry(usage.grant.spec.consumer_id.clone().or(uid))
                 .or_default()
-                .push((holding, lines));
+                .push((card, lines));
         }
     }
     render(&List {
@@ -193,7 +193,7 @@ pub async fn list(app: State, Viewer(caller): Viewer, Query(arrival): Query<Arri
 #[template(path = "confirm.html")]
 struct Confirm {
     frame: Frame,
-    holding: Holding,
+    card: GrantCard,
     revoke: bool,
     back: &'static str,
 }
@@ -208,14 +208,14 @@ fn home(caller: &Caller, subject: &str) -> &'static str {
 }
 
 fn confirm(app: &App, caller: &Caller, grant: &str, revoke: bool) -> Page {
-    let holding = Holding::of(
+    let card = GrantCard::of(
         app,
         &Usage::of(&app.caches, grants::find(app, caller, grant)?)?,
     );
-    let back = home(caller, &holding.grant.subject);
+    let back = home(caller, &card.grant.subject);
     render(&Confirm {
         frame: Frame::new(app, Some(caller), &back[1..]),
-        holding,
+        card,
         revoke,
         back,
     })

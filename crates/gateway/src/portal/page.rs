@@ -82,9 +82,11 @@ impl FromRequestParts<Arc<App>> for Viewer {
 }
 
 /// The request's permit from [`App::trees`].
-pub struct Turn(#[expect(dead_code, reason = "held until it is dropped")] OwnedSemaphorePermit);
+pub struct ParsePermit(
+    #[expect(dead_code, reason = "held until it is dropped")] OwnedSemaphorePermit,
+);
 
-impl FromRequestParts<Arc<App>> for Turn {
+impl FromRequestParts<Arc<App>> for ParsePermit {
     type Rejection = Error;
 
     async fn from_request_parts(_: &mut Parts, app: &Arc<App>) -> Result<Self> {
@@ -105,7 +107,7 @@ struct ErrorPage<'a> {
 }
 
 /// Shows a failure to a browser as a page, in place of its JSON.
-pub async fn dress(app: State, request: Request, next: Next) -> Response {
+pub async fn error_page(app: State, request: Request, next: Next) -> Response {
     let accept = request
         .headers()
         .get(header::ACCEPT)

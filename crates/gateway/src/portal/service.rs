@@ -21,14 +21,14 @@ use super::{
     connect::{self, Review},
     fields::Fields,
     form,
-    manifest::{self, Problem},
-    page::{Frame, Page, Turn, Viewer, render},
+    manifest::{self, FieldError},
+    page::{Frame, Page, ParsePermit, Viewer, render},
     text,
 };
 use crate::{
     app::{App, State},
     body::Body,
-    cache::{Definition, Offer},
+    cache::{CachedExport, Definition},
     catalog,
     error::{Error, Result, quoted},
     login::Caller,
@@ -47,7 +47,7 @@ pub struct Place {
 
 /// What every tab shows.
 struct Service {
-    export: Arc<Offer>,
+    export: Arc<CachedExport>,
     tile: Tile,
     tab: &'static str,
     docs: Option<String>,
@@ -258,7 +258,7 @@ pub async fn form_fields(
 #[derive(Serialize)]
 pub struct Manifest {
     yaml: String,
-    problems: Vec<Problem>,
+    problems: Vec<FieldError>,
 }
 
 pub async fn manifest(
@@ -266,7 +266,7 @@ pub async fn manifest(
     caller: Caller,
     Path(name): Path<String>,
     Query(place): Query<Place>,
-    _turn: Turn,
+    _permit: ParsePermit,
     Body(input): Body<Value>,
 ) -> Result<Json<Manifest>> {
     let service = Service::open(&app, &caller, &name, &place, "")?;

@@ -12,7 +12,7 @@ use std::{
 use kbind_controller::lock;
 use tokio_util::sync::CancellationToken;
 
-use crate::{metrics, rate_limit::Key};
+use crate::{metrics, rate_limit::Requester};
 
 const TOTAL: usize = 128 << 20;
 /// The buffers of one connection when they are full, those of TLS included.
@@ -47,11 +47,11 @@ struct Holder {
 struct Ledger {
     bytes: usize,
     clock: u64,
-    holders: HashMap<Key, Holder>,
+    holders: HashMap<Requester, Holder>,
 }
 
 impl Ledger {
-    fn add(&mut self, key: &Key, stage: Stage, body: usize, shed: CancellationToken) -> Rank {
+    fn add(&mut self, key: &Requester, stage: Stage, body: usize, shed: CancellationToken) -> Rank {
         // Buffers that grow and go leave the allocator with about as much again.
         let bytes = CONNECTION + body.saturating_mul(2).min(MAX_CHARGE);
         self.clock += 1;
@@ -66,7 +66,7 @@ impl Ledger {
         rank
     }
 
-    fn remove(&mut self, key: &Key, rank: Rank) -> Option<CancellationToken> {
+    fn remove(&mut self, key: &Requester, rank: Rank) -> Option<CancellationToken> {
         let holder = self.holders.get_mut(key)?;
         let (bytes, shed) = holder.connections.remove(&rank)?;
         holder.bytes -= bytes;
@@ -80,8 +80,8 @@ impl Ledger {
     fn shed(&mut self) {
         let firsts = self.holders.iter().filter_map(|(key, holder)| {
             let weight = match key {
-                Key::Address(_) => holder.bytes * ANONYMOUS,
-                Key::Subject(_) => holder.bytes,
+                Requester::Address(_) => holder.bytes * ANONYMOUS,
+                Requester::Subject(_) => holder.bytes,
             };
             Some((key, weight, *holder.connections.first_key_value()?.0))
         });
@@ -100,7 +100,7 @@ pub struct Budget(Arc<Mutex<Ledger>>);
 
 impl Budget {
     /// Charges for a new connection.
-    pub fn open(&self, key: Key) -> Share {
+    pub fn open(&self, key: Requester) -> Share {
         let shed = CancellationToken::new();
         let rank = lock(&self.0).add(&key, Stage::Waiting, 0, shed.clone());
         Share {
@@ -119,14 +119,14 @@ impl Budget {
 /// One connection's part of the budget, until this is dropped.
 pub struct Share {
     budget: Budget,
-    place: Mutex<(Key, Rank)>,
+    place: Mutex<(Requester, Rank)>,
     /// Cancelled when the connection must close.
     pub shed: CancellationToken,
 }
 
 impl Share {
     /// It holds a body of this size, whose rest the client has yet to send or to read.
-    pub fn wait(&self, key: Option<&Key>, body: usize) {
+    pub fn wait(&self, key: Option<&Requester>, body: usize) {
         let stage = if body > CONNECTION {
             Stage::Bulky
         } else {
@@ -136,7 +136,7 @@ impl Share {
     }
 
     /// It holds a whole request. False if its caller has too many of those.
-    pub fn work(&self, key: &Key, body: usize) -> bool {
+    pub fn work(&self, key: &Requester, body: usize) -> bool {
         let mut ledger = lock(&self.budget.0);
         let working = ledger.holders.get(key).map_or(0, |holder| {
             holder.connections.range((Stage::Working, 0)..).count()
@@ -147,7 +147,7 @@ impl Share {
         working < MAX_WORKING && !self.shed.is_cancelled()
     }
 
-    fn charge(&self, ledger: &mut Ledger, key: Option<&Key>, stage: Stage, body: usize) {
+    fn charge(&self, ledger: &mut Ledger, key: Option<&Requester>, stage: Stage, body: usize) {
         let (holder, rank) = &mut *lock(&self.place);
         if let Some(shed) = ledger.remove(holder, *rank) {
             if let Some(key) = key {
@@ -174,8 +174,8 @@ mod tests {
 
     const FIT: usize = TOTAL / CONNECTION;
 
-    fn address(n: usize) -> Key {
-        Key::address(Ipv4Addr::from_bits(n.try_into().unwrap()).into())
+    fn address(n: usize) -> Requester {
+        Requester::address(Ipv4Addr::from_bits(n.try_into().unwrap()).into())
     }
 
     fn live(shares: &[Share]) -> usize {
@@ -184,10 +184,13 @@ mod tests {
 
     #[test]
     fn a_flood_from_one_address_many_or_a_login_sheds_only_its_own() {
-        let floods: [fn(usize) -> Key; 3] =
-            [|_| address(0), address, |_| Key::Subject("mallory".into())];
+        let floods: [fn(usize) -> Requester; 3] = [
+            |_| address(0),
+            address,
+            |_| Requester::Subject("mallory".into()),
+        ];
         for key in floods {
-            let (budget, alice) = (Budget::default(), Key::Subject("alice".into()));
+            let (budget, alice) = (Budget::default(), Requester::Subject("alice".into()));
             let browser: Vec<_> = (0..6).map(|_| budget.open(alice.clone())).collect();
             let flood: Vec<_> = (0..2 * FIT).map(|n| budget.open(key(n))).collect();
             let newcomer = budget.open(address(0));

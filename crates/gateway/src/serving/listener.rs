@@ -20,7 +20,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::Layer;
 
 use super::budget::{Budget, Share};
-use crate::rate_limit::Key;
+use crate::rate_limit::Requester;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// For a request's headers to arrive. It also bounds idle time, so it is longer than the 60 s
@@ -30,7 +30,7 @@ const MAX_HEADER_BYTES: usize = 64 << 10;
 /// For each direction. The kernel would grow them to megabytes, which count as the pod's memory.
 const SOCKET_BUFFER: u32 = 64 << 10;
 /// How long a connection that is shed has to send the answer that says why.
-const FAREWELL: Duration = Duration::from_millis(10);
+const SHED_GRACE: Duration = Duration::from_millis(10);
 /// Connections that are accepted and not yet read from. More would push out of the budget those
 /// that have not been read yet.
 const UNSTARTED: usize = 32;
@@ -65,13 +65,13 @@ pub async fn serve(
         let _ = stream.set_nodelay(true);
         let (tls, router, shutdown) = (tls.clone(), router.clone(), shutdown.clone());
         let place = Arc::clone(&unstarted).acquire_owned().await;
-        let share = Arc::new(budget.open(Key::address(peer.ip().to_canonical())));
+        let share = Arc::new(budget.open(Requester::address(peer.ip().to_canonical())));
         // HTTP/1.1 runs each request in the task of its connection. A panic there closes that
         // connection and no other.
         connections.spawn(panics::contain(async move {
             drop(place);
             let Some(tls) = tls else {
-                return converse(stream, peer, share, router, shutdown).await;
+                return serve_connection(stream, peer, share, router, shutdown).await;
             };
             let handshake = tokio::select! {
                 handshake = timeout(HANDSHAKE, tls.accept(stream)) => handshake,
@@ -79,7 +79,7 @@ pub async fn serve(
                 () = shutdown.cancelled() => return,
             };
             if let Ok(Ok(stream)) = handshake {
-                converse(stream, peer, share, router, shutdown).await;
+                serve_connection(stream, peer, share, router, shutdown).await;
             }
         }));
     }
@@ -100,7 +100,7 @@ fn bound_buffers(listener: &TcpListener) -> io::Result<()> {
     socket.set_recv_buffer_size(SOCKET_BUFFER)
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peer: SocketAddr,
     share: Arc<Share>,
@@ -130,7 +130,7 @@ async fn converse(
         .await
         .is_none()
     {
-        let _ = timeout(FAREWELL, connection).await;
+        let _ = timeout(SHED_GRACE, connection).await;
     }
 }
 
