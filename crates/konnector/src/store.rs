@@ -9,7 +9,7 @@ pub mod resources;
 mod salvage;
 mod unconfirmed;
 
-pub use caches::{CacheExt, cache_of, object_cache, start_watch};
+pub use caches::{CacheExt, cache_of, object_cache};
 #[cfg(test)]
 pub use object::object_of;
 pub use object::{LAST_APPLIED, ObjectExt, compact};

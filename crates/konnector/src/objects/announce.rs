@@ -49,16 +49,11 @@ impl ApiSyncer {
 
     async fn warn(&self, source: &Object, key: &str, problem: &Problem) {
         tracing::warn!(api = self.shape.api, object = %source.key, reason = %problem.reason, "{}", problem.message);
-        let note = Note {
-            warning: true,
-            reason: problem.reason.as_str(),
-            message: &problem.message,
-        };
-        let event = self
-            .context
-            .recorder
-            .build(self.reference(source), key, note);
-        self.context.recorder.write(&event).await;
+        let note = Note::warning(problem.reason.as_str(), &problem.message);
+        let recorder = &self.context.recorder;
+        recorder
+            .publish_once(self.reference(source), key, note)
+            .await;
     }
 
     fn shows(&self, source: &Object, problem: &Problem) -> bool {

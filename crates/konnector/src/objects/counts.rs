@@ -1,20 +1,20 @@
-//! Counts a syncer's objects and copies for each of its bindings.
+//! Counts the objects and copies of one API for one binding. [`cache`] says when that is done.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+mod cache;
+
 use std::sync::Arc;
-use std::time::Duration;
 
+use kbind_api::conditions::Reason;
 use kbind_api::core::Recovery;
 use kbind_api::names::annotation;
-use kbind_client::{Failure, Item, Key, Object};
+use kbind_client::{Item, Key, Object};
 use kbind_controller::{ALL_NAMESPACES, Lookup, Problem};
-use tokio::time::Instant;
 
-use super::plan::{Outcome, Owner, assign, has_finalizer, owner};
-use super::syncer::{ApiSyncer, Provider};
-use crate::changes::Mark;
+pub use self::cache::CountsCache;
+use super::ownership::{Owner, assign, has_finalizer, owner};
+use super::plan::Outcome;
+use super::provider::ProviderCopies;
+use super::syncer::ApiSyncer;
 use crate::copy::Content;
 use crate::problem;
 use crate::provider::Mapped;
@@ -22,14 +22,8 @@ use crate::routing::{Assignment, Mode, Route, Routes};
 use crate::store::CacheExt;
 
 pub const LISTED_PROBLEMS: usize = 10;
-/// Counting takes a pass over all objects, so it is not done for each of them.
-const FRESH: Duration = Duration::from_millis(400);
-/// With many objects a count lasts longer, so that counting takes a fixed share of a core.
-const FRESH_PER_OBJECT: Duration = Duration::from_micros(100);
-/// While this many objects wait, a count is soon wrong anyway, and lasts so many times as long.
-const BACKLOG: (usize, u32) = (1000, 5);
 
-/// One API of one binding.
+/// How one binding's objects of one API stand.
 #[derive(Debug, Default)]
 pub struct SyncCounts {
     pub synced: i32,
@@ -56,25 +50,22 @@ pub struct SyncCounts {
     pub is_synced: bool,
 }
 
-/// By the binding's UID.
-type Counts = BTreeMap<String, Rc<SyncCounts>>;
-
-#[derive(Default)]
-pub(super) struct CountsCache {
-    /// With the time at which it was made.
-    last: RefCell<Option<(Instant, Counts)>>,
-    outdated: Cell<bool>,
-    is_synced: RefCell<BTreeSet<String>>,
-}
-
-impl CountsCache {
-    pub fn outdate(&self) {
-        self.outdated.set(true);
-    }
-
-    pub fn discard(&self) {
-        self.last.take();
-        self.is_synced.take();
+impl SyncCounts {
+    pub fn add_problem(&mut self, key: &Key, problem: &Problem) {
+        let entry = || (key.clone(), problem.clone());
+        if problem::is_conflict(problem) {
+            self.conflicts += 1;
+            self.conflict.get_or_insert_with(entry);
+        } else {
+            self.failed += 1;
+            self.failure.get_or_insert_with(entry);
+        }
+        if problem.reason == Reason::Forbidden {
+            self.denial.get_or_insert_with(entry);
+        }
+        if self.problems.len() < LISTED_PROBLEMS {
+            self.problems.push(entry());
+        }
     }
 }
 
@@ -87,115 +78,62 @@ pub struct Holdings {
 }
 
 impl ApiSyncer {
-    pub fn counts(&self, route: &Route) -> Option<Rc<SyncCounts>> {
-        let mut last = self.all_counts.last.borrow_mut();
-        if self.all_counts.outdated.get() {
-            last.take_if(|(made, _)| made.elapsed() >= self.count_lasts());
-        }
-        let (made, all_counts) = last.get_or_insert_with(|| {
-            self.all_counts.outdated.set(false);
-            (Instant::now(), self.count())
-        });
-        if self.all_counts.outdated.get() {
-            self.context.changes.at(
-                Mark::Progress(route.binding.clone()),
-                *made + self.count_lasts(),
-            );
-        }
-        all_counts.get(&route.uid).cloned()
-    }
-
-    /// How long a count stands although objects change.
-    fn count_lasts(&self) -> Duration {
-        let waiting = self.queue.depth();
-        let objects = u32::try_from(self.states.borrow().len().max(waiting)).unwrap_or(u32::MAX);
-        let factor = if waiting >= BACKLOG.0 { BACKLOG.1 } else { 1 };
-        FRESH.max(FRESH_PER_OBJECT * objects) * factor
-    }
-
-    fn count(&self) -> Counts {
-        let routes = self.routes.borrow();
-        let mut all_counts: BTreeMap<_, _> = routes
-            .iter()
-            .map(|route| (&route.uid, self.begin(route)))
-            .collect();
-        let states = self.states.borrow();
-        for source in self.sources.known_in(ALL_NAMESPACES) {
-            let assignment = assign(&routes, &source);
-            let unbound = matches!(assignment, Assignment::Unbound | Assignment::Elsewhere(_));
+    /// Walks the objects in the binding's namespace. Gives its counts, and how many were walked.
+    fn count(&self, routes: &Routes, route: &Route) -> (SyncCounts, usize) {
+        let provider = self.provider(&route.connection);
+        let provider = provider.filter(|_| route.mode != Mode::Release);
+        let mut counts = SyncCounts {
+            unseen: self.watch_error(route),
+            unreached: provider.as_ref().and_then(|it| it.watch_error(route)),
+            ..SyncCounts::default()
+        };
+        let (sources, states) = (
+            self.sources.known_in(&route.binding.namespace),
+            self.states.borrow(),
+        );
+        let may_be_busy = !self.queue.is_idle(&route.connection);
+        for source in &sources {
+            let assignment = assign(routes, source);
+            let is_unbound = matches!(assignment, Assignment::Unbound | Assignment::Elsewhere(_));
             // A Binding must outlast the objects whose copies it keeps from another binding.
-            let waits = |route: &&Route| {
-                (unbound && route.reaches(&source.key.namespace))
-                    || (route.leaving && self.is_kept_by(route, &source))
-            };
-            for route in routes
-                .iter()
-                .filter(|_| has_finalizer(&source))
-                .filter(waits)
+            if has_finalizer(source)
+                && (is_unbound || (route.leaving && self.is_kept_by(route, source)))
             {
-                let counts = all_counts.entry(&route.uid).or_default();
                 counts.remaining.push(source.key.clone());
             }
-            if let Some(route) = assignment.route() {
+            if assignment.route().is_some_and(|it| it.uid == route.uid) {
                 let state = states
                     .get(&source.key)
                     .filter(|(uid, _)| *uid == source.uid);
-                let outcome = state
-                    .map(|(_, state)| state.borrow().outcome.clone())
-                    .unwrap_or_default();
-                self.count_source(
-                    all_counts.entry(&route.uid).or_default(),
-                    assignment,
-                    &source,
-                    outcome,
-                );
+                let outcome = state.map(|(_, state)| state.borrow().outcome.clone());
+                self.count_source(&mut counts, assignment, source, outcome.unwrap_or_default());
+                counts.busy = counts.busy || (may_be_busy && self.queue.contains(&source.key));
             }
         }
-        for provider in self.providers.borrow().values() {
-            for (route, key, _) in self.stranded(&routes, provider) {
-                let counts = all_counts.entry(&route.uid).or_default();
-                counts.recovery.missing += 1;
-                counts.stranded.push(key);
-            }
+        let stranded = provider
+            .iter()
+            .flat_map(|it| self.stranded(routes, route, it));
+        for (key, _) in stranded {
+            counts.recovery.missing += 1;
+            counts.stranded.push(key);
         }
-        all_counts
-            .into_iter()
-            .map(|(uid, counts)| (uid.clone(), Rc::new(counts)))
-            .collect()
+        let mut errors = counts.unseen.iter().chain(&counts.unreached);
+        counts.is_synced = !counts.busy && errors.all(|problem| !problem.is_transient);
+        (counts, sources.len())
     }
 
-    fn begin(&self, route: &Route) -> SyncCounts {
+    /// Why this route's objects cannot all be seen.
+    fn watch_error(&self, route: &Route) -> Option<Problem> {
         let api = &self.shape.api;
         let namespace = if self.shape.namespaced {
             &route.binding.namespace
         } else {
             ALL_NAMESPACES
         };
-        let unseen = match self.sources.watch_error(namespace) {
+        match self.sources.watch_error(namespace) {
             Some(failure) => Some(problem::local(format!("watch {api}"), &failure)),
             None if self.sources.knows(namespace) => None,
             None => Some(Problem::transient(format!("listing {api}"))),
-        };
-        let provider = self
-            .provider(&route.connection)
-            .filter(|_| route.mode != Mode::Release);
-        let unreached = provider.and_then(|provider| provider.watch_error(route));
-        let busy = !self.queue.is_idle(&route.connection);
-        let mut is_synced = self.all_counts.is_synced.borrow_mut();
-        if !busy
-            && [&unseen, &unreached]
-                .into_iter()
-                .flatten()
-                .all(|problem| !problem.is_transient)
-        {
-            is_synced.insert(route.uid.clone());
-        }
-        SyncCounts {
-            unseen,
-            unreached,
-            busy,
-            is_synced: is_synced.contains(&route.uid),
-            ..SyncCounts::default()
         }
     }
 
@@ -236,13 +174,17 @@ impl ApiSyncer {
         }
     }
 
-    /// Our copies at this provider that have no object, each with its route and consumer key.
-    pub(super) fn stranded<'a>(
+    /// This route's copies that have no object, each with the key that its object would have.
+    pub(super) fn stranded(
         &self,
-        routes: &'a Routes,
-        provider: &Provider,
-    ) -> Vec<(&'a Route, Key, Arc<Object>)> {
-        let copies = provider.copies.known_in(ALL_NAMESPACES).into_iter();
+        routes: &Routes,
+        route: &Route,
+        provider: &ProviderCopies,
+    ) -> Vec<(Key, Arc<Object>)> {
+        let Mapped::To(scope) = provider.client.map(&route.binding.namespace) else {
+            return Vec::new();
+        };
+        let copies = provider.copies.known_in(&scope).into_iter();
         copies
             .filter(|copy| provider.is_ours(copy) && !copy.is_deleting())
             .filter_map(|copy| {
@@ -250,11 +192,9 @@ impl ApiSyncer {
                     .key
                     .in_namespace(provider.client.unmap(&copy.key.namespace)?);
                 matches!(self.sources.get(&key), Lookup::Absent).then_some(())?;
-                let covering = routes.covering(&key.namespace);
-                let route = covering
-                    .into_iter()
-                    .find(|route| route.connection == provider.client.name)?;
-                Some((route, key, copy))
+                let mut covering = routes.covering(&key.namespace).into_iter();
+                let best = covering.find(|it| it.connection == route.connection)?;
+                (best.uid == route.uid).then_some((key, copy))
             })
             .collect()
     }
@@ -291,63 +231,5 @@ impl ApiSyncer {
             holdings.unsettled |= copy.is_deleting() || !source.is_some_and(lives);
         }
         Some(holdings)
-    }
-}
-
-impl SyncCounts {
-    pub fn add_problem(&mut self, key: &Key, problem: &Problem) {
-        let entry = || (key.clone(), problem.clone());
-        if problem::is_conflict(problem) {
-            self.conflicts += 1;
-            self.conflict.get_or_insert_with(entry);
-        } else {
-            self.failed += 1;
-            self.failure.get_or_insert_with(entry);
-        }
-        if problem.reason == kbind_api::conditions::Reason::Forbidden {
-            self.denial.get_or_insert_with(entry);
-        }
-        if self.problems.len() < LISTED_PROBLEMS {
-            self.problems.push(entry());
-        }
-    }
-}
-
-impl Provider {
-    pub fn is_ours(&self, copy: &Object) -> bool {
-        copy.annotations.get(annotation::CONSUMER) == Some(&self.client.consumer_id)
-    }
-
-    /// Why this route's copies cannot all be seen.
-    fn watch_error(&self, route: &Route) -> Option<Problem> {
-        let what = format!("watch {}", self.resource.name());
-        let mut scopes = self.client.scopes([route.binding.namespace.clone()]);
-        let denied = self
-            .copies
-            .watch_error(ALL_NAMESPACES)
-            .filter(Failure::is_denied);
-        if let Some(failure) = denied.filter(|_| scopes.contains(ALL_NAMESPACES)) {
-            // Where single namespaces work, the objects of the others say so themselves.
-            scopes = self
-                .copies
-                .scopes()
-                .into_iter()
-                .filter(|scope| !scope.is_empty())
-                .collect();
-            scopes.retain(|scope| self.copies.scope_error(scope).is_none());
-            if scopes.is_empty() {
-                return Some(problem::remote(what, &failure));
-            }
-        }
-        let failure = scopes
-            .iter()
-            .find_map(|scope| self.copies.scope_error(scope));
-        let listing = scopes.iter().any(|scope| !self.copies.knows(scope));
-        match failure {
-            Some(failure) => Some(problem::remote(what, &failure)),
-            None => listing.then(|| {
-                Problem::transient(format!("listing {} at the provider", self.resource.name()))
-            }),
-        }
     }
 }

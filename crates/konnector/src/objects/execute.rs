@@ -1,5 +1,7 @@
-//! Carries out one step of the plan. Whatever deletes, or lets go of a deleted object, reads live
-//! first: the plan was made on caches.
+//! Carries out one step of the plan. The steps that end an object are in [`delete`] and [`orphan`].
+
+mod delete;
+mod orphan;
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -10,26 +12,26 @@ use kbind_api::names::{annotation, finalizer, label, manager};
 use kbind_client::{Failure, Item, Key, Object, Target};
 use kbind_controller::Problem;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
-use super::plan::{self, Owner, Step};
+pub use self::orphan::has_unsent_orphans;
+use super::ownership;
+use super::plan::{self, Step};
+use super::provider::{ObservedCopy, ProviderCopies};
 use super::record;
-use super::state::{Refusal, SyncState, fingerprint};
-use super::syncer::{ApiSyncer, Provider};
-use super::worker::ObservedCopy;
+use super::state::{QUIET_FAILURES, Refusal, SyncState, fingerprint};
+use super::syncer::ApiSyncer;
 use crate::copy::{Content, Currency, Writer, is_server_error, refusal};
-use crate::live;
 use crate::problem;
-use crate::routing::{Route, lists};
-use crate::store::{IN_FLIGHT, ObjectExt, compact, may_land_until, resources};
+use crate::routing::Route;
+use crate::store::{ObjectExt, compact, may_land_until, resources};
 
 /// Why a reconcile ends before the plan is to rest.
 pub enum Interruption {
     /// Nothing is wrong. Go on after this time, or else at the next change.
     Wait(Option<Duration>),
-    /// The world is not as the caches showed it.
+    /// A cluster is not as the caches showed it.
     Stale,
-    /// With the time that the server asked us to wait.
+    /// A call has failed. The duration is how long the server has asked us to wait.
     Failed(Problem, Option<Duration>),
 }
 
@@ -37,12 +39,14 @@ pub(super) struct Reconcile<'a> {
     pub syncer: &'a ApiSyncer,
     pub content: &'a Content<'a>,
     pub route: Option<&'a Route>,
-    pub provider: Option<&'a Provider>,
+    pub provider: Option<&'a ProviderCopies>,
     pub observed_copy: &'a ObservedCopy,
     pub state: &'a RefCell<SyncState>,
+    /// How many reconciles of this object have just failed in a row.
+    pub failures: u32,
 }
 
-pub(super) fn local(what: &'static str) -> impl Fn(Failure) -> Interruption {
+fn local(what: &'static str) -> impl Fn(Failure) -> Interruption {
     move |failure| interruption(problem::local(what, &failure), &failure)
 }
 
@@ -58,7 +62,7 @@ fn interruption(problem: Problem, failure: &Failure) -> Interruption {
     }
 }
 
-pub(super) fn require(fact: bool) -> Result<(), Interruption> {
+fn require(fact: bool) -> Result<(), Interruption> {
     fact.then_some(()).ok_or(Interruption::Stale)
 }
 
@@ -112,11 +116,16 @@ impl Reconcile<'_> {
         }
     }
 
-    pub(super) fn source(&self) -> &Object {
+    fn source(&self) -> &Object {
         self.content.source
     }
 
-    fn target(&self) -> Result<(&Provider, &Key), Interruption> {
+    /// Whether one more failure is no longer a passing one.
+    fn keeps_failing(&self) -> bool {
+        self.failures + 1 >= QUIET_FAILURES
+    }
+
+    fn target(&self) -> Result<(&ProviderCopies, &Key), Interruption> {
         match (self.provider, self.observed_copy) {
             (Some(provider), ObservedCopy::At(key, _)) => Ok((provider, key)),
             _ => Err(Interruption::Stale),
@@ -151,7 +160,7 @@ impl Reconcile<'_> {
             "annotations": {annotation::ORIGIN: origin.to_json(), annotation::CONFLICT: null},
         }))
         .await?;
-        if plan::origin(source).is_none() {
+        if ownership::origin(source).is_none() {
             let mut state = self.state.borrow_mut();
             (state.accounted, state.had_copy) = (true, Some(false));
         }
@@ -185,7 +194,7 @@ impl Reconcile<'_> {
             };
         }
         let reason = Reason::ProviderError;
-        let (problem, lasts) = (Problem { reason, ..problem }, state.keeps_failing());
+        let (problem, lasts) = (Problem { reason, ..problem }, self.keeps_failing());
         let retry_state = state.retry_state();
         let mut earlier = retry_state.refused.iter().chain(&retry_state.undeletable);
         if lasts || earlier.any(|earlier| earlier.reason() == reason) {
@@ -195,15 +204,16 @@ impl Reconcile<'_> {
         }
     }
 
-    pub(super) async fn release(&self, mut metadata: Value) -> Result<(), Interruption> {
+    async fn release(&self, mut metadata: Value) -> Result<(), Interruption> {
         metadata["finalizers"] = json!(self.source().finalizers_with(finalizer::SYNCER, false));
         self.patch_source(metadata).await
     }
 
-    pub(super) async fn write_copy(&self, step: &Step) -> Result<(), Interruption> {
+    async fn write_copy(&self, step: &Step) -> Result<(), Interruption> {
         let ((provider, key), source) = (self.target()?, self.source());
         // The first UID, so that an object restored from any backup finds its copy.
-        let uid = plan::origin(source).map_or_else(|| source.uid.to_string(), |origin| origin.uid);
+        let uid =
+            ownership::origin(source).map_or_else(|| source.uid.to_string(), |origin| origin.uid);
         let record = record::of(source);
         let mut marks = vec![
             (annotation::SOURCE_METADATA, &*record),
@@ -305,131 +315,5 @@ impl Reconcile<'_> {
             retry_state.status_refused = refused;
         }
         Ok(())
-    }
-
-    /// Confirms that a user deleted the binding, and that no other one covers the object.
-    async fn confirm_unbinding(&self) -> Result<(), Interruption> {
-        let (client, route) = (
-            &self.syncer.context.client,
-            self.route.ok_or(Interruption::Stale)?,
-        );
-        let failed = local("read its binding");
-        require(
-            live::is_draining(client, &route.binding, &route.uid)
-                .await
-                .map_err(&failed)?,
-        )?;
-        let staying = live::staying(client, &self.source().key.namespace)
-            .await
-            .map_err(&failed)?;
-        let routes = self.syncer.routes.borrow();
-        let mut staying = staying
-            .iter()
-            .filter(|binding| lists(binding, &self.syncer.shape.api));
-        require(staying.all(|binding| routes.considered(binding)))?;
-        // The manager may have routed anew while the reads were under way.
-        require(plan::assign(&routes, self.source()).route() == Some(route))
-    }
-
-    async fn delete_source(&self) -> Result<(), Interruption> {
-        self.confirm_unbinding().await?;
-        let left = self
-            .syncer
-            .local
-            .delete::<Object>(self.source())
-            .await
-            .map_err(local("delete the object"))?;
-        self.syncer
-            .sources
-            .observe_delete(&self.source().into(), left);
-        self.syncer.index(&self.source().key);
-        Ok(())
-    }
-
-    async fn delete_copy(&self) -> Result<(), Interruption> {
-        let ((provider, _), source) = (self.target()?, self.source());
-        let copy = self.observed_copy.copy().ok_or(Interruption::Stale)?;
-        let holds = provider.client.holds_consumer_id().await;
-        require(holds.map_err(remote("read the Lease"))?)?;
-        let live = self
-            .syncer
-            .local
-            .get_metadata(&source.key)
-            .await
-            .map_err(local("read the object"))?;
-        require(live.is_some_and(|live| live.uid == source.uid && live.version == source.version))?;
-        if !source.is_deleting() {
-            self.confirm_unbinding().await?;
-        }
-        self.confirm_not_kept().await?;
-        let stands = live::crd_stands(&self.syncer.context.client, &self.syncer.shape.api).await;
-        require(stands.map_err(local("read its CRD"))?)?;
-
-        match provider.resource.delete::<Object>(copy).await {
-            Ok(left) => {
-                tracing::info!(api = self.syncer.shape.api, object = %source.key, "deleted its copy at the provider");
-                self.state.borrow_mut().deleted_copy();
-                let gone = left.is_none();
-                provider.copies.observe_delete(&copy.into(), left);
-                if gone {
-                    self.no_create_in_flight()?;
-                    return self.release_without_copy().await;
-                }
-            }
-            Err(failure) => {
-                let problem = self.verdict("delete its copy", &failure)?;
-                Refusal::record(
-                    &mut self.state.borrow_mut().retry_state().undeletable,
-                    self.content,
-                    problem,
-                );
-            }
-        }
-        Ok(())
-    }
-
-    fn no_create_in_flight(&self) -> Result<(), Interruption> {
-        let mut state = self.state.borrow_mut();
-        let inherited = (!state.accounted).then_some(self.syncer.started + IN_FLIGHT);
-        let until = state
-            .past_retry_state()
-            .and_then(|retry_state| retry_state.unconfirmed)
-            .max(inherited);
-        match until.filter(|until| *until > Instant::now()) {
-            Some(until) => Err(Interruption::Wait(Some(until - Instant::now()))),
-            None => Ok(()),
-        }
-    }
-
-    async fn release_once_absent(&self) -> Result<(), Interruption> {
-        let (provider, key) = self.target()?;
-        // While someone else's object has the name, no create of ours can land.
-        if self.observed_copy.copy().is_none() {
-            self.no_create_in_flight()?;
-        }
-        let live = provider
-            .resource
-            .get::<Object>(key)
-            .await
-            .map_err(remote("read its copy"))?;
-        match live {
-            Some(copy)
-                if plan::owner(self.source(), &copy, &provider.client.consumer_id) == Owner::Us =>
-            {
-                let known = self
-                    .observed_copy
-                    .copy()
-                    .is_some_and(|cached| cached.version() == copy.version());
-                provider.copies.observe(copy);
-                require(!known)
-            }
-            _ => self.release_without_copy().await,
-        }
-    }
-
-    /// An object that outlives its copy is free to be bound anywhere.
-    async fn release_without_copy(&self) -> Result<(), Interruption> {
-        self.release(json!({"annotations": {annotation::ORIGIN: null}}))
-            .await
     }
 }

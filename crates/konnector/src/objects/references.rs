@@ -7,10 +7,10 @@ use std::sync::Arc;
 use kbind_api::core::Place;
 use kbind_api::names::MAX_NAME;
 use kbind_client::{Api, Key, Object};
-use kbind_controller::Lookup;
+use kbind_controller::{ALL_NAMESPACES, Lookup};
 use kbind_jsonpath::Template;
 
-use super::plan::origin;
+use super::ownership::origin;
 use super::syncer::ApiSyncer;
 use crate::provider::Mapped;
 use crate::store::ObjectExt;
@@ -69,16 +69,67 @@ impl Index {
             })
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = &Key> {
-        self.by_object.keys()
-    }
-
-    pub fn targets(&self) -> impl Iterator<Item = &Key> {
-        self.by_target.iter().map(|(target, _)| target)
+    /// The objects of a namespace, or of all for `""`, that name anything, with what they name.
+    fn in_namespace<'a>(
+        &'a self,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (&'a Key, &'a BTreeSet<Arc<str>>)> {
+        let from_there = self.by_object.range(Key::new(namespace, "")..);
+        from_there.take_while(move |(key, _)| namespace.is_empty() || *key.namespace == *namespace)
     }
 }
 
 impl ApiSyncer {
+    /// Keeps an index for each of these templates, by its text, and no other.
+    pub fn follow_references(&self, templates: BTreeMap<String, Rc<Template>>) {
+        let mut indexes = self.references.borrow_mut();
+        if indexes.keys().eq(templates.keys()) {
+            return;
+        }
+        indexes.retain(|text, _| templates.contains_key(text));
+        for (text, template) in templates {
+            indexes.entry(text).or_insert_with(|| Index::new(template));
+        }
+        drop(indexes);
+        self.reindex(ALL_NAMESPACES);
+    }
+
+    /// Indexes the objects of a namespace, or of all, anew.
+    pub(super) fn reindex(&self, namespace: &str) {
+        if self.references.borrow().is_empty() {
+            return;
+        }
+        let mut keys = BTreeSet::from_iter(self.sources.keys(namespace));
+        for index in self.references.borrow().values() {
+            keys.extend(index.in_namespace(namespace).map(|(key, _)| key.clone()));
+        }
+        for key in &keys {
+            self.index(key);
+        }
+    }
+
+    /// Takes in the state of one object. Only an object that has been routed names anything.
+    pub(super) fn index(&self, key: &Key) {
+        for index in self.references.borrow_mut().values_mut() {
+            let source = self.source(key).filter(|source| origin(source).is_some());
+            let changed = index.update(key, source.as_deref(), &self.local);
+            if let Some(listener) = self.reference_listener.get() {
+                listener(&changed);
+            }
+        }
+    }
+
+    /// Everything that the objects of a namespace, or of all, name.
+    pub fn referenced(&self, namespace: &str) -> Vec<Key> {
+        let indexes = self.references.borrow();
+        let objects = indexes
+            .values()
+            .flat_map(|index| index.in_namespace(namespace));
+        objects
+            .flat_map(|(key, names)| names.iter().map(|name| key.with_name(name)))
+            .collect()
+    }
+
     /// The objects that are synced to `place` and name `target`; `None` if that is not known.
     pub fn naming(&self, template: &str, target: &Key, place: &Place) -> Option<Vec<Arc<Object>>> {
         if matches!(

@@ -17,7 +17,6 @@ use super::record;
 use crate::copy::Content;
 use crate::store::ObjectExt;
 
-const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
 const REFUSAL: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 /// A failure is only reported when it is not a passing one.
 pub const QUIET_FAILURES: u32 = 3;
@@ -61,7 +60,6 @@ pub struct RetryState {
     /// This syncer has deleted a copy, so to delete another is a repair.
     pub deleted: bool,
     pub tried_last_edit: bool,
-    failures: u32,
     repairs: Repairs,
     status_repairs: Repairs,
 }
@@ -155,19 +153,6 @@ impl SyncState {
         }
     }
 
-    /// Counts a failed step. Gives the count so far, and the time until the next attempt.
-    pub fn failed(&mut self) -> (u32, Duration) {
-        let retry_state = self.retry_state();
-        retry_state.failures += 1;
-        (retry_state.failures, RETRY.after(retry_state.failures - 1))
-    }
-
-    /// Whether one more failure is no longer a passing one.
-    pub fn keeps_failing(&self) -> bool {
-        let retry_state = self.retry_state.as_ref();
-        retry_state.is_some_and(|retry_state| retry_state.failures + 1 >= QUIET_FAILURES)
-    }
-
     /// Takes in a copy of ours.
     pub fn saw(&mut self, content: &Content<'_>, copy: &Object) {
         (self.accounted, self.had_copy) = (true, Some(true));
@@ -214,7 +199,6 @@ impl SyncState {
     pub fn rest(&mut self, outcome: Outcome) -> Option<Duration> {
         self.outcome = outcome;
         let retry_state = self.retry_state.as_mut()?;
-        retry_state.failures = 0;
         if let Some(problem) = retry_state
             .status_refused
             .clone()

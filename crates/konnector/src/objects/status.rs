@@ -1,14 +1,13 @@
 //! The status that a consumer object should show: the provider's, with generations translated,
 //! and with one condition of ours while the object cannot be synced.
 
-
 use kbind_api::conditions::{OBJECT_SYNCED, READY, Reason};
 use kbind_controller::Problem;
 use serde_json::{Value, json};
 
-const OBSERVED: &str = "observedGeneration";
-
 use crate::crd::Room;
+
+const OBSERVED: &str = "observedGeneration";
 
 /// Turns the generations in a copy's status into the consumer object's.
 pub struct Generations {

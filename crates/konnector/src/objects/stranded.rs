@@ -11,9 +11,10 @@ use kbind_client::{Key, Object};
 use kbind_controller::Problem;
 use serde_json::json;
 
-use super::orphan::has_unsent_orphans;
+use super::execute::has_unsent_orphans;
+use super::provider::ProviderCopies;
 use super::record;
-use super::syncer::{ApiSyncer, Provider};
+use super::syncer::ApiSyncer;
 use crate::copy::{Content, sent_part};
 use crate::live;
 use crate::problem;
@@ -31,7 +32,7 @@ pub enum Settlement {
 /// The stranded copies of one API of one binding.
 pub struct Stranded {
     syncer: Rc<ApiSyncer>,
-    provider: Rc<Provider>,
+    provider: Rc<ProviderCopies>,
     route: Route,
     copies: Vec<(Key, Arc<Object>)>,
 }
@@ -44,11 +45,7 @@ impl Stranded {
             .iter()
             .find(|route| route.uid == binding_uid && route.mode == Mode::Sync)?;
         let provider = syncer.provider(&route.connection)?;
-        let stranded = syncer.stranded(&routes, &provider).into_iter();
-        let copies = stranded
-            .filter(|(of, ..)| *of == route)
-            .map(|(_, key, copy)| (key, copy))
-            .collect();
+        let copies = syncer.stranded(&routes, route, &provider);
         Some(Self {
             syncer,
             provider,
@@ -73,7 +70,7 @@ impl Stranded {
             Settlement::Delete => self.delete(key, copy).await,
         });
         let outcomes: Vec<_> = each.buffered(AT_ONCE).collect().await;
-        self.syncer.all_counts.discard();
+        self.syncer.discard_counts(&self.route.binding.namespace);
         stream::iter(outcomes).try_collect().await
     }
 

@@ -7,82 +7,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kbind_api::conditions::Reason;
-use kbind_client::{Failure, Key, Object};
-use kbind_controller::{Attempt, Limits, Lookup, Problem};
-use tokio::time::Instant;
+use kbind_client::{Key, Object};
+use kbind_controller::{Attempt, Limits, Requeue, Retry};
 
 use super::execute::{Interruption, Reconcile};
-use super::plan::{self, Observed, Outcome, Owner, Remote, Step};
+use super::ownership::{self, Owner};
+use super::plan::{self, Observed, Outcome, Step};
+use super::provider::ObservedCopy;
 use super::state::{QUIET_FAILURES, SyncState};
-use super::syncer::{ApiSyncer, Provider};
+use super::syncer::ApiSyncer;
 use crate::copy::Content;
 use crate::metrics::SYNC_LAG;
-use crate::problem;
-use crate::provider::Mapped;
-use crate::store::CacheExt;
 
 /// No object needs this many steps. One that is edited without pause gives way to the others.
 const MAX_STEPS: usize = 10;
-
-/// The provider's side of one object.
-pub(super) enum ObservedCopy {
-    Unknown,
-    Unclaimed,
-    Blocked(Problem),
-    /// The copy's key, and the copy if there is one.
-    At(Key, Option<Arc<Object>>),
-}
-
-impl ObservedCopy {
-    pub fn copy(&self) -> Option<&Object> {
-        match self {
-            Self::At(_, copy) => copy.as_deref(),
-            _ => None,
-        }
-    }
-
-    fn as_remote(&self) -> Remote<'_> {
-        match self {
-            Self::Unknown => Remote::Unknown,
-            Self::Unclaimed => Remote::Unclaimed,
-            Self::Blocked(problem) => Remote::Blocked(problem),
-            Self::At(_, copy) => copy.as_deref().map_or(Remote::Absent, Remote::Present),
-        }
-    }
-}
-
-impl Provider {
-    /// What the provider has for the consumer object at `key`.
-    pub(super) fn look(&self, key: &Key) -> ObservedCopy {
-        let key = match self.client.map(&key.namespace) {
-            Mapped::To(namespace) => key.in_namespace(namespace),
-            Mapped::Unclaimed => return ObservedCopy::Unclaimed,
-            Mapped::Pending => return ObservedCopy::Unknown,
-            Mapped::Refused(problem) => return ObservedCopy::Blocked(problem),
-        };
-        match self.copies.get(&key) {
-            Lookup::Present(copy) => ObservedCopy::At(key, Some(copy)),
-            Lookup::Absent => ObservedCopy::At(key, None),
-            // A denial everywhere says nothing until the namespace itself has been tried.
-            Lookup::Unknown | Lookup::Unreadable => match self
-                .copies
-                .scope_error(&key.namespace)
-                .filter(Failure::is_denied)
-            {
-                Some(failure) => ObservedCopy::Blocked(problem::remote("watch its copy", &failure)),
-                None => ObservedCopy::Unknown,
-            },
-        }
-    }
-}
 
 impl ApiSyncer {
     pub(super) async fn run(self: Rc<Self>) -> Infallible {
         let syncer = &self;
         let work = |key: Key, attempt: Attempt| async move {
-            let again = syncer.reconcile(&key, attempt.since).await;
-            syncer.progressed();
-            Ok(again.into())
+            let outcome = syncer.reconcile(&key, attempt).await;
+            syncer.outdate_counts(&key.namespace);
+            outcome
         };
         self.queue
             .run(Limits::per_group(self.context.max_in_flight), work)
@@ -102,13 +48,14 @@ impl ApiSyncer {
         state
     }
 
-    /// Gives the time after which the object wants another reconcile.
-    async fn reconcile(&self, key: &Key, since: Instant) -> Option<Duration> {
+    async fn reconcile(&self, key: &Key, attempt: Attempt) -> Result<Requeue, Retry> {
         let mut permit = None;
         for _ in 0..MAX_STEPS {
-            let source = self.source(key)?;
+            let Some(source) = self.source(key) else {
+                return Ok(Requeue::OnChange);
+            };
             let (routes, state) = (self.routes.borrow().clone(), self.state(&source));
-            let assignment = plan::assign(&routes, &source);
+            let assignment = ownership::assign(&routes, &source);
             let provider = assignment
                 .route()
                 .and_then(|route| self.provider(&route.connection));
@@ -117,7 +64,7 @@ impl ApiSyncer {
                 .map_or(ObservedCopy::Unknown, |provider| provider.look(key));
             let content = Content::of(&source, &self.context.skip);
             if let Some((copy, provider)) = observed_copy.copy().zip(provider.as_ref())
-                && plan::owner(&source, copy, &provider.client.consumer_id) == Owner::Us
+                && ownership::owner(&source, copy, &provider.client.consumer_id) == Owner::Us
             {
                 state.borrow_mut().saw(&content, copy);
             }
@@ -127,15 +74,17 @@ impl ApiSyncer {
                 remote: observed_copy.as_remote(),
                 shape: &self.shape,
                 uninstalling: self.uninstalling.get(),
-                kept: routes.iter().any(|route| self.is_kept_by(route, &source)),
+                kept: routes
+                    .reaching(&key.namespace)
+                    .any(|route| self.is_kept_by(route, &source)),
                 hints: state.borrow().hints(&content, observed_copy.copy()),
                 now: jiff::Timestamp::now(),
             });
 
             let direction = match step {
-                Step::Rest(outcome) => return self.rest(&source, &state, outcome).await,
+                Step::Rest(outcome) => return Ok(self.rest(&source, &state, outcome).await),
                 Step::Status(ref status) if state.borrow().holds_back(status.as_ref()) => {
-                    return self.rest(&source, &state, Outcome::Pending).await;
+                    return Ok(self.rest(&source, &state, Outcome::Pending).await);
                 }
                 Step::Create | Step::Update | Step::Adopt | Step::DeleteCopy => Some("up"),
                 Step::Status(_) => Some("down"),
@@ -159,19 +108,24 @@ impl ApiSyncer {
                 provider: provider.as_deref(),
                 observed_copy: &observed_copy,
                 state: &state,
+                failures: attempt.failures,
             };
             match reconcile.execute(step).await {
                 Ok(()) => {
                     if let Some(direction) = direction {
                         SYNC_LAG
                             .with_label_values(&[direction])
-                            .observe(since.elapsed().as_secs_f64());
+                            .observe(attempt.since.elapsed().as_secs_f64());
                     }
                 }
-                Err(interruption) => return self.interrupted(&source, &state, interruption).await,
+                Err(interruption) => {
+                    return self
+                        .interrupted(&source, &state, interruption, attempt)
+                        .await;
+                }
             }
         }
-        Some(Duration::from_millis(100))
+        Ok(Requeue::After(Duration::from_millis(100)))
     }
 
     async fn interrupted(
@@ -179,13 +133,14 @@ impl ApiSyncer {
         source: &Object,
         state: &RefCell<SyncState>,
         interruption: Interruption,
-    ) -> Option<Duration> {
+        attempt: Attempt,
+    ) -> Result<Requeue, Retry> {
         let (problem, wait) = match interruption {
-            Interruption::Wait(wait) => return wait,
-            Interruption::Stale => return Some(state.borrow_mut().failed().1),
+            Interruption::Wait(wait) => return Ok(wait.into()),
+            Interruption::Stale => return Err(Retry::default()),
             Interruption::Failed(problem, wait) => (problem, wait),
         };
-        let (failures, backoff) = state.borrow_mut().failed();
+        let failures = attempt.failures + 1;
         if failures == QUIET_FAILURES {
             // The Connection reports these, for all of its objects.
             if matches!(
@@ -200,21 +155,19 @@ impl ApiSyncer {
         if failures >= QUIET_FAILURES {
             state.borrow_mut().outcome = Outcome::Stuck(Box::new(problem));
         }
-        Some(backoff.max(wait.unwrap_or_default()))
+        Err(Retry {
+            cause: None,
+            not_before: wait,
+        })
     }
 
-    async fn rest(
-        &self,
-        source: &Object,
-        state: &RefCell<SyncState>,
-        outcome: Outcome,
-    ) -> Option<Duration> {
+    async fn rest(&self, source: &Object, state: &RefCell<SyncState>, outcome: Outcome) -> Requeue {
         let again = state.borrow_mut().rest(outcome);
         let outcome = state.borrow().outcome.clone();
         if let Outcome::Stuck(problem) = outcome {
             self.announce(source, state, &problem).await;
         }
-        again
+        again.into()
     }
 
     /// The consumer object whose copy has this key and UID at that provider.
@@ -227,10 +180,10 @@ impl ApiSyncer {
             .filter(|copy| uid.is_empty() || *copy.uid == *uid)?;
         let source = self.source(&key.in_namespace(provider.client.unmap(&key.namespace)?))?;
         let routes = self.routes.borrow();
-        let route = plan::assign(&routes, &source).route()?;
+        let route = ownership::assign(&routes, &source).route()?;
         (*route.connection == *connection
             && route.is_active()
-            && plan::owner(&source, &copy, &provider.client.consumer_id) == Owner::Us)
+            && ownership::owner(&source, &copy, &provider.client.consumer_id) == Owner::Us)
             .then_some(source)
     }
 }

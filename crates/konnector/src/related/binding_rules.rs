@@ -1,6 +1,5 @@
 //! What one binding asks of related resources.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -8,14 +7,13 @@ use kbind_api::core::{Binding, ConflictPolicy, Direction, NamespaceMapping, Plac
 use kbind_api::names::digest;
 use kbind_client::{Item, Key, Object};
 
-use super::RelatedKey;
+use super::key::RelatedKey;
 use super::rule::{Rule, any};
 use crate::objects::ApiSyncers;
 use crate::provider::{Mapped, ProviderClient};
-use crate::routing;
+use crate::routing::{self, Seniority};
 
-/// How one binding stands, as far as its related resources depend on that.
-#[derive(PartialEq)]
+/// A binding, and what is known of its Connection and its objects.
 #[expect(
     clippy::struct_excessive_bools,
     reason = "independent facts about one binding"
@@ -28,15 +26,17 @@ pub struct BindingFacts {
     pub in_shard: bool,
     /// It may write.
     pub active: bool,
+    /// Its consumer ID has just been taken over.
     pub taking_back: bool,
-    /// It is being deleted and its objects are gone.
+    /// It is being deleted and its objects are gone, so it selects nothing any more.
     pub drained: bool,
     /// The APIs that it covers and that the provider exports.
     pub apis: Vec<String>,
-    /// Each of its objects has been reconciled since its routes last changed.
+    /// Each of its objects has been reconciled.
     pub objects_synced: bool,
 }
 
+/// [`BindingFacts`], with the rules parsed.
 #[derive(PartialEq)]
 #[expect(
     clippy::struct_excessive_bools,
@@ -44,73 +44,87 @@ pub struct BindingFacts {
 )]
 pub struct BindingRules {
     pub binding: Key,
-    /// `binding`, as a copy records it.
+    /// The binding's key, as a copy records it.
     pub name: String,
     pub uid: String,
     pub generation: Option<i64>,
+    pub seniority: Seniority,
     pub connection: Arc<str>,
     pub place: Place,
+    pub owner_scope: Arc<str>,
     pub provider: Option<Rc<ProviderClient>>,
     pub in_shard: bool,
-    /// It may write.
     pub active: bool,
     pub adopt: bool,
     pub taking_back: bool,
-    /// It is being deleted and its objects are gone, so it selects nothing any more.
     pub drained: bool,
-    /// Those that it covers and that the provider exports.
     pub apis: Vec<String>,
     pub rules: Rc<[Rule]>,
-    /// Changes with what the rules select.
+    /// It changes whenever the rules may select something else.
     pub signature: String,
 }
 
 /// Whom related copies belong to. Claimed namespaces are one tenant's, so there the tenant counts.
-pub fn owner_scope(place: &Place) -> Arc<str> {
-    match place.mapping {
-        NamespaceMapping::Identity => format!("{}/{}", place.provider, place.consumer_id).into(),
-        NamespaceMapping::Claimed => format!(
-            "{}/{}/{}",
-            place.provider, place.consumer_id, place.namespace
-        )
-        .into(),
+fn owner_scope(place: &Place) -> Arc<str> {
+    let Place {
+        provider,
+        consumer_id,
+        namespace,
+        mapping,
+    } = place;
+    match mapping {
+        NamespaceMapping::Identity => format!("{provider}/{consumer_id}").into(),
+        NamespaceMapping::Claimed => format!("{provider}/{consumer_id}/{namespace}").into(),
     }
 }
 
 impl BindingRules {
-    /// `earlier` are the wants of the last reconcile, by UID.
-    pub fn of(facts: &BindingFacts, earlier: &BTreeMap<&str, &Self>) -> Self {
+    /// The parsed rules of `earlier` are used again if it is about the same spec.
+    pub fn new(facts: BindingFacts, earlier: Option<&Self>) -> Self {
         let binding = &*facts.binding;
-        let generation = binding.metadata.generation;
-        let (rules, signature) = match earlier
-            .get(binding.uid())
-            .filter(|earlier| earlier.generation == generation)
-        {
-            Some(earlier) => (earlier.rules.clone(), earlier.signature.clone()),
-            None => (
-                Rule::all_of(binding),
-                digest(
-                    format!("{} {:?}", binding.uid(), binding.spec.related_resources),
-                    16,
+        let (uid, generation, spec) = (binding.uid(), binding.metadata.generation, &binding.spec);
+        let (rules, signature) =
+            match earlier.filter(|it| it.uid == uid && it.generation == generation) {
+                Some(earlier) => (earlier.rules.clone(), earlier.signature.clone()),
+                None => (
+                    Rule::all_of(binding),
+                    digest(format!("{uid} {:?}", spec.related_resources), 16),
                 ),
-            ),
-        };
+            };
         Self {
             binding: binding.key(),
             name: binding.key().to_string(),
-            uid: binding.uid().to_owned(),
+            uid: uid.to_owned(),
             generation,
-            connection: facts.connection.clone(),
-            place: facts.place.clone(),
-            provider: facts.provider.clone(),
+            seniority: routing::seniority(binding),
+            connection: facts.connection,
+            owner_scope: owner_scope(&facts.place),
+            place: facts.place,
+            provider: facts.provider,
             in_shard: facts.in_shard,
             active: facts.active,
-            adopt: binding.spec.conflict_policy == ConflictPolicy::Adopt,
+            adopt: spec.conflict_policy == ConflictPolicy::Adopt,
             taking_back: facts.taking_back,
             drained: facts.drained,
-            apis: facts.apis.clone(),
+            apis: facts.apis,
             rules,
             signature,
+        }
+    }
+
+    /// Whether both need the same watches, and the same indexes of objects.
+    pub fn watches_alike(&self, other: &Self) -> bool {
+        (&self.signature, &self.rules, &self.owner_scope)
+            == (&other.signature, &other.rules, &other.owner_scope)
+            && (&self.connection, &self.provider, self.in_shard)
+                == (&other.connection, &other.provider, other.in_shard)
+    }
+
+    pub fn related_key(&self, kind: RelatedKind, key: Key) -> RelatedKey {
+        RelatedKey {
+            key,
+            kind,
+            owner_scope: self.owner_scope.clone(),
         }
     }
 

@@ -9,12 +9,12 @@ use kbind_api::names::annotation::{NAMED_BY, RELATED_BINDING, RELATED_BINDING_NA
 use kbind_client::{Item, Key, Object};
 use kbind_controller::Lookup;
 
-use super::RelatedKey;
 use super::binding_rules::BindingRules;
+use super::key::RelatedKey;
 use super::rule::{Reference, any};
 use crate::objects::{ApiSyncer, ApiSyncers};
 
-/// Why a copy stays although no source is selected.
+/// How much a binding needs a copy that has no selected source. Only [`Need::No`] lets it go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     No,
@@ -22,6 +22,7 @@ pub enum Need {
     Ending,
     /// Nothing names it now, but a loss or a restore is the likely cause.
     Lapsed,
+    /// An object that is not being deleted names it.
     Named,
 }
 

@@ -1,6 +1,14 @@
-//! The planner for one related name in one direction. No client, no clock.
+//! The planner: the next step for one related name in one direction. It has no client and no clock.
+//!
+//! It is given what was [`Observed`]. Where that is not enough for a write, it asks for a live
+//! [`Read`], and is called again with the answer. [`write`] decides how a wanted copy is written,
+//! and [`delete`] when a copy is deleted.
 
-use kbind_api::carried::{ACCOUNT_NAME, OPENSHIFT_ACCOUNT};
+pub mod delete;
+#[cfg(test)]
+mod tests;
+mod write;
+
 use kbind_api::conditions::Reason;
 use kbind_api::core::Direction;
 use kbind_api::names::annotation::{
@@ -9,19 +17,13 @@ use kbind_api::names::annotation::{
 use kbind_client::{Item, Object};
 use kbind_controller::Problem;
 
-use super::RelatedKey;
-use super::binding_rules::BindingRules;
+use super::key::RelatedKey;
 use super::need::Need;
-use crate::copy::{Content, Currency, Skip};
-use crate::store::ObjectExt;
+use super::ownership::{Owner, is_token};
+use crate::copy::Skip;
+use crate::objects::Holdings;
 
-/// These would let the other cluster log in to this one, or have it mint a token.
-const NEVER: [&str; 2] = [
-    r#""kubernetes.io/service-account-token""#,
-    r#""bootstrap.kubernetes.io/token""#,
-];
-
-/// One binding's view.
+/// What one binding makes of the name. Each `None` means that this is not known.
 #[derive(Clone, Copy, Debug)]
 pub struct Selection<'a> {
     pub uid: &'a str,
@@ -29,33 +31,99 @@ pub struct Selection<'a> {
     /// It may write on the target's side now.
     pub active: bool,
     pub adopt: bool,
-    /// `None` if not known.
+    /// Whether its rules select the source.
     pub selects: Option<bool>,
-    /// `None` if not known.
+    /// Whether they would select a source that looked like the target.
+    pub selects_target: Option<bool>,
     pub need: Option<Need>,
 }
 
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts about one name"
+)]
 pub struct Observed<'a> {
-    pub related_key: &'a RelatedKey,
+    pub key: &'a RelatedKey,
     pub direction: Direction,
     pub source: Option<&'a Object>,
+    /// What the other side has under this name, which need not be our copy.
     pub target: Option<&'a Object>,
-    /// Of every binding in the owner scope.
+    pub provider_was_read: bool,
+    /// The revision at which the source was last seen to exist, or 0.
+    pub source_revision: u64,
+    /// There is one for each binding that has a say about the name, oldest first.
     pub selections: &'a [Selection<'a>],
+    /// The binding with a rule about this kind through which the provider was read.
+    pub reader: Option<usize>,
     /// A rule for the other direction selects the target, so it is an original.
     pub contested: bool,
     /// What the copy should record of the object that names it.
     pub named_by: Option<&'a str>,
+    /// The consumer namespace exists and is not being deleted.
+    pub has_namespace: bool,
+    /// The watches on the objects that could name it are unbroken.
+    pub objects_are_current: bool,
+    /// No binding has changed since this reconcile began.
+    pub bindings_are_current: bool,
+    /// This version of the source has been written before, so to write it again is a repair.
+    pub was_written: bool,
+    /// Repairs have been undone too often, so the next one has to wait.
+    pub repair_backoff: bool,
+    pub live: LiveReads,
     pub skip: &'a Skip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Read {
+    Lease,
+    Revision,
+    Bindings,
+    Namespace,
+}
+
+/// The answer to each [`Read`] that has been made.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LiveReads {
+    /// The binding whose Lease was read, and whether this cluster holds that.
+    pub lease: Option<(usize, bool)>,
+    /// The revision that the source's cluster has reached.
+    pub revision: Option<u64>,
+    pub bindings: Option<LiveBindings>,
+    pub namespace: Option<LiveNamespace>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LiveBindings {
+    /// Each binding that applies in the namespace is as the caches show it.
+    pub are_as_cached: bool,
+    /// The binding that the copy names still exists, or a user has deleted it under `Delete`.
+    pub holder_may_delete: bool,
+    /// It is a Binding of this namespace with `deletionPolicy: Orphan`.
+    pub holder_orphans: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LiveNamespace {
+    /// The consumer namespace is being deleted, or has gone.
+    pub is_ending: bool,
+    /// The copies of its objects at the provider, or `None` if they are not known.
+    pub copies: Option<Holdings>,
 }
 
 /// Each index is that of the selection that answers for the step.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Rest,
-    /// Look again later: it is not known whether the copy is still wanted.
+    /// Look again later, because the copy may still be wanted.
     Wait,
+    /// Look again later, and report the problem meanwhile.
+    Retry(usize, Problem),
     Stuck(usize, Problem),
+    /// A repair is due, and has to wait.
+    PutOffRepair,
+    Read(usize, Read),
+    /// Record on the copy whether a restore of etcd took its source away.
+    MarkUndone(usize, bool),
     Write(usize, Write),
     Delete(usize),
 }
@@ -66,78 +134,15 @@ pub enum Write {
     Update,
     Repair,
     Adopt,
-    /// Delete and create: its type, or its immutable data, has to change.
+    /// Delete the copy and create it again.
     Replace,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owner {
-    Us,
-    Nobody,
-    /// Go kbind, for a binding that is not in this owner scope.
-    Unknown,
-    /// Another consumer of this provider.
-    Neighbour,
-    /// One of these bindings, before the provider was rebuilt or replaced.
-    Earlier,
-    /// A binding to another provider.
-    Stranger,
-}
-
-impl RelatedKey {
-    /// The value of the owner mark. It has the key, so that a duplicate which someone makes of a
-    /// copy, marks and all, is theirs.
-    pub fn mark(&self) -> String {
-        format!("{}#{}", self.owner_scope, self.key)
-    }
-
-    /// Whether the object is a copy that the bindings of this owner scope have made.
-    pub fn owns(&self, object: &Object, wants: &[BindingRules]) -> bool {
-        self.owner(object, |uid| wants.iter().any(|want| want.uid == uid)) == Owner::Us
-    }
-
-    /// `is_ours` says whether a UID is that of a binding in the owner scope.
-    pub fn owner(&self, object: &Object, is_ours: impl Fn(&str) -> bool) -> Owner {
-        let provider = |owner_scope: &str| owner_scope.split('/').next().map(str::to_owned);
-        match (
-            object
-                .annotations
-                .get(RELATED_OWNER)
-                .and_then(|mark| mark.rsplit_once('#')),
-            object.annotations.get(RELATED_BINDING),
-        ) {
-            (Some((owner_scope, key)), _) if *owner_scope == *self.owner_scope => {
-                if key == self.key.to_string() {
-                    Owner::Us
-                } else {
-                    Owner::Nobody
-                }
-            }
-            (Some((owner_scope, _)), _) if provider(owner_scope) == provider(&self.owner_scope) => {
-                Owner::Neighbour
-            }
-            (Some(_), _) => Owner::Stranger,
-            (None, Some(uid)) if is_ours(uid) => Owner::Us,
-            (None, Some(_)) => Owner::Unknown,
-            (None, None) => Owner::Nobody,
-        }
-    }
-}
-
-pub fn is_token(object: &Object) -> bool {
-    let has = |key| object.annotations.get(key).is_some();
-    object.field("type").is_some_and(|type_| {
-        NEVER.contains(&type_)
-            || has(OPENSHIFT_ACCOUNT)
-            || (type_ == r#""kubernetes.io/dockercfg""# && has(ACCOUNT_NAME))
-    })
 }
 
 impl Observed<'_> {
     fn owner(&self, object: &Object, at_provider: bool) -> Owner {
         let is_ours = |uid: &str| self.selections.iter().any(|selection| selection.uid == uid);
-        let owner = self.related_key.owner(object, is_ours);
-        let mark = self.related_key.mark();
+        let owner = self.key.owner(object, is_ours);
+        let mark = self.key.mark();
         let (ours, found) = (Some(mark.as_str()), object.annotations.get(RELATED_OWNER));
         let [ours, found] = [ours, found].map(|mark| Some(mark?.split_once('/')?.1));
         // In a chain of clusters, only the mark of a consumer tells which way a copy came.
@@ -165,10 +170,32 @@ impl Observed<'_> {
             })
     }
 
+    /// How much a binding needs the copy, or `None` if that is not known.
+    fn need(&self, selection: &Selection<'_>) -> Option<Need> {
+        let need = selection.need?;
+        let is_lost = delete::source_was_undone(self) && selection.selects_target?;
+        Some(if is_lost {
+            need.max(Need::Lapsed)
+        } else {
+            need
+        })
+    }
+
+    /// Copies are marked with the consumer ID, not the cluster. After a take-over they would still
+    /// look like ours, so this gives `None` only once a live read shows that we hold the Lease.
+    fn confirm_lease(&self, by: usize) -> Option<Step> {
+        match self.live.lease.filter(|(reader, _)| *reader == by) {
+            _ if self.direction == Direction::FromProvider => None,
+            None => Some(Step::Read(by, Read::Lease)),
+            Some((_, true)) => None,
+            Some((_, false)) => Some(Step::Retry(by, Problem::transient("the Lease is not ours"))),
+        }
+    }
+
     /// An active binding with at least this need.
     fn needing(&self, least: Need) -> Option<usize> {
         let mut selections = self.selections.iter();
-        selections.position(|selection| selection.active && selection.need >= Some(least))
+        selections.position(|selection| selection.active && self.need(selection) >= Some(least))
     }
 
     /// How messages call the source's side and the target's.
@@ -181,6 +208,9 @@ impl Observed<'_> {
 }
 
 pub fn plan(observed: &Observed<'_>) -> Step {
+    if let Some(step) = delete::track_restore(observed) {
+        return step;
+    }
     let down = observed.direction == Direction::FromProvider;
     // A copy is never copied back.
     match observed.source.map(|source| observed.owner(source, down)) {
@@ -224,7 +254,7 @@ pub fn plan(observed: &Observed<'_>) -> Step {
             Step::Stuck(writer, Problem::new(Reason::RelatedSkipped, message))
         }
         (Some(source), Some(writer)) if !is_token(source) => match observed.target {
-            None => Step::Write(writer, Write::Create),
+            None => write::when_allowed(observed, writer, Write::Create),
             Some(target) => {
                 let marked = holder.filter(selects).is_some_and(|index| {
                     let (selection, mark) = (&observed.selections[index], |key| {
@@ -234,211 +264,11 @@ pub fn plan(observed: &Observed<'_>) -> Step {
                         && mark(RELATED_BINDING_NAME) == Some(selection.name)
                         && mark(NAMED_BY) == observed.named_by
                 });
-                write(observed, source, (target, owner(target)), writer, marked)
+                write::over(observed, source, (target, owner(target)), writer, marked)
             }
         },
         (Some(source), None) if !wanting.is_empty() && !is_token(source) => Step::Rest,
-        _ if copy.is_some() => unwanted(observed, holder),
+        _ if copy.is_some() => delete::plan(observed, holder),
         _ => Step::Rest,
-    }
-}
-
-/// The step for a copy of ours that has no source to follow.
-fn unwanted(observed: &Observed<'_>, holder: Option<usize>) -> Step {
-    if let Some(by) = observed
-        .needing(Need::Lapsed)
-        .filter(|_| observed.source.is_none())
-    {
-        let message = match observed.direction {
-            Direction::FromProvider => {
-                "it is missing at the provider, so the copy here stays and may be the last one; keep it, and ask the provider to restore its own"
-            }
-            Direction::FromConsumer => {
-                "it is missing in this cluster, so its copy at the provider stays; create it again, or stop selecting it"
-            }
-        };
-        return Step::Stuck(by, Problem::new(Reason::RelatedMissing, message));
-    }
-    let lets_go = |selection: &Selection<'_>| {
-        selection.selects.is_some()
-            && (selection.need == Some(Need::No) || observed.source.is_some_and(is_token))
-    };
-    // A copy whose binding is gone was orphaned, and stays.
-    match holder.filter(|index| observed.selections[*index].active) {
-        Some(holder) if observed.selections.iter().all(lets_go) => Step::Delete(holder),
-        Some(_) => Step::Wait,
-        None => Step::Rest,
-    }
-}
-
-fn write(
-    observed: &Observed<'_>,
-    source: &Object,
-    (target, owner): (&Object, Owner),
-    writer: usize,
-    marked: bool,
-) -> Step {
-    let (side, key) = (observed.sides().1, &target.key);
-    let content = Content::of(source, observed.skip);
-    let same_data = content.has_same_body(target) && source.body.len() == target.body.len();
-    let adopt = observed.selections[writer].adopt && !is_token(target);
-    let conflict = |reason, message: String| Step::Stuck(writer, Problem::new(reason, message));
-    match owner {
-        Owner::Us => {}
-        // Here it may be the last copy of what the earlier provider made.
-        Owner::Earlier if same_data || adopt || observed.direction == Direction::FromConsumer => {}
-        Owner::Earlier => {
-            return conflict(
-                Reason::OwnedByAnother,
-                format!(
-                    "{key} in {side} came from an earlier provider and has other data; remove it, or set conflictPolicy: Adopt on the binding"
-                ),
-            );
-        }
-        Owner::Nobody if observed.contested => {
-            return conflict(
-                Reason::ForeignObjectExists,
-                "both sides have one, and rules select both; remove one of them".to_owned(),
-            );
-        }
-        Owner::Nobody if adopt => {}
-        Owner::Nobody => {
-            return conflict(
-                Reason::ForeignObjectExists,
-                format!(
-                    "{side} already has {key}, which kbind did not create; remove it, or set conflictPolicy: Adopt on the binding"
-                ),
-            );
-        }
-        // At the provider it could be another consumer's.
-        Owner::Unknown if adopt && observed.direction == Direction::FromProvider => {}
-        _ => {
-            return conflict(
-                Reason::OwnedByAnother,
-                format!(
-                    "{key} in {side} is a copy for another consumer, provider or binding; remove it, or use another name"
-                ),
-            );
-        }
-    }
-
-    let frozen = target.field("immutable") == Some("true") && !same_data;
-    let how = match content.currency(target) {
-        _ if frozen || source.field("type") != target.field("type") => Write::Replace,
-        _ if owner != Owner::Us || target.owned().is_none() => Write::Adopt,
-        Currency::Drifted => Write::Repair,
-        Currency::Current if marked && target.annotations.get(RELATED_OWNER).is_some() => {
-            return Step::Rest;
-        }
-        _ => Write::Update,
-    };
-    Step::Write(writer, how)
-}
-
-#[cfg(test)]
-mod tests {
-    use kbind_api::core::RelatedKind;
-    use serde_json::{Value, json};
-
-    use super::*;
-    use crate::store::object_of;
-    use kbind_client::Key;
-
-    fn secret(annotations: &Value) -> Object {
-        object_of(
-            &json!({"metadata": {"name": "s", "namespace": "n", "annotations": annotations}, "type": "Opaque"}),
-        )
-    }
-
-    /// Every combination of marks, sources and two bindings' views.
-    #[test]
-    fn only_our_unwanted_copy_is_deleted_and_only_an_unowned_object_is_adopted() {
-        let related_key = RelatedKey {
-            key: Key::new("n", "s"),
-            kind: RelatedKind::Secrets,
-            owner_scope: "p/c".into(),
-        };
-        let marks = [
-            (json!({}), "nobody's"),
-            (
-                json!({RELATED_OWNER: "p/c#n/other", RELATED_BINDING: "a"}),
-                "nobody's",
-            ),
-            (
-                json!({RELATED_OWNER: "p/c#n/s", RELATED_BINDING: "a"}),
-                "ours",
-            ),
-            (json!({RELATED_BINDING: "a"}), "ours"),
-            (
-                json!({RELATED_OWNER: "p/c#n/s", RELATED_BINDING: "gone", RELATED_BINDING_NAME: "a"}),
-                "ours",
-            ),
-            (
-                json!({RELATED_OWNER: "q/c#n/s", RELATED_BINDING: "a"}),
-                "theirs",
-            ),
-            (
-                json!({RELATED_OWNER: "p/c#n/s", RELATED_BINDING: "gone"}),
-                "orphaned",
-            ),
-            (
-                json!({RELATED_OWNER: "p/d#n/s", RELATED_BINDING: "a"}),
-                "theirs",
-            ),
-            (json!({RELATED_BINDING: "gone"}), "theirs"),
-        ];
-        let views: Vec<_> = (0..12)
-            .map(|n| {
-                (
-                    n & 1 == 0,
-                    n & 2 == 0,
-                    [Some(true), Some(false), None][n / 4],
-                )
-            })
-            .collect();
-        let (original, mut deletes) = (secret(&json!({})), 0);
-        for (annotations, whose) in &marks {
-            for (a, b) in views.iter().flat_map(|a| views.iter().map(move |b| (a, b))) {
-                let selections =
-                    [("a", a), ("b", b)].map(|(uid, &(active, adopt, selects))| Selection {
-                        uid,
-                        name: uid,
-                        need: Some(Need::No),
-                        active,
-                        adopt,
-                        selects,
-                    });
-                let observed = Observed {
-                    related_key: &related_key,
-                    direction: Direction::FromConsumer,
-                    source: Some(&original),
-                    target: Some(&secret(annotations)),
-                    selections: &selections,
-                    contested: false,
-                    named_by: None,
-                    skip: &Skip::default(),
-                };
-                match plan(&observed) {
-                    Step::Delete(by) => {
-                        deletes += 1;
-                        assert!(
-                            *whose == "ours"
-                                && selections[by].active
-                                && selections
-                                    .iter()
-                                    .all(|selection| selection.selects == Some(false))
-                        );
-                    }
-                    Step::Write(by, _) => {
-                        assert!(selections[by].active && selections[by].selects == Some(true));
-                        assert!(
-                            *whose != "theirs" && (*whose != "nobody's" || selections[by].adopt)
-                        );
-                    }
-                    _ => {}
-                }
-            }
-        }
-        assert!(deletes > 0);
     }
 }

@@ -10,8 +10,9 @@ use kbind_client::{Key, Object};
 use kbind_controller::Problem;
 use serde_json::json;
 
-use super::plan::is_token;
-use super::{KINDS, Related, RelatedKey};
+use super::key::KINDS;
+use super::ownership::is_token;
+use super::state::Related;
 use crate::copy::Content;
 use crate::problem;
 use crate::store::resources;
@@ -23,30 +24,18 @@ impl Related {
         binding_uid: &str,
         namespaces: &BTreeSet<Arc<str>>,
     ) -> Result<(), Problem> {
-        let owner_scopes = self.wants.borrow().clone();
-        let found = owner_scopes.iter().find_map(|(owner_scope, wants)| {
-            Some((
-                owner_scope,
-                wants,
-                wants.iter().find(|want| want.uid == binding_uid)?,
-            ))
-        });
-        let Some((owner_scope, wants, want)) = found else {
+        let Some(binding) = self.bindings.borrow().with_uid(binding_uid).cloned() else {
             return Ok(());
         };
         for (namespace, kind) in namespaces
             .iter()
             .flat_map(|namespace| KINDS.map(|kind| (namespace, kind)))
         {
-            let related_key = |name: &str| RelatedKey {
-                key: Key::new(namespace, name),
-                kind,
-                owner_scope: owner_scope.clone(),
-            };
-            let sends = want
+            let related_key = |name: &str| binding.related_key(kind, Key::new(namespace, name));
+            let sends = binding
                 .rules_for(kind, namespace)
                 .any(|rule| rule.direction == Direction::FromConsumer);
-            let Some((provider, there)) = want
+            let Some((provider, there)) = binding
                 .way(&related_key(""))
                 .filter(|_| sends && !self.is_reserved(namespace))
             else {
@@ -63,7 +52,9 @@ impl Related {
                 .map_err(|failure| problem::remote(format!("list {}", kind.plural()), &failure))?
             {
                 let related_key = related_key(&copy.key.name);
-                if !related_key.owns(&copy, wants) || is_token(&copy) {
+                if !related_key.owns(&copy, &self.bindings.borrow().of_key(&related_key))
+                    || is_token(&copy)
+                {
                     continue;
                 }
                 let mut source = Content::of(&copy, &self.context.skip).to_value();

@@ -3,140 +3,125 @@
 //! A kind that no rule is about is not watched there, and its rule may have been removed while no
 //! konnector ran. So it is listed once for each binding, after a start and after an edit.
 
-use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::rc::Rc;
 
 use kbind_api::core::RelatedKind;
 use kbind_api::names::label;
-use kbind_client::watch::Query;
-use kbind_client::{Item, Object};
-use kbind_controller::{ALL_NAMESPACES, Priority, Problem};
+use kbind_client::{Key, Object};
+use kbind_controller::{ALL_NAMESPACES, Limits, Outcome, Priority, Problem, Requeue};
 
-use super::BindingFacts;
-use super::binding_rules::{self, BindingRules};
-use super::{KINDS, Related, RelatedKey};
+use super::binding_rules::BindingRules;
+use super::bindings::Sweep;
+use super::key::KINDS;
+use super::state::Related;
 use crate::changes::Mark;
 use crate::problem;
 use crate::provider::ProviderClient;
 use crate::store::resources;
-use kbind_client::Key;
-use kbind_controller::{Limits, Requeue};
-use std::convert::Infallible;
 
-/// Where single namespaces must be listed, the objects say which, so a sweep waits for them.
-fn is_due(facts: &BindingFacts) -> bool {
-    facts.in_shard && facts.active && facts.objects_synced
-}
+/// How many bindings of one Connection are swept at once.
+const AT_ONCE: usize = 8;
 
 impl Related {
-    pub(super) fn is_swept(&self, want: &BindingRules) -> bool {
-        self.swept.borrow().get(&want.uid) == Some(&want.generation)
-    }
-
-    pub(super) fn ask_for_sweeps(&self, bindings: &[&BindingFacts]) {
-        let mut swept = self.swept.borrow_mut();
-        let uids: BTreeSet<_> = bindings.iter().map(|it| it.binding.uid()).collect();
-        swept.retain(|uid, _| uids.contains(uid.as_str()));
-        for facts in bindings.iter().filter(|facts| is_due(facts)) {
-            let binding = &facts.binding;
-            if swept.get(binding.uid()) != Some(&binding.metadata.generation) {
-                self.sweeps
-                    .add(binding.key(), &facts.connection, Priority::Low);
-            }
+    /// Queues a sweep, unless this generation of the binding has had one or is waiting for one.
+    pub(super) fn request_sweep(&self, binding: &BindingRules) {
+        let (key, generation) = (&binding.binding, binding.generation);
+        let sweeps = &mut self.bindings.borrow_mut().sweeps;
+        if binding.in_shard
+            && binding.active
+            && sweeps.get(key).is_none_or(|it| it.generation != generation)
+        {
+            sweeps.insert(
+                key.clone(),
+                Sweep {
+                    generation,
+                    is_done: false,
+                },
+            );
+            self.sweeps
+                .add(key.clone(), &binding.connection, Priority::Normal);
         }
     }
 
     pub(super) async fn run_sweeps(self: Rc<Self>) -> Infallible {
-        let related = &*self;
-        let sweep = |key: Key, _| async move {
-            let due = related
-                .bindings
-                .borrow()
-                .get(&key)
-                .filter(|it| is_due(it))
-                .map(|it| binding_rules::owner_scope(&it.place));
-            let wants = due.map(|scope| related.wants(&scope)).unwrap_or_default();
-            if let Some(want) = wants
-                .iter()
-                .find(|it| it.binding == key && !related.is_swept(it))
-            {
-                related.sweep(want, &wants).await?;
-                related.context.changes.now(Mark::Progress(key));
-            }
-            Ok(Requeue::OnChange)
-        };
-        self.sweeps.run(Limits::per_group(8), sweep).await
+        self.sweeps
+            .run(Limits::per_group(AT_ONCE), |key, _| self.sweep(key))
+            .await
     }
 
-    async fn sweep(&self, want: &BindingRules, wants: &[BindingRules]) -> Result<(), Problem> {
-        let Some(provider) = &want.provider else {
-            return Ok(());
+    async fn sweep(&self, key: Key) -> Outcome {
+        let binding = self.bindings.borrow().get(&key).cloned();
+        let binding = binding.filter(|binding| binding.active);
+        let Some((binding, provider)) = binding
+            .as_ref()
+            .and_then(|it| Some((it, it.provider.as_ref()?)))
+        else {
+            // It is asked for again when the binding is active.
+            self.bindings.borrow_mut().sweeps.remove(&key);
+            return Ok(Requeue::OnChange);
         };
-        for kind in KINDS.into_iter().filter(|kind| !want.has_rules(*kind)) {
-            let mut scopes = provider.scopes([want.binding.namespace.clone()]);
+        for kind in KINDS.into_iter().filter(|kind| !binding.has_rules(*kind)) {
+            let mut scopes = provider.scopes([key.namespace.clone()]);
             while let Some(scope) = scopes.pop_first() {
-                match copies(provider, kind, &scope).await? {
-                    Some(copies) => {
-                        for copy in &copies {
-                            self.found(provider, kind, copy, want, wants);
-                        }
-                    }
-                    None if *scope == *ALL_NAMESPACES => {
-                        let syncers = self.syncers.all();
-                        let watched = syncers
-                            .iter()
-                            .flat_map(|syncer| syncer.watched(&provider.name));
-                        scopes.extend(watched.filter(|scope| !scope.is_empty()));
-                    }
-                    None => {}
+                let copies = list_copies(provider, kind, &scope).await?;
+                if copies.is_none() && *scope == *ALL_NAMESPACES {
+                    scopes.extend(self.copy_namespaces(&provider.name));
+                    scopes.remove(ALL_NAMESPACES);
+                }
+                for copy in copies.iter().flatten() {
+                    self.found(binding, provider, kind, copy);
                 }
             }
         }
-        self.swept
-            .borrow_mut()
-            .insert(want.uid.clone(), want.generation);
-        Ok(())
+        let mut bindings = self.bindings.borrow_mut();
+        let is_same = bindings.get(&key).is_some_and(|now| now.uid == binding.uid);
+        if let Some(sweep) = bindings.sweeps.get_mut(&key) {
+            sweep.is_done |= is_same && sweep.generation == binding.generation;
+        }
+        self.context.changes.now(Mark::Progress(key));
+        Ok(Requeue::OnChange)
     }
 
     fn found(
         &self,
+        binding: &BindingRules,
         provider: &ProviderClient,
         kind: RelatedKind,
         copy: &Object,
-        want: &BindingRules,
-        wants: &[BindingRules],
     ) {
         let Some(namespace) = provider.unmap(&copy.key.namespace) else {
             return;
         };
-        let related_key = RelatedKey {
-            key: copy.key.in_namespace(namespace),
-            kind,
-            owner_scope: binding_rules::owner_scope(&want.place),
-        };
-        if related_key.owns(copy, wants) && !self.is_off_limits(&related_key) {
-            let mut known = self.known.borrow_mut();
-            known.entry(related_key.clone()).or_default().sent_up = true;
-            drop(known);
-            self.push(related_key, Priority::Low);
+        let key = binding.related_key(kind, copy.key.in_namespace(namespace));
+        if key.owns(copy, &self.bindings.borrow().of_key(&key)) && !self.is_off_limits(&key) {
+            self.known
+                .borrow_mut()
+                .entry(key.clone())
+                .or_default()
+                .sent_up = true;
+            self.enqueue(key, Priority::Low);
         }
     }
 }
 
-/// `None` without the right to list them, which is usual for a kind that never had a rule.
-async fn copies(
+/// Gives `None` without the right to list them, which is usual for a kind that never had a rule.
+async fn list_copies(
     provider: &ProviderClient,
     kind: RelatedKind,
     scope: &str,
 ) -> Result<Option<Vec<Object>>, Problem> {
     let resource = resources::related(&provider.client, kind);
-    let query = Query {
-        labels: format!("{}=true", label::MANAGED),
-        ..resource.query(scope).metadata_only()
-    };
-    match resource.list(&query).await {
+    let query = resource
+        .query(scope)
+        .labels(format!("{}=true", label::MANAGED));
+    match resource.list(&query.metadata_only()).await {
         Ok(copies) => Ok(Some(copies)),
-        Err(failure) if matches!(failure.code(), Some(403 | 404)) && failure.status().is_some() => {
+        Err(failure)
+            if failure
+                .status()
+                .is_some_and(|it| matches!(it.code, 403 | 404)) =>
+        {
             Ok(None)
         }
         Err(failure) => Err(problem::remote(format!("list {}", kind.plural()), &failure)),

@@ -1,352 +1,226 @@
-//! The metadata watches that say which related names need a reconcile.
+//! Which Secrets and ConfigMaps are watched, in this cluster and at each provider.
+//!
+//! The bindings give the wanted watches. Each follows metadata alone, and its [`reader`] queues the
+//! names that need a reconcile. A watch starts anew, and so lists again, when its rules change.
+
+mod reader;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use kbind_api::core::{Direction, RelatedKind};
+use kbind_api::core::RelatedKind;
 use kbind_api::names::label;
-use kbind_client::Object;
-use kbind_client::watch::{Event, Query};
-use kbind_controller::{ALL_NAMESPACES, Priority, Problem, Watch};
+use kbind_controller::{ALL_NAMESPACES, Problem, Watch, WatchStatus};
 
-use super::binding_rules::{self, BindingRules};
-use super::{KINDS, Related, RelatedKey, Side};
-use crate::changes::Mark;
+use self::reader::Reader;
+use super::binding_rules::BindingRules;
+use super::key::KINDS;
+use super::state::Related;
 use crate::problem;
-use crate::provider::ProviderClient;
-use crate::store::{resources, start_watch};
+use crate::provider::{Mapped, ProviderClient};
+use crate::store::resources;
+
+/// The namespace of a watch in its own cluster, or [`ALL_NAMESPACES`], and its kind.
+type Id = (Arc<str>, RelatedKind);
+type Running = BTreeMap<Id, (Spec, Watch)>;
 
 #[derive(Default)]
-pub struct Watches(RefCell<BTreeMap<Id, (Source, Watch)>>);
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Id {
-    /// `None` in this cluster.
-    connection: Option<Arc<str>>,
-    kind: RelatedKind,
-    scope: Arc<str>,
+pub struct Watches {
+    local: RefCell<Running>,
+    /// By the name of the Connection.
+    remote: RefCell<BTreeMap<Arc<str>, Running>>,
 }
 
-/// A watch lists anew when this changes.
-#[derive(Clone, PartialEq)]
-struct Source {
-    /// With the owner scope that it serves.
-    provider: Option<(Rc<ProviderClient>, Arc<str>)>,
-    /// No rule is about this kind, so only our own copies matter.
-    copies_only: bool,
-    signature: String,
+/// All that a watch depends on, beyond its [`Id`].
+#[derive(PartialEq)]
+struct Spec {
+    /// `None` in this cluster.
+    provider: Option<Rc<ProviderClient>>,
+    /// The signatures of the bindings with a rule about this kind. Without any, only our own copies
+    /// are watched.
+    rules: BTreeSet<String>,
+    /// Each owner scope whose copies it looks for, and the namespace in which it does.
+    owners: BTreeSet<(Arc<str>, Arc<str>)>,
+}
+
+impl Spec {
+    fn new(
+        provider: Option<&Rc<ProviderClient>>,
+        kind: RelatedKind,
+        bindings: &[&Rc<BindingRules>],
+    ) -> Self {
+        let mut spec = Self {
+            provider: provider.cloned(),
+            rules: BTreeSet::new(),
+            owners: BTreeSet::new(),
+        };
+        // ClusterBindings come first, and a Binding adds no copies to those of its ClusterBinding.
+        for binding in bindings {
+            spec.rules
+                .extend(binding.has_rules(kind).then(|| binding.signature.clone()));
+            let owner = |namespace| (binding.owner_scope.clone(), namespace);
+            if !spec.owners.contains(&owner(Arc::default())) {
+                spec.owners.insert(owner(binding.binding.namespace.clone()));
+            }
+        }
+        spec
+    }
+}
+
+/// The status of each watch on one of these scopes. `None` stands for any scope.
+fn statuses(running: &Running, scope: Option<&Arc<str>>) -> Vec<(RelatedKind, WatchStatus)> {
+    let status = |((_, kind), (_, watch)): (&Id, &(Spec, Watch))| (*kind, watch.status());
+    let Some(scope) = scope else {
+        return running.iter().map(status).collect();
+    };
+    let scopes = [Arc::default(), scope.clone()].into_iter();
+    let ids = scopes.flat_map(|scope| KINDS.map(|kind| (scope.clone(), kind)));
+    ids.filter_map(|id| running.get_key_value(&id))
+        .map(status)
+        .collect()
 }
 
 impl Watches {
     /// Why this binding's sources and copies cannot all be seen.
-    pub fn watch_error(&self, want: &BindingRules) -> Option<Problem> {
-        let watches = self.0.borrow();
-        let own = |id: &Id| {
-            want.has_rules(id.kind)
-                && id
-                    .connection
-                    .as_ref()
-                    .is_none_or(|name| *name == want.connection)
-        };
-        let own: Vec<_> = watches
-            .iter()
-            .filter(|(id, _)| own(id))
-            .map(|(id, (_, watch))| (id, watch))
-            .collect();
-        // Where single namespaces work, a denial everywhere is expected.
-        let works = |id: &Id| {
-            own.iter().any(|(other, watch)| {
-                (&other.connection, other.kind) == (&id.connection, id.kind)
-                    && !watch.status().is_denied()
+    pub fn error(&self, binding: &BindingRules) -> Option<Problem> {
+        let local = statuses(&self.local.borrow(), Some(&binding.binding.namespace));
+        let ruled = |(kind, _): &&(RelatedKind, WatchStatus)| binding.has_rules(*kind);
+        let remote = self.remote_statuses(binding);
+        let sides = [(&local, false), (&remote, true)];
+        let error = sides.into_iter().find_map(|(watches, is_remote)| {
+            watches.iter().filter(ruled).find_map(|(kind, status)| {
+                let (what, plural) = (format!("watch {}", kind.plural()), kind.plural());
+                match &status.error {
+                    Some(failure) if is_remote => Some(problem::remote(what, failure)),
+                    Some(failure) => Some(problem::local(what, failure)),
+                    None if status.is_synced => None,
+                    None => Some(Problem::transient(format!("listing {plural}"))),
+                }
             })
-        };
-        let mut needed = own.iter().filter(|(id, watch)| {
-            !(watch.status().is_denied() && id.connection.is_some() && works(id))
         });
-        let watch_error = needed.find_map(|(id, watch)| {
-            let what = format!("watch {}", id.kind.plural());
-            match watch.status().error {
-                Some(failure) if id.connection.is_some() => Some(problem::remote(what, &failure)),
-                Some(failure) => Some(problem::local(what, &failure)),
-                None => (!watch.status().is_synced)
-                    .then(|| Problem::transient(format!("listing {}", id.kind.plural()))),
-            }
-        });
-        // A rule that is gone may have left copies here.
-        let listing = watches.iter().any(|(id, (_, watch))| {
-            id.connection.is_none() && !watch.status().is_synced && watch.status().error.is_none()
-        });
-        watch_error.or_else(|| listing.then(|| Problem::transient("listing related copies")))
+        // A rule that has been removed may have left copies here.
+        let is_listing = local
+            .iter()
+            .any(|(_, it)| !it.is_synced && it.error.is_none());
+        error.or_else(|| is_listing.then(|| Problem::transient("listing related copies")))
     }
 
-    fn is_denied(&self, id: &Id) -> bool {
-        self.0
-            .borrow()
-            .get(id)
-            .is_some_and(|(_, watch)| watch.status().is_denied())
+    fn remote_statuses(&self, binding: &BindingRules) -> Vec<(RelatedKind, WatchStatus)> {
+        let (remote, namespace) = (self.remote.borrow(), &binding.binding.namespace);
+        let Some((running, provider)) = remote
+            .get(&binding.connection)
+            .zip(binding.provider.as_ref())
+        else {
+            return Vec::new();
+        };
+        let mut found = match provider.map(namespace) {
+            _ if namespace.is_empty() => statuses(running, None),
+            Mapped::To(there) => statuses(running, Some(&there)),
+            _ => Vec::new(),
+        };
+        // A denial is expected while the credentials work in another namespace.
+        let works = |kind: RelatedKind| {
+            let mut watches = running.iter();
+            watches.any(|((_, other), (_, watch))| *other == kind && !watch.status().is_denied())
+        };
+        found.retain(|(kind, status)| !(status.is_denied() && works(*kind)));
+        found
     }
 }
 
 impl Related {
-    pub(super) fn watch(self: &Rc<Self>) {
-        let mut wanted = BTreeMap::new();
-        let owner_scopes = self.wants.borrow().clone();
-        let all: Vec<_> = owner_scopes
-            .values()
-            .flat_map(|wants| wants.iter())
-            .filter(|want| want.in_shard)
-            .collect();
-        let mut by_connection = BTreeMap::<_, Vec<&BindingRules>>::new();
-        for want in &all {
-            by_connection
-                .entry(&want.connection)
-                .or_default()
-                .push(want);
+    /// Brings this cluster's watches up to date, after bindings of these namespaces have changed.
+    pub(super) fn watch_locally(self: &Rc<Self>, changed: &BTreeSet<Arc<str>>) {
+        let (bindings, mut running) = (self.bindings.borrow(), self.watches.local.borrow_mut());
+        // One watch on all namespaces serves every binding, if a ClusterBinding needs it anyway.
+        let is_wide = bindings.declared_in(ALL_NAMESPACES).any(|it| it.in_shard);
+        let mut scopes = changed.clone();
+        if is_wide {
+            running.retain(|(scope, _), _| **scope == *ALL_NAMESPACES);
+            scopes = [ALL_NAMESPACES.into()].into();
+        } else if changed.contains(ALL_NAMESPACES) {
+            scopes.extend(bindings.all().map(|it| it.binding.namespace.clone()));
+            scopes.extend(running.keys().map(|(scope, _)| scope.clone()));
         }
-        for kind in KINDS {
-            let mut scopes: BTreeSet<_> = all
-                .iter()
-                .map(|want| want.binding.namespace.clone())
-                .collect();
-            if scopes.contains(ALL_NAMESPACES) {
-                scopes = [ALL_NAMESPACES.into()].into();
+        for scope in scopes {
+            let mut served = bindings.served_by(&scope);
+            served.retain(|binding| binding.in_shard && (is_wide || !scope.is_empty()));
+            for kind in KINDS {
+                let id = (scope.clone(), kind);
+                if served.is_empty() {
+                    running.remove(&id);
+                } else {
+                    self.ensure_watch(&mut running, id, Spec::new(None, kind, &served));
+                }
             }
-            for scope in scopes {
-                let mut source = source(
-                    None,
-                    kind,
-                    all.iter()
-                        .copied()
-                        .filter(|want| scope.is_empty() || want.reaches(&scope)),
-                );
-                source
-                    .signature
-                    .extend(owner_scopes.keys().map(|owner_scope| &**owner_scope));
-                wanted.insert(
-                    Id {
-                        connection: None,
-                        kind,
-                        scope,
-                    },
-                    source,
-                );
-            }
-            for wants in by_connection.values() {
-                wanted.extend(self.remote_watches(kind, wants));
-            }
-        }
-        let mut watches = self.watches.0.borrow_mut();
-        watches.retain(|id, (source, _)| wanted.get(id) == Some(source));
-        for (id, source) in wanted {
-            watches
-                .entry(id)
-                .or_insert_with_key(|id| (source.clone(), self.start_watch(id, source)));
         }
     }
 
-    /// `wants` are those of one Connection.
-    fn remote_watches(&self, kind: RelatedKind, wants: &[&BindingRules]) -> Vec<(Id, Source)> {
-        let Some((provider, owner_scope)) = wants.first().and_then(|want| {
-            Some((
-                want.provider.clone()?,
-                binding_rules::owner_scope(&want.place),
-            ))
-        }) else {
-            return Vec::new();
+    /// Brings the watches at one Connection's provider up to date.
+    pub(super) fn watch_provider(self: &Rc<Self>, connection: &Arc<str>) {
+        let (bindings, mut remote) = (self.bindings.borrow(), self.watches.remote.borrow_mut());
+        let mut running = remote.remove(connection).unwrap_or_default();
+        let own: Vec<_> = bindings
+            .of_connection(connection)
+            .filter(|it| it.in_shard)
+            .collect();
+        let Some(provider) = own.first().and_then(|binding| binding.provider.as_ref()) else {
+            return;
         };
-        let asking = wants.iter().filter(|want| want.has_rules(kind));
-        let mut scopes = provider.scopes(asking.map(|want| want.binding.namespace.clone()));
-        let id = |scope| Id {
-            connection: Some(provider.name.clone()),
-            kind,
-            scope,
-        };
-        if self.watches.is_denied(&id(ALL_NAMESPACES.into())) && scopes.contains(ALL_NAMESPACES) {
-            scopes.extend(
-                self.syncers
-                    .all()
-                    .iter()
-                    .flat_map(|syncer| syncer.watched(&provider.name)),
-            );
+        let mut wanted = BTreeSet::new();
+        for kind in KINDS {
+            let asking = own.iter().filter(|binding| binding.has_rules(kind));
+            let mut scopes = provider.scopes(asking.map(|it| it.binding.namespace.clone()));
+            // Credentials that may not list in all namespaces may still work where the copies are.
+            let wide = running.get(&(ALL_NAMESPACES.into(), kind));
+            if scopes.contains(ALL_NAMESPACES)
+                && wide.is_some_and(|(_, it)| it.status().is_denied())
+            {
+                scopes.extend(self.copy_namespaces(connection));
+            }
+            for scope in scopes {
+                let namespace = provider.unmap(&scope).unwrap_or_default();
+                let mut served = bindings.served_by(&namespace);
+                served.retain(|binding| binding.connection == *connection);
+                let spec = Spec::new(Some(provider), kind, &served);
+                wanted.insert((scope.clone(), kind));
+                self.ensure_watch(&mut running, (scope, kind), spec);
+            }
         }
-        let source = source(
-            Some((provider.clone(), owner_scope)),
-            kind,
-            wants.iter().copied(),
-        );
-        scopes
-            .into_iter()
-            .map(|scope| (id(scope), source.clone()))
+        running.retain(|id, _| wanted.contains(id));
+        remote.insert(connection.clone(), running);
+    }
+
+    /// The provider namespaces in which any syncer watches this Connection's copies.
+    pub(super) fn copy_namespaces(&self, connection: &str) -> BTreeSet<Arc<str>> {
+        let syncers = self.syncers.all();
+        syncers
+            .iter()
+            .flat_map(|it| it.watched(connection))
             .collect()
     }
 
-    fn start_watch(self: &Rc<Self>, id: &Id, source: Source) -> Watch {
-        let client = source
-            .provider
-            .as_ref()
-            .map_or(&self.context.client, |(provider, _)| &provider.client)
-            .clone();
-        let labels = if source.copies_only {
-            format!("{}=true", label::MANAGED)
-        } else {
-            String::new()
-        };
-        let query = Query {
-            labels,
-            ..resources::related(&client, id.kind)
-                .query(&id.scope)
-                .metadata_only()
-        };
-        let mut reader = Reader {
-            related: self.clone(),
-            id: id.clone(),
-            provider: source.provider,
-            listed: None,
-        };
-        let related = self.clone();
-        let on_health = move || {
-            related.is_stale.set(true);
-            for key in related.bindings.borrow().keys() {
-                related.context.changes.now(Mark::Progress(key.clone()));
-            }
-        };
-        start_watch(&client, query, on_health, move |event| {
-            reader.take(event);
-        })
-    }
-}
-
-fn source<'a>(
-    provider: Option<(Rc<ProviderClient>, Arc<str>)>,
-    kind: RelatedKind,
-    wants: impl Iterator<Item = &'a BindingRules>,
-) -> Source {
-    let signature: String = wants
-        .filter(|want| want.has_rules(kind))
-        .map(|want| want.signature.as_str())
-        .collect();
-    Source {
-        provider,
-        copies_only: signature.is_empty(),
-        signature,
-    }
-}
-
-struct Reader {
-    related: Rc<Related>,
-    id: Id,
-    provider: Option<(Rc<ProviderClient>, Arc<str>)>,
-    /// During a list: the known names that it has shown.
-    listed: Option<BTreeSet<RelatedKey>>,
-}
-
-impl Reader {
-    fn side(&self) -> Side {
-        if self.provider.is_some() {
-            Side::Provider
-        } else {
-            Side::Consumer
-        }
-    }
-
-    fn take(&mut self, event: Event<Object>) {
-        match event {
-            Event::Listing => self.listed = Some(BTreeSet::new()),
-            Event::Applied(object) => self.changed(&object, Some(&object.version)),
-            Event::Deleted(object) => self.changed(&object, None),
-            Event::Listed(_) => {
-                let listed = self.listed.take().unwrap_or_default();
-                let namespace = self
-                    .provider
-                    .as_ref()
-                    .map_or(Some(self.id.scope.clone()), |(provider, _)| {
-                        provider.unmap(&self.id.scope)
-                    });
-                for related_key in namespace
-                    .map(|namespace| self.related.related_keys(&namespace))
-                    .unwrap_or_default()
-                {
-                    let ours = related_key.kind == self.id.kind
-                        && self
-                            .provider
-                            .as_ref()
-                            .is_none_or(|(_, owner_scope)| *owner_scope == related_key.owner_scope);
-                    if ours
-                        && !listed.contains(&related_key)
-                        && self.is_news(&related_key, None) == Some(true)
-                    {
-                        self.related.push(related_key, Priority::Low);
-                    }
-                }
-            }
-            // Only metadata is watched, which can be read of every object.
-            Event::Unreadable(_)
-            | Event::UnreadableDeleted(_)
-            | Event::Watching
-            | Event::Failed(_) => {}
-        }
-    }
-
-    /// Whether the last reconcile of a known name saw something else.
-    fn is_news(&self, related_key: &RelatedKey, version: Option<&str>) -> Option<bool> {
-        self.related
-            .known
-            .borrow()
-            .get(related_key)
-            .map(|entry| entry.versions[self.side() as usize].as_deref() != version)
-    }
-
-    fn changed(&mut self, object: &Object, version: Option<&str>) {
-        let (direction, namespace, owner_scopes) = match &self.provider {
-            Some((provider, owner_scope)) => (
-                Direction::FromProvider,
-                provider.unmap(&object.key.namespace),
-                vec![owner_scope.clone()],
-            ),
-            None => (
-                Direction::FromConsumer,
-                Some(object.key.namespace.clone()),
-                self.related.wants.borrow().keys().cloned().collect(),
-            ),
-        };
-        let Some(key) = namespace.map(|namespace| object.key.in_namespace(namespace)) else {
+    fn ensure_watch(self: &Rc<Self>, running: &mut Running, id: Id, spec: Spec) {
+        if running.get(&id).is_some_and(|(old, _)| *old == spec) {
             return;
-        };
-        for owner_scope in owner_scopes {
-            let (wants, related_key) = (
-                self.related.wants(&owner_scope),
-                RelatedKey {
-                    key: key.clone(),
-                    kind: self.id.kind,
-                    owner_scope,
-                },
-            );
-            let matters = || {
-                let syncers = &self.related.syncers;
-                related_key.owns(object, &wants)
-                    || wants.iter().any(|want| {
-                        want.selects(&related_key, direction, Some(object), syncers) == Some(true)
-                    })
-            };
-            let news = self.is_news(&related_key, version);
-            // A reconcile that is under way may have read the object before it was deleted.
-            if news.map_or_else(matters, |news| news || version.is_none()) {
-                self.related.push(
-                    related_key.clone(),
-                    if self.listed.is_some() {
-                        Priority::Low
-                    } else {
-                        Priority::Normal
-                    },
-                );
-            } else if news.is_none() {
-                continue;
-            }
-            if let Some(listed) = &mut self.listed {
-                listed.insert(related_key);
-            }
         }
+        let ((scope, kind), provider) = (id.clone(), spec.provider.clone());
+        let client = provider
+            .as_ref()
+            .map_or(&self.context.client, |it| &it.client)
+            .clone();
+        let mut query = resources::related(&client, kind)
+            .query(&scope)
+            .metadata_only();
+        if spec.rules.is_empty() {
+            query.labels = format!("{}=true", label::MANAGED);
+        }
+        let mut reader = Reader::new(self.clone(), provider, scope, kind);
+        let watch = Watch::start_local(&client, query, move |event, health_changed| {
+            reader.take(event, health_changed);
+        });
+        running.insert(id, (spec, watch));
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use kbind_client::watch::{Event, Query};
+use kbind_client::watch::Query;
 use kbind_client::{Failure, Item, Object};
-use kbind_controller::{Cache, Change, Watch};
+use kbind_controller::{Cache, Change};
 use kube::Client;
 use serde::de::DeserializeOwned;
 
@@ -34,21 +34,6 @@ fn news_only<T>(listener: impl Fn(&Change<T>)) -> impl Fn(&Change<T>) {
             listener(change);
         }
     }
-}
-
-/// A watch that keeps nothing. `on_health` hears when it has listed, and when it begins or ceases to fail.
-pub fn start_watch<T: DeserializeOwned + 'static>(
-    client: &Client,
-    query: Query,
-    on_health: impl Fn() + 'static,
-    mut sink: impl FnMut(Event<T>) + 'static,
-) -> Watch {
-    Watch::start_local(client, query, move |event, health_changed| {
-        if health_changed || matches!(event, Event::Listed(_)) {
-            on_health();
-        }
-        sink(event);
-    })
 }
 
 pub trait CacheExt<T> {

@@ -1,11 +1,13 @@
 //! Drives the router and the planner over one object until they rest.
 
+use kbind_api::names::{annotation, finalizer};
 use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
 use crate::copy::Skip;
 use crate::crd::Room;
+use crate::objects::ownership::{assign, is_orphaned};
 use crate::routing::tests::{Case, case_of, cases, place, routes, seeded};
 use crate::store::object_of;
 

@@ -10,11 +10,12 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::execute::{Interruption, Reconcile, local, require};
-use super::plan::{self, Step};
-use super::record;
-use super::syncer::ApiSyncer;
+use super::{Interruption, Reconcile, local, require};
 use crate::caches::binding_api;
+use crate::objects::ownership;
+use crate::objects::plan::Step;
+use crate::objects::record;
+use crate::objects::syncer::ApiSyncer;
 use crate::routing::{Route, lists};
 use crate::store::resources;
 
@@ -26,7 +27,7 @@ const START: Duration = Duration::from_secs(5);
 /// Whether the route is of a Binding that keeps this object's copy when their namespace is deleted.
 fn keeps(route: &Route, source: &Object) -> bool {
     let leads_there = || {
-        let places = route.place.as_ref().zip(plan::origin(source));
+        let places = route.place.as_ref().zip(ownership::origin(source));
         places.is_none_or(|(place, origin)| *place == origin.place)
     };
     route.deletion_policy == DeletionPolicy::Orphan && is_beside(route, source) && leads_there()
@@ -38,7 +39,7 @@ fn is_beside(route: &Route, source: &Object) -> bool {
 
 impl ApiSyncer {
     /// Whether the object's namespace is being deleted, and this route keeps its copy.
-    pub(super) fn is_kept_by(&self, route: &Route, source: &Object) -> bool {
+    pub(in crate::objects) fn is_kept_by(&self, route: &Route, source: &Object) -> bool {
         keeps(route, source) && {
             let namespace = self.context.caches.namespace(&source.key.namespace);
             namespace.present().is_some_and(|it| it.is_deleting())
@@ -55,7 +56,11 @@ impl Reconcile<'_> {
             self.route.ok_or(Interruption::Stale)?,
             syncer.routes.borrow().clone(),
         );
-        if !routes.iter().chain([route]).any(|it| is_beside(it, source)) {
+        if !routes
+            .reaching(namespace)
+            .chain([route])
+            .any(|it| is_beside(it, source))
+        {
             return Ok(());
         }
         let live = resources::namespaces(client)
@@ -74,7 +79,7 @@ impl Reconcile<'_> {
         require(bindings.all(|binding| routes.considered(binding)))?;
         require(
             routes.of(&route.binding) == Some(route)
-                && !routes.iter().any(|route| keeps(route, source)),
+                && !routes.reaching(namespace).any(|route| keeps(route, source)),
         )
     }
 
@@ -82,7 +87,7 @@ impl Reconcile<'_> {
     pub(super) async fn send_last_edit(&self) -> Result<(), Interruption> {
         let outcome = timeout(LAST_EDIT, self.write_copy(&Step::Update)).await;
         let mut state = self.state.borrow_mut();
-        if matches!(outcome, Ok(Err(Interruption::Stale))) && !state.keeps_failing() {
+        if matches!(outcome, Ok(Err(Interruption::Stale))) && !self.keeps_failing() {
             return Err(Interruption::Stale);
         }
         state.retry_state().tried_last_edit = true;
@@ -97,7 +102,9 @@ impl Reconcile<'_> {
         }
         let source = self.source();
         let copy = self.observed_copy.copy();
-        if plan::is_orphaned(source) && !copy.is_some_and(|copy| record::is_current(source, copy)) {
+        if ownership::is_orphaned(source)
+            && !copy.is_some_and(|copy| record::is_current(source, copy))
+        {
             self.note_unsent_policy().await?;
         }
         self.release(json!({})).await
@@ -118,7 +125,7 @@ impl Reconcile<'_> {
         let resource = binding_api(&context.client, key);
         match resource.patch(&*seen, patch).await {
             Ok(written) => cache.observe(written),
-            Err(failure) if failure.is_conflict() || !self.state.borrow().keeps_failing() => {
+            Err(failure) if failure.is_conflict() || !self.keeps_failing() => {
                 return Err(local("annotate its binding")(failure));
             }
             Err(failure) => {
@@ -129,6 +136,6 @@ impl Reconcile<'_> {
     }
 }
 
-pub(super) fn has_unsent_orphans(binding: &Binding) -> bool {
+pub fn has_unsent_orphans(binding: &Binding) -> bool {
     binding.annotations().contains_key(UNSENT_ORPHANS)
 }
