@@ -13,7 +13,7 @@ use kube::Client;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use crate::exported::{Api, Apis, CRDS};
+use crate::exported::{CRDS, ExportedApi, ExportedApis};
 use crate::object::{Id, Kind, Object};
 use crate::store::{Store, slim};
 use crate::{rights, signing_key, tenant};
@@ -35,7 +35,7 @@ pub struct Cache {
     pub claims: Store<NamespaceClaim>,
     pub exports: Store<Export>,
     pub revisions: Store<SchemaRevision>,
-    pub apis: Store<Api>,
+    pub apis: Store<ExportedApi>,
     /// Secrets are followed by each tenant's task, and ConfigMaps namespace by namespace.
     objects: BTreeMap<Kind, Store<Object>>,
     pub catalog_changed: Notify,
@@ -117,10 +117,10 @@ impl Cache {
         &self.objects[&kind]
     }
 
-    pub fn exported(&self) -> Apis {
+    pub fn exported(&self) -> ExportedApis {
         let unreadable = self.apis.unreadable().into_iter();
         unreadable
-            .map(|(_, name)| std::sync::Arc::new(Api::unreadable(name)))
+            .map(|(_, name)| std::sync::Arc::new(ExportedApi::unreadable(name)))
             .chain(self.apis.all())
             .map(|api| (api.name.clone(), api))
             .collect()

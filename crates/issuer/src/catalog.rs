@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::execute::{Executor, rest_until};
-use crate::exported::{self, Api, Apis};
+use crate::exported::{self, ExportedApi, ExportedApis};
 use crate::object::{Id, Kind, Object};
 use crate::rights::{
     self, GATEWAY, ISSUER_AT_HOME, ISSUER_IN_TENANT, Place, READ, Rights, WRITE, rule,
@@ -29,7 +29,7 @@ const MAX_CHANGES: usize = 200;
 pub async fn run(context: &Context) {
     let mut executor = Executor::default();
     loop {
-        let timer = metrics::PASSES
+        let timer = metrics::RECONCILE_SECONDS
             .with_label_values(&["catalog"])
             .start_timer();
         let steps = plan(&observe(context), &executor.failures(), &context.settings);
@@ -44,7 +44,7 @@ struct Observed {
     exports: Vec<Arc<Export>>,
     grants: Vec<Arc<Grant>>,
     revisions: Vec<Arc<SchemaRevision>>,
-    apis: Apis,
+    apis: ExportedApis,
     namespaces: Vec<Arc<Object>>,
     roles: BTreeMap<Id, Arc<Object>>,
 }
@@ -72,34 +72,37 @@ fn observe(Context { cache, .. }: &Context) -> Observed {
     }
 }
 
-fn plan(seen: &Observed, failures: &Failures, settings: &Settings) -> Vec<Step> {
-    let mut steps = Steps::new(&seen.roles, failures);
-    service_roles(seen, settings, &mut steps);
+fn plan(observed: &Observed, failures: &Failures, settings: &Settings) -> Vec<Step> {
+    let mut steps = Steps::new(&observed.roles, failures);
+    service_roles(observed, settings, &mut steps);
     let mut list = steps.unwanted(|id, _| id.name == GATEWAY);
     list.append(&mut steps.list);
     list.extend(
-        seen.exports
+        observed
+            .exports
             .iter()
-            .filter_map(|export| report(export, seen, &settings.policy)),
+            .filter_map(|export| report(export, observed, &settings.policy)),
     );
     list.extend(
-        seen.apis
+        observed
+            .apis
             .values()
             .filter(|api| !api.is_unreadable)
-            .filter_map(|api| revise(api, &seen.revisions)),
+            .filter_map(|api| revise(api, &observed.revisions)),
     );
     list
 }
 
-fn service_roles(seen: &Observed, settings: &Settings, steps: &mut Steps<'_>) {
+fn service_roles(observed: &Observed, settings: &Settings, steps: &mut Steps<'_>) {
     // Only the label opens an API. The gateway writes Grants, so what they name proves nothing.
     let exported = || {
-        seen.apis
+        observed
+            .apis
             .keys()
             .map(String::as_str)
             .filter(|api| !exported::is_ours(api))
     };
-    let ever_granted = seen
+    let ever_granted = observed
         .namespaces
         .iter()
         .flat_map(|namespace| namespace.granted_apis());
@@ -158,26 +161,31 @@ fn is_inherited(grant: &Grant) -> bool {
     })
 }
 
-fn report(export: &Export, seen: &Observed, policy: &Policy) -> Option<Step> {
-    let isolation = isolation(export, &seen.grants, policy);
+fn report(export: &Export, observed: &Observed, policy: &Policy) -> Option<Step> {
+    let isolation = isolation(export, &observed.grants, policy);
     let rights = Rights::assess(
         &export.terms(),
         Place::of(isolation, policy.issuer_scope),
-        &seen.apis,
+        &observed.apis,
         policy,
     );
-    let fenced = isolation == Isolation::Tenant && !policy.allow_shared_overlap;
+    let is_isolated = isolation == Isolation::Tenant && !policy.allow_shared_overlap;
     let problem = rights.problem().or_else(|| {
-        seen.grants
+        observed
+            .grants
             .iter()
-            .filter(|_| fenced)
+            .filter(|_| is_isolated)
             .find_map(|grant| breach(grant, &rights, policy))
     });
 
     let mut status = export.status.clone().unwrap_or_default();
     status.isolation = Some(isolation);
     status.observed_generation = export.metadata.generation;
-    let mut conditions = Setter::new(&mut status.conditions, export.metadata.generation, seen.now);
+    let mut conditions = Setter::new(
+        &mut status.conditions,
+        export.metadata.generation,
+        observed.now,
+    );
     match problem {
         Some(problem) => conditions.set(READY, false, problem.reason, &problem.message),
         None => conditions.set(READY, true, Reason::AsExpected, "every API is exported"),
@@ -217,7 +225,7 @@ fn breach(grant: &Grant, offered: &Rights, policy: &Policy) -> Option<Problem> {
 }
 
 /// The next SchemaRevision, if the latest is not of the current schema.
-fn revise(api: &Api, revisions: &[Arc<SchemaRevision>]) -> Option<Step> {
+fn revise(api: &ExportedApi, revisions: &[Arc<SchemaRevision>]) -> Option<Step> {
     let history = revisions
         .iter()
         .map(|revision| &revision.spec)

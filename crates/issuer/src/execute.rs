@@ -21,7 +21,7 @@ use crate::step::{Action, Event, Failures, Step};
 use crate::{Context, exported, metrics, tenant};
 
 /// A pass stays this short so that a revocation never waits long behind it.
-const STEPS_PER_PASS: usize = 32;
+const STEPS_PER_RECONCILE: usize = 32;
 pub const IN_FLIGHT: usize = 8;
 const CACHE_DEADLINE: Duration = Duration::from_secs(2);
 
@@ -53,7 +53,7 @@ impl Executor {
             self.backoff.reset();
             return next.map(|next| next.saturating_duration_since(Instant::now()));
         }
-        steps.truncate(STEPS_PER_PASS);
+        steps.truncate(STEPS_PER_RECONCILE);
         let mut outcomes = stream::iter(steps)
             .map(|step| async move { (write(context, &step).await, step) })
             .buffer_unordered(IN_FLIGHT);

@@ -18,11 +18,11 @@ use crate::object::collection;
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// The APIs that may be granted, by name.
-pub type Apis = BTreeMap<String, Arc<Api>>;
+pub type ExportedApis = BTreeMap<String, Arc<ExportedApi>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "CustomResourceDefinition")]
-pub struct Api {
+pub struct ExportedApi {
     pub metadata: ObjectMeta,
     pub name: String,
     pub kind: String,
@@ -37,7 +37,7 @@ pub struct Api {
     pub is_unreadable: bool,
 }
 
-impl From<CustomResourceDefinition> for Api {
+impl From<CustomResourceDefinition> for ExportedApi {
     fn from(crd: CustomResourceDefinition) -> Self {
         let definition = Definition::of(&crd);
         let served = crd.spec.versions.iter().filter(|version| version.served);
@@ -66,7 +66,7 @@ impl From<CustomResourceDefinition> for Api {
     }
 }
 
-impl Api {
+impl ExportedApi {
     /// Stands for a CRD that has the label and cannot be read.
     pub fn unreadable(name: String) -> Self {
         Self {

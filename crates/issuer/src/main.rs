@@ -60,7 +60,7 @@ fn main() -> ExitCode {
 }
 
 async fn run(service: &Service, mut settings: Settings) -> Result<(), template::Error> {
-    settings.template.settle(&service.client).await?;
+    settings.template.normalize(&service.client).await?;
     let context = Arc::new(Context {
         client: service.client.clone(),
         cache: Cache::default(),

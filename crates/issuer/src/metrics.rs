@@ -23,14 +23,14 @@ pub static REAPED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     );
     register(IntCounterVec::new(opts, &["kind"]))
 });
-pub static PASSES: LazyLock<HistogramVec> = LazyLock::new(|| {
+pub static RECONCILE_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
     let opts = HistogramOpts::new(
         "kbind_issuer_pass_seconds",
         "How long one pass of a controller took.",
     );
     register(HistogramVec::new(opts, &["controller"]))
 });
-pub static QUEUE: LazyLock<IntGauge> = LazyLock::new(|| {
+pub static QUEUE_DEPTH: LazyLock<IntGauge> = LazyLock::new(|| {
     register(IntGauge::new(
         "kbind_issuer_queue_depth",
         "Tenants that wait for a pass.",
@@ -57,16 +57,16 @@ pub async fn run(cache: &Cache) {
         "Tenant namespaces by state.",
         "state",
     );
-    LazyLock::force(&QUEUE);
+    LazyLock::force(&QUEUE_DEPTH);
     loop {
         let all = cache.grants.all();
-        tally(
+        count_by(
             &grants,
             &["ready", "not_ready", "awaiting_approval", "revoking"],
             &all,
             |grant, name| state(grant) == name,
         );
-        tally(
+        count_by(
             &warnings,
             &[STALE, OUT_OF_DATE, ACCESS_WITHDRAWN],
             &all,
@@ -77,13 +77,13 @@ pub async fn run(cache: &Cache) {
                     .is_some_and(|status| conditions::is_true(&status.conditions, name))
             },
         );
-        tally(
+        count_by(
             &exports,
             &["true", "false"],
             &cache.exports.all(),
             |export, name| export.is_ready() == (name == "true"),
         );
-        tally(
+        count_by(
             &claims,
             &["true", "false"],
             &cache.claims.all(),
@@ -95,7 +95,7 @@ pub async fn run(cache: &Cache) {
                     == (name == "true")
             },
         );
-        tally(
+        count_by(
             &namespaces,
             &["active", "retained"],
             &cache.objects(Kind::Namespace).under("kbind-"),
@@ -108,7 +108,12 @@ pub async fn run(cache: &Cache) {
     }
 }
 
-fn tally<T>(gauge: &IntGaugeVec, names: &[&str], items: &[T], counts: impl Fn(&T, &str) -> bool) {
+fn count_by<T>(
+    gauge: &IntGaugeVec,
+    names: &[&str],
+    items: &[T],
+    counts: impl Fn(&T, &str) -> bool,
+) {
     for name in names {
         let count = items.iter().filter(|item| counts(item, name)).count();
         gauge

@@ -25,7 +25,7 @@ use crate::execute::write;
 use crate::object::{Kind, Object, collection};
 use crate::settings::Reaper;
 use crate::step::{Action, Step};
-use crate::tenant::{Tenant, speaks_for};
+use crate::tenant::{Tenant, concerns_grant};
 use crate::unreadable::Head;
 use crate::{Context, exported, metrics};
 
@@ -34,22 +34,24 @@ pub async fn run(context: &Context) {
     if !settings.enabled {
         return;
     }
-    let (mut hearing, mut silences) = (Hearing::default(), Silences::new());
+    let (mut uptime, mut silences) = (ApiUptime::default(), Silences::new());
     loop {
         sleep(settings.interval).await;
-        let _timer = metrics::PASSES.with_label_values(&["reaper"]).start_timer();
-        if let Err(failure) = sweep(context, &mut hearing, &mut silences).await {
+        let _timer = metrics::RECONCILE_SECONDS
+            .with_label_values(&["reaper"])
+            .start_timer();
+        if let Err(failure) = sweep(context, &mut uptime, &mut silences).await {
             tracing::warn!("the reaper cannot list, and will wait a full TTL again: {failure}");
-            hearing = Hearing::default();
+            uptime = ApiUptime::default();
         }
     }
 }
 
 /// The first and the last of an unbroken run of answers from the API server.
 #[derive(Default)]
-struct Hearing(Option<(Instant, Instant)>);
+struct ApiUptime(Option<(Instant, Instant)>);
 
-impl Hearing {
+impl ApiUptime {
     /// Notes an answer, and says whether the run has lasted a TTL. A server that hangs breaks the
     /// run just as one that refuses does.
     fn answered(&mut self, now: Instant, last_failure: Option<Instant>, settings: &Reaper) -> bool {
@@ -82,16 +84,19 @@ type Silences = HashMap<Option<String>, Silence>;
 
 /// What the reaper has itself seen of a Grant's consumer within the last TTL.
 #[derive(Clone, Copy, PartialEq)]
-enum Heard {
-    Something,
-    Nothing,
+enum Activity {
+    Active,
+    Silent,
     /// It has not been listening for that long.
     Unknown,
 }
 
 impl Silence {
-    fn after(earlier: Option<Self>, grant: &Grant, beats: &[&Heartbeat]) -> Self {
-        let versions: Vec<_> = beats.iter().map(|beat| &beat.version).collect();
+    fn after(earlier: Option<Self>, grant: &Grant, heartbeats: &[&Heartbeat]) -> Self {
+        let versions: Vec<_> = heartbeats
+            .iter()
+            .map(|heartbeat| &heartbeat.version)
+            .collect();
         let token = grant.status.as_ref().map(|status| &status.token_secret);
         let state = json!([grant.metadata.generation, token, versions]);
         let state = names::digest(state.to_string(), 16);
@@ -105,18 +110,18 @@ impl Silence {
         }
     }
 
-    fn heard(&self, now: Instant, may_act: bool, ttl: Duration) -> Heard {
+    fn activity(&self, now: Instant, may_act: bool, ttl: Duration) -> Activity {
         match now.saturating_duration_since(self.since) >= ttl {
-            true if may_act => Heard::Nothing,
-            false if self.follows_change => Heard::Something,
-            _ => Heard::Unknown,
+            true if may_act => Activity::Silent,
+            false if self.follows_change => Activity::Active,
+            _ => Activity::Unknown,
         }
     }
 }
 
 async fn sweep(
     context: &Context,
-    hearing: &mut Hearing,
+    uptime: &mut ApiUptime,
     silences: &mut Silences,
 ) -> Result<(), Failure> {
     let settings = &context.settings.reaper;
@@ -124,24 +129,24 @@ async fn sweep(
     let (now, began) = (Timestamp::now(), Instant::now());
     let all: Vec<Untrusted<Grant>> = list(context, Query::new(Kind::Grant.collection(""))).await?;
     let all: Vec<_> = all.into_iter().filter_map(|grant| grant.object).collect();
-    let mut beats = Vec::new();
+    let mut heartbeats = Vec::new();
     let leases = Query::new(collection("coordination.k8s.io/v1", "leases", ""));
     watch::list(&context.client, &leases, |lease: Lease| {
-        beats.extend(Heartbeat::of(lease));
+        heartbeats.extend(Heartbeat::of(lease));
     })
     .await?;
-    let may_act = hearing.answered(
+    let may_act = uptime.answered(
         Instant::now(),
         context.cache.grants.last_failure(),
         settings,
     );
     let mut earlier = std::mem::take(silences);
     for grant in &all {
-        let beats = beats_of(grant, &all, &beats);
-        let silence = Silence::after(earlier.remove(&grant.uid()), grant, &beats);
-        let heard = silence.heard(began, may_act, settings.ttl);
+        let heartbeats = heartbeats_of(grant, &all, &heartbeats);
+        let silence = Silence::after(earlier.remove(&grant.uid()), grant, &heartbeats);
+        let activity = silence.activity(began, may_act, settings.ttl);
         silences.insert(grant.uid(), silence);
-        let Some(step) = judge(grant, &beats, now, heard, settings) else {
+        let Some(step) = judge(grant, &heartbeats, now, activity, settings) else {
             continue;
         };
         if reap(context, &step).await && settings.delete_boundary {
@@ -238,7 +243,11 @@ impl Heartbeat {
     }
 }
 
-fn beats_of<'a>(grant: &Grant, all: &[Grant], beats: &'a [Heartbeat]) -> Vec<&'a Heartbeat> {
+fn heartbeats_of<'a>(
+    grant: &Grant,
+    all: &[Grant],
+    heartbeats: &'a [Heartbeat],
+) -> Vec<&'a Heartbeat> {
     let (name, hash) = (grant.name_any(), tenant_of(grant));
     let home = names::home_namespace(&hash);
     let neighbours = all.iter().filter(|other| {
@@ -246,8 +255,9 @@ fn beats_of<'a>(grant: &Grant, all: &[Grant], beats: &'a [Heartbeat]) -> Vec<&'a
         status.is_some_and(|status| status.namespace.as_ref() == Some(&home))
     });
     let neighbours: Vec<_> = neighbours.map(ResourceExt::name_any).collect();
-    let ours = beats.iter().filter(|beat| {
-        beat.namespace == home && speaks_for(beat.connection.as_deref(), &name, &neighbours, &hash)
+    let ours = heartbeats.iter().filter(|heartbeat| {
+        heartbeat.namespace == home
+            && concerns_grant(heartbeat.connection.as_deref(), &name, &neighbours, &hash)
     });
     ours.collect()
 }
@@ -259,9 +269,9 @@ fn older_than(then: Timestamp, span: Duration, now: Timestamp) -> bool {
 /// The next step for one Grant: its condition, then its annotation, then its deletion.
 fn judge(
     grant: &Grant,
-    beats: &[&Heartbeat],
+    heartbeats: &[&Heartbeat],
     now: Timestamp,
-    heard: Heard,
+    activity: Activity,
     settings: &Reaper,
 ) -> Option<Step> {
     let old = grant
@@ -271,20 +281,20 @@ fn judge(
     if grant.metadata.deletion_timestamp.is_some() || !grant.spec.is_approved() {
         return None;
     }
-    let newest = beats.iter().filter_map(|beat| beat.at).max();
+    let newest = heartbeats.iter().filter_map(|heartbeat| heartbeat.at).max();
     // A Lease may be left from an earlier Grant of this name, so readiness counts beside it.
     let readiness = conditions::find(&old.conditions, READY)?;
     let ready = readiness.last_transition_time.0;
-    let stale = heard != Heard::Something
+    let stale = activity != Activity::Active
         && older_than(newest.map_or(ready, |at| at.max(ready)), settings.ttl, now);
-    if stale && heard == Heard::Unknown {
+    if stale && activity == Activity::Unknown {
         return None;
     }
     // A consumer that the provider has locked out cannot show that it is there.
     let has_dead_token = old.token_replaced_at.as_ref().is_some_and(|replaced| {
-        let mut times = beats
+        let mut times = heartbeats
             .iter()
-            .map(|beat| beat.renewed.min(beat.at).or(beat.at));
+            .map(|heartbeat| heartbeat.renewed.min(heartbeat.at).or(heartbeat.at));
         times.all(|at| at <= Some(replaced.0))
     });
     let is_unserved = [
@@ -427,7 +437,7 @@ mod tests {
     /// The reason of `Stale` on the Grant `a` after an hour, given one heartbeat.
     fn verdict(namespace: &str, connection: &str, minute: i64, may_act: bool) -> Option<String> {
         let all = [grant("a"), grant("b")];
-        let beat = Heartbeat {
+        let heartbeat = Heartbeat {
             namespace: namespace.to_owned(),
             connection: Some(connection.to_owned()),
             version: String::new(),
@@ -436,12 +446,12 @@ mod tests {
         };
         let step = judge(
             &all[0],
-            &beats_of(&all[0], &all, &[beat]),
+            &heartbeats_of(&all[0], &all, &[heartbeat]),
             at(60),
             if may_act {
-                Heard::Nothing
+                Activity::Silent
             } else {
-                Heard::Unknown
+                Activity::Unknown
             },
             &Settings::of(&["--enable-reaper"]).reaper,
         )?;
@@ -477,12 +487,12 @@ mod tests {
     fn a_failure_or_a_hang_starts_the_wait_again() {
         let (start, settings) = (Instant::now(), Settings::of(&["--enable-reaper"]).reaper);
         let first_to_act = |minutes: &mut dyn Iterator<Item = u64>, failed: Option<u64>| {
-            let (mut hearing, at) = (Hearing::default(), |minute| {
+            let (mut uptime, at) = (ApiUptime::default(), |minute| {
                 start + Duration::from_mins(minute)
             });
             minutes
                 .filter(|now| {
-                    hearing.answered(at(*now), failed.filter(|f| f < now).map(at), &settings)
+                    uptime.answered(at(*now), failed.filter(|f| f < now).map(at), &settings)
                 })
                 .min()
         };

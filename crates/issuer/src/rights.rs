@@ -7,7 +7,7 @@ use kbind_api::iam::{Reach, Scope, Terms};
 use kbind_api::names::label;
 use serde_json::{Value, json};
 
-use crate::exported::{self, Apis};
+use crate::exported::{self, ExportedApis};
 use crate::object::{Id, Kind, Manifest};
 use crate::settings::Policy;
 use crate::step::Problem;
@@ -98,7 +98,7 @@ pub struct Rights {
 }
 
 impl Rights {
-    pub fn assess(terms: &Terms, place: Place, exported: &Apis, policy: &Policy) -> Self {
+    pub fn assess(terms: &Terms, place: Place, exported: &ExportedApis, policy: &Policy) -> Self {
         let mut rights = Self {
             apis: Vec::new(),
             secrets: terms.reach(RelatedKind::Secrets),
@@ -169,7 +169,7 @@ impl Rights {
     }
 }
 
-fn check_api(name: &str, place: Place, exported: &Apis) -> Result<(), Problem> {
+fn check_api(name: &str, place: Place, exported: &ExportedApis) -> Result<(), Problem> {
     let (reason, message) = match exported.get(name) {
         _ if exported::is_ours(name) => (
             Reason::InvalidSpec,

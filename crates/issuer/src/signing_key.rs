@@ -43,7 +43,7 @@ pub fn trim(secret: &mut Object) {
             serde_json::from_slice(&json.ok()?).ok()
         };
         let (header, claims) = (part(0).unwrap_or_default(), part(1).unwrap_or_default());
-        json!({"key": header["kid"], "holder": claims["kubernetes.io/serviceaccount/service-account.uid"]})
+        json!({"key": header["kid"], "account_uid": claims["kubernetes.io/serviceaccount/service-account.uid"]})
     });
     secret.edit_body(|body| *body = json!({"data": {"token": traits}}));
 }
@@ -56,9 +56,9 @@ fn token_in(secret: &Object) -> Option<String> {
 }
 
 /// The UID of the account that a cached Secret's token is for. Backup tools may drop the annotation.
-pub fn holder(secret: &Object) -> Option<String> {
+pub fn account_uid(secret: &Object) -> Option<String> {
     let body = secret.body();
-    let signed = body["data"]["token"]["holder"].as_str();
+    let signed = body["data"]["token"]["account_uid"].as_str();
     let noted = secret.annotation("kubernetes.io/service-account.uid");
     signed.or(noted).map(str::to_owned)
 }
@@ -68,7 +68,7 @@ struct Token {
     grant: Arc<Grant>,
     secret: Arc<Object>,
     /// A replacement that has not been accepted yet.
-    is_on_trial: bool,
+    awaits_review: bool,
 }
 
 impl Token {
@@ -82,15 +82,15 @@ impl Token {
             grant.status.as_ref()?,
             secret.annotation(annotation::TOKEN_REVIEW),
         );
-        let is_on_trial = verdict.is_none() && Serial::of(secret.name(), &grant)?.replacement > 0;
+        let awaits_review = verdict.is_none() && Serial::of(secret.name(), &grant)?.replacement > 0;
         let matters = status.namespace == secret.metadata.namespace
             && verdict != Some(REJECTED)
             && !secret.body()["data"]["token"].is_null()
-            && (is_on_trial || status.token_secret == secret.metadata.name);
+            && (awaits_review || status.token_secret == secret.metadata.name);
         matters.then_some(Self {
             grant,
             secret,
-            is_on_trial,
+            awaits_review,
         })
     }
 
@@ -105,16 +105,16 @@ pub async fn run(context: &Context) {
     for round in 0.. {
         sleep(pause).await;
         let secrets = context.cache.objects(Kind::Secret).all().into_iter();
-        let (mut doubted, in_use): (Vec<_>, Vec<_>) = secrets
+        let (mut unconfirmed, in_use): (Vec<_>, Vec<_>) = secrets
             .filter_map(|secret| Token::of(context, secret))
-            .partition(|token| token.is_on_trial);
-        doubted.append(&mut suspects(&context.client, in_use, round).await);
-        let mut rejected = sift(context, doubted).await;
+            .partition(|token| token.awaits_review);
+        unconfirmed.append(&mut suspects(&context.client, in_use, round).await);
+        let mut rejected = review_all(context, unconfirmed).await;
         if !rejected.is_empty() {
             sleep(MOMENT).await;
-            rejected = sift(context, rejected).await;
+            rejected = review_all(context, rejected).await;
         }
-        let replaces = rejected.iter().any(|token| !token.is_on_trial);
+        let replaces = rejected.iter().any(|token| !token.awaits_review);
         pause = if replaces { MOMENT } else { PERIOD };
         stream::iter(rejected)
             .for_each_concurrent(IN_FLIGHT, |token| reject(context, token))
@@ -154,10 +154,10 @@ async fn suspects(client: &Client, tokens: Vec<Token>, round: usize) -> Vec<Toke
 }
 
 /// Reviews each token, passes those on trial that are accepted, and gives the rejected.
-async fn sift(context: &Context, tokens: Vec<Token>) -> Vec<Token> {
+async fn review_all(context: &Context, tokens: Vec<Token>) -> Vec<Token> {
     let reviews = stream::iter(tokens).map(|token| async move {
         let is_accepted = verdict(&context.client, &token).await?;
-        if is_accepted && token.is_on_trial {
+        if is_accepted && token.awaits_review {
             // A failure is logged, and the next round tries again.
             let _ = write(context, &token.mark(ACCEPTED)).await;
         }
@@ -170,7 +170,7 @@ async fn sift(context: &Context, tokens: Vec<Token>) -> Vec<Token> {
 }
 
 async fn reject(context: &Context, token: Token) {
-    let step = if token.is_on_trial {
+    let step = if token.awaits_review {
         // kube-controller-manager still signs with a bad key. It fills an empty Secret anew.
         let empty = json!({"data": {"token": null}});
         Step::on(Kind::Secret, &token.secret.metadata, Action::Merge(empty))
@@ -214,7 +214,7 @@ async fn review(client: &Client, id: &Id, token: &Token) -> Result<Option<bool>,
     let account = Id::new(Kind::ServiceAccount, &id.namespace, name);
     let account: Object = rest::get(client, &account.path()).await?;
     let cause = answer["status"]["error"].as_str().unwrap_or_default();
-    let is_the_key = account.metadata.uid == holder(&token.secret)
+    let is_the_key = account.metadata.uid == account_uid(&token.secret)
         && !account.is_deleting()
         && !cause.contains("invalidated");
     Ok(is_the_key.then_some(false))

@@ -35,7 +35,7 @@ macro_rules! stored {
 
 stored!(
     crate::object::Object,
-    crate::exported::Api,
+    crate::exported::ExportedApi,
     kbind_api::catalog::Export,
     kbind_api::catalog::SchemaRevision,
     kbind_api::iam::Grant,

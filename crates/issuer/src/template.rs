@@ -127,7 +127,7 @@ impl Template {
 
     /// Has the API server check the template in a dry run, and takes over its spelling (`1000m`
     /// becomes `1`), without which every object would look as if it had drifted.
-    pub async fn settle(&mut self, client: &Client) -> Result<(), Error> {
+    pub async fn normalize(&mut self, client: &Client) -> Result<(), Error> {
         if !self.labels.is_empty() || !self.annotations.is_empty() {
             let mut namespace = Manifest::new(
                 Id::new(Kind::Namespace, "", "kbind-template-check"),

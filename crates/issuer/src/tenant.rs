@@ -30,20 +30,20 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::endpoints::trim_config_map;
 pub use self::home::{CLAIMS, LEASES, Tenant};
 use self::plan::{Observed, Plan, Unreadable};
-pub use self::plan::{revocation, speaks_for};
+pub use self::plan::{concerns_grant, revocation};
 pub use self::revocation::revoke;
 pub use self::token::Serial;
 use crate::execute::{Executor, IN_FLIGHT, rest_until};
 use crate::object::Kind;
 use crate::{Context, catalog, exported, metrics};
 
-const PASSES_AT_ONCE: usize = 8;
+const CONCURRENCY: usize = 8;
 /// How often a tenant at its limit is checked for namespaces that have emptied; no watch says so.
 const RECOUNT: Duration = Duration::from_secs(15);
 
 /// Starts and wakes the tenants' tasks, for ever.
 pub async fn run(context: &Arc<Context>) {
-    let turns = Arc::new(Semaphore::new(PASSES_AT_ONCE));
+    let turns = Arc::new(Semaphore::new(CONCURRENCY));
     let mut wakers: HashMap<String, mpsc::Sender<()>> = HashMap::new();
     let mut tasks = JoinSet::new();
     loop {
@@ -51,17 +51,17 @@ pub async fn run(context: &Arc<Context>) {
             changed = context.cache.changed_tenants() => for hash in changed {
                 let waker = wakers.entry(hash.clone()).or_insert_with(|| {
                     let (waker, woken) = mpsc::channel(1);
-                    tasks.spawn(Keeper::new(context.clone(), hash).run(turns.clone(), woken));
+                    tasks.spawn(TenantReconciler::new(context.clone(), hash).run(turns.clone(), woken));
                     waker
                 });
                 // Full: it is woken already. Closed: its end is about to be seen below.
                 let _ = waker.try_send(());
             },
             Some(ended) = tasks.join_next() => match ended {
-                Ok(keeper) => {
-                    wakers.remove(&keeper.hash);
-                    if !keeper.observe().is_empty() {
-                        context.cache.wake(&keeper.hash);
+                Ok(reconciler) => {
+                    wakers.remove(&reconciler.hash);
+                    if !reconciler.observe().is_empty() {
+                        context.cache.wake(&reconciler.hash);
                     }
                 }
                 // A tenant without a task could never be revoked, so the process must not go on.
@@ -71,7 +71,7 @@ pub async fn run(context: &Arc<Context>) {
     }
 }
 
-struct Keeper {
+struct TenantReconciler {
     context: Arc<Context>,
     hash: String,
     executor: Executor,
@@ -79,7 +79,7 @@ struct Keeper {
     endpoints: BTreeMap<String, (Vec<endpoints::Source>, AbortOnDropHandle<()>)>,
 }
 
-impl Keeper {
+impl TenantReconciler {
     fn new(context: Arc<Context>, hash: String) -> Self {
         Self {
             context,
@@ -93,16 +93,16 @@ impl Keeper {
     /// Ends when nothing of the tenant is left.
     async fn run(mut self, turns: Arc<Semaphore>, mut woken: mpsc::Receiver<()>) -> Self {
         loop {
-            metrics::QUEUE.inc();
+            metrics::QUEUE_DEPTH.inc();
             let turn = turns.acquire().await;
-            metrics::QUEUE.dec();
+            metrics::QUEUE_DEPTH.dec();
             let _ = woken.try_recv();
-            let seen = self.observe();
-            if seen.is_empty() {
+            let observed = self.observe();
+            if observed.is_empty() {
                 return self;
             }
             // Boxed, or every tenant at rest would hold room for a pass.
-            let delay = Box::pin(self.pass(seen)).await;
+            let delay = Box::pin(self.reconcile(observed)).await;
             drop(turn);
             rest_until(woken.recv(), delay).await;
         }
@@ -175,10 +175,12 @@ impl Keeper {
         }
     }
 
-    async fn pass(&mut self, mut seen: Observed) -> Option<Duration> {
-        let _timer = metrics::PASSES.with_label_values(&["tenant"]).start_timer();
+    async fn reconcile(&mut self, mut observed: Observed) -> Option<Duration> {
+        let _timer = metrics::RECONCILE_SECONDS
+            .with_label_values(&["tenant"])
+            .start_timer();
         let context = self.context.clone();
-        let mut plan = plan::plan(&seen, &self.executor.failures(), &context.settings);
+        let mut plan = plan::plan(&observed, &self.executor.failures(), &context.settings);
         let questions = std::mem::take(&mut plan.questions);
         let recount = (!questions.is_empty()).then_some(RECOUNT);
         if recount.is_some() {
@@ -189,23 +191,23 @@ impl Keeper {
                     count.ok().map(|count| ((namespace, api), count > 0))
                 }
             });
-            seen.holds_objects = answers
+            observed.holds_objects = answers
                 .buffer_unordered(IN_FLIGHT)
                 .filter_map(std::future::ready)
                 .collect()
                 .await;
-            plan = plan::plan(&seen, &self.executor.failures(), &context.settings);
+            plan = plan::plan(&observed, &self.executor.failures(), &context.settings);
         }
-        self.keep_watches(&plan, &seen.home);
+        self.update_watches(&plan, &observed.home);
         let expiry = plan
             .next_expiry
-            .map(|at| Duration::try_from(at.duration_since(seen.now)).unwrap_or_default());
+            .map(|at| Duration::try_from(at.duration_since(observed.now)).unwrap_or_default());
         let retry = self.executor.run(&context, plan.steps).await;
         [retry, recount, expiry].into_iter().flatten().min()
     }
 
     /// Runs the watches that need rights in the tenant's own namespaces.
-    fn keep_watches(&mut self, plan: &Plan, home: &str) {
+    fn update_watches(&mut self, plan: &Plan, home: &str) {
         if !plan.watches_tokens {
             self.tokens = None;
         } else if self.tokens.is_none() {

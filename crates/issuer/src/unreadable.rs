@@ -70,7 +70,7 @@ pub async fn run(context: &Context) {
         }
         for (kind, objects) in [Kind::Grant, Kind::Export].into_iter().zip(&now) {
             for (_, name) in objects {
-                if let Err(failure) = attend(context, kind, name).await {
+                if let Err(failure) = reconcile(context, kind, name).await {
                     tracing::warn!("cannot report on the unreadable {kind} {name}: {failure}");
                 }
             }
@@ -79,7 +79,7 @@ pub async fn run(context: &Context) {
     }
 }
 
-async fn attend(context: &Context, kind: Kind, name: &str) -> Result<(), Failure> {
+async fn reconcile(context: &Context, kind: Kind, name: &str) -> Result<(), Failure> {
     let query = Query {
         fields: format!("metadata.name={name}"),
         ..Query::new(kind.collection(""))

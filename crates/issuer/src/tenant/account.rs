@@ -147,12 +147,12 @@ impl<'a> Planner<'a> {
             .into());
         }
         if !tenant.is_some_and(|tenant| tenant.holds(grant)) {
-            return Err(home::taken(&self.seen.home).into());
+            return Err(home::taken(&self.observed.home).into());
         }
         let isolation = match self.prepare(grant, &status) {
             Ok(isolation) => isolation,
             Err(unmet) => {
-                self.held.push(name);
+                self.frozen.push(name);
                 return Err(unmet);
             }
         };
@@ -162,9 +162,9 @@ impl<'a> Planner<'a> {
             grant,
             name,
             place,
-            rights: Rights::assess(&grant.spec.terms(), place, &self.seen.apis, policy),
+            rights: Rights::assess(&grant.spec.terms(), place, &self.observed.apis, policy),
             inherited: status.inherited_terms == Some(terms_hash(grant)),
-            serial: Serial::due(grant, self.seen),
+            serial: Serial::due(grant, self.observed),
             has_token: false,
             progress: Ok(()),
         })
@@ -202,7 +202,7 @@ impl<'a> Planner<'a> {
         let (policy, export) = (&self.settings.policy, &grant.spec.export_name);
         let noted = noted_place(grant);
         let offered = self
-            .seen
+            .observed
             .exports
             .get(export)
             .map(|(isolation, _)| *isolation);
@@ -210,7 +210,7 @@ impl<'a> Planner<'a> {
             (Some(AS_TENANT), _) => Isolation::Tenant,
             (_, Some(isolation)) => isolation,
             (Some(AT_HOME | EVERYWHERE), None) => Isolation::Shared,
-            _ if self.seen.unreadable.exports.contains(export) => {
+            _ if self.observed.unreadable.exports.contains(export) => {
                 let message =
                     format!("the Export {export}, which gives the isolation, cannot be read");
                 return Err(Problem::new(Reason::Pending, message));
@@ -222,30 +222,31 @@ impl<'a> Planner<'a> {
             "",
             &rights::cluster_role(&grant.name_any()),
         ));
-        let by_go = status.namespace.is_some();
+        let is_from_go = status.namespace.is_some();
         // The mark alone never widens: the gateway can write it.
         let scope = match role {
             _ if noted == Some(AT_HOME) => Scope::Namespace,
-            Some(role) if by_go || noted == Some(EVERYWHERE) => scope_of(role),
+            Some(role) if is_from_go || noted == Some(EVERYWHERE) => scope_of(role),
             _ => policy.issuer_scope,
         };
         status.isolation = Some(isolation);
         status.scope = (isolation == Isolation::Shared).then_some(scope);
-        let is_gos =
-            |role: &Object| by_go || (noted.is_some() && role.label(label::IDENTITY).is_none());
-        if isolation == Isolation::Shared && role.is_some_and(is_gos) {
+        let is_go_role = |role: &Object| {
+            is_from_go || (noted.is_some() && role.label(label::IDENTITY).is_none())
+        };
+        if isolation == Isolation::Shared && role.is_some_and(is_go_role) {
             status.inherited_terms = Some(terms_hash(grant));
         }
-        if !by_go && (noted.is_some() || has_finalizer(grant)) {
-            status.token_replaced_at = Some(Time(self.seen.now));
+        if !is_from_go && (noted.is_some() || has_finalizer(grant)) {
+            status.token_replaced_at = Some(Time(self.observed.now));
         }
-        status.namespace = Some(self.seen.home.clone());
+        status.namespace = Some(self.observed.home.clone());
         Ok(status)
     }
 
     pub fn account(&mut self, account: &mut Account<'_>, home: &Home) -> Progress {
-        let (namespace, name) = (self.seen.home.as_str(), &account.name.clone());
-        let fence = home.clone()?;
+        let (namespace, name) = (self.observed.home.as_str(), &account.name.clone());
+        let prerequisite = home.clone()?;
         let body = json!({"automountServiceAccountToken": false});
         let exists = self.want(account.mark(Manifest::new(
             Id::new(Kind::ServiceAccount, namespace, name),
@@ -265,10 +266,10 @@ impl<'a> Planner<'a> {
         );
         let at_home = rights::binding(namespace, Kind::Role, name, (namespace, name));
         // Behind the roles too: one of that name may be left from a Grant that was forced away.
-        let fence = all([fence, roles]);
+        let prerequisite = all([prerequisite, roles]);
         all([
-            self.want_behind(&fence, account.mark(cluster_wide)),
-            self.want_behind(&fence, account.mark(at_home)),
+            self.want_after(&prerequisite, account.mark(cluster_wide)),
+            self.want_after(&prerequisite, account.mark(at_home)),
             token,
         ])
     }
@@ -304,7 +305,7 @@ impl<'a> Planner<'a> {
             }
         }
         manifests.push(rights::role("", &rights::cluster_role(name), &cluster_wide));
-        manifests.push(rights::role(&self.seen.home, name, &at_home));
+        manifests.push(rights::role(&self.observed.home, name, &at_home));
         all(manifests
             .into_iter()
             .map(|role| self.want(account.mark(role))))
@@ -317,7 +318,7 @@ impl<'a> Planner<'a> {
         if account.has_token && account.is_active() {
             let name = Some(account.token_name());
             if account.serial.replacement > 0 && status.token_secret != name {
-                status.token_replaced_at = Some(Time(self.seen.now));
+                status.token_replaced_at = Some(Time(self.observed.now));
             }
             status.service_account = Some(account.name.clone());
             status.token_secret = name;
@@ -357,7 +358,7 @@ impl<'a> Planner<'a> {
         let mut conditions = Setter::new(
             &mut status.conditions,
             grant.metadata.generation,
-            self.seen.now,
+            self.observed.now,
         );
         match problem {
             Some(problem) => conditions.set(READY, false, problem.reason, &problem.message),
@@ -368,7 +369,7 @@ impl<'a> Planner<'a> {
                 "the account, its rights and its token are in place",
             ),
         }
-        let export = self.seen.exports.get(export_name);
+        let export = self.observed.exports.get(export_name);
         let out_of_date = match export {
             None => Some((
                 Reason::ExportNotFound,
@@ -399,7 +400,7 @@ impl<'a> Planner<'a> {
             (Reason::NotAdmitted, format!("the Export {export_name} no longer admits this subject; delete the Grant to end its rights"))
         });
         let warnings = [(OUT_OF_DATE, out_of_date), (ACCESS_WITHDRAWN, withdrawn)];
-        let is_known = !self.seen.unreadable.exports.contains(export_name);
+        let is_known = !self.observed.unreadable.exports.contains(export_name);
         for (type_, warning) in warnings.into_iter().filter(|_| is_known) {
             let raised = warning.is_some();
             let (reason, message) = warning.unwrap_or((Reason::AsExpected, String::new()));
@@ -415,7 +416,7 @@ impl<'a> Planner<'a> {
         if problem.is_none() && (!was_ready || token_before != Some(&status.token_secret)) {
             let message = format!(
                 "credentials for {export_name} are in {}/{}",
-                self.seen.home,
+                self.observed.home,
                 status.token_secret.unwrap_or_default()
             );
             step = step.announcing(Kind::Grant, &grant.metadata, Reason::Issued, message);

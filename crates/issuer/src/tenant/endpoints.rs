@@ -19,7 +19,7 @@ use self::plan::{Followed, Names, Observed};
 use super::account::Account;
 use crate::Context;
 use crate::execute::{Executor, announce, rest_until};
-use crate::exported::{self, Apis};
+use crate::exported::{self, ExportedApis};
 use crate::object::{Id, Kind, Object, collection};
 use crate::store::{Store, slim};
 
@@ -38,7 +38,7 @@ pub struct Source {
 
 impl Source {
     /// `None` for an endpoint that the Grant's status already objects to.
-    pub fn new(endpoint: &Endpoint, account: &Account<'_>, apis: &Apis) -> Option<Self> {
+    pub fn new(endpoint: &Endpoint, account: &Account<'_>, apis: &ExportedApis) -> Option<Self> {
         let api = apis
             .get(&endpoint.api)
             .filter(|api| account.rights.apis.contains(&api.name))?;

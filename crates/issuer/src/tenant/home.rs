@@ -41,23 +41,28 @@ impl<'a> Tenant<'a> {
     }
 
     /// The one tenant that may use the observed hash, if any may.
-    pub(super) fn of(seen: &'a Observed) -> Option<Self> {
-        let approved = || seen.grants.iter().filter(|grant| grant.spec.is_approved());
-        let Some(home) = seen
+    pub(super) fn of(observed: &'a Observed) -> Option<Self> {
+        let approved = || {
+            observed
+                .grants
+                .iter()
+                .filter(|grant| grant.spec.is_approved())
+        };
+        let Some(home) = observed
             .namespaces()
-            .find(|namespace| namespace.name() == seen.home)
+            .find(|namespace| namespace.name() == observed.home)
         else {
-            return seen
+            return observed
                 .namespaces()
                 .find_map(Self::on)
                 .or_else(|| Some(Self::of_grant(approved().next()?)));
         };
         // Go kbind marks a home namespace by labels alone. It is the tenant's that has a token
         // there, or else a bare subject's: Go kbind knows no consumer IDs.
-        let labelled = home.label(label::IDENTITY) == Some(&seen.hash)
+        let labelled = home.label(label::IDENTITY) == Some(&observed.hash)
             && home.label(label::MANAGED) == Some("true");
         Self::on(home).or_else(|| {
-            let resident = seen.grants.iter().find(|grant| {
+            let resident = observed.grants.iter().find(|grant| {
                 grant
                     .status
                     .as_ref()
@@ -93,7 +98,7 @@ impl Planner<'_> {
             .steps
             .live(&namespace.id)
             .and_then(|live| live.annotation(annotation::RETAINED_SINCE));
-        let since = since.map_or_else(|| format!("{:.0}", self.seen.now), str::to_owned);
+        let since = since.map_or_else(|| format!("{:.0}", self.observed.now), str::to_owned);
         namespace
             .label(label::RETAINED, "true")
             .annotate(annotation::RETAINED_SINCE, &since)
@@ -113,7 +118,12 @@ impl Planner<'_> {
         let name = manifest.id.name.clone();
         let progress = self.want(manifest);
         if !usable {
-            for id in self.seen.objects.keys().filter(|id| id.namespace == name) {
+            for id in self
+                .observed
+                .objects
+                .keys()
+                .filter(|id| id.namespace == name)
+            {
                 self.steps.keep(id.clone());
             }
             progress.clone()?;
@@ -122,8 +132,8 @@ impl Planner<'_> {
     }
 
     pub fn home(&mut self, tenant: Tenant<'_>, accounts: &[Account<'_>]) -> Home {
-        let (home, settings) = (self.seen.home.as_str(), self.settings);
-        let in_use = !accounts.is_empty() || (!self.held.is_empty() && self.was_in_use(home));
+        let (home, settings) = (self.observed.home.as_str(), self.settings);
+        let in_use = !accounts.is_empty() || (!self.frozen.is_empty() && self.was_in_use(home));
         let namespace = self.namespace(tenant, home, in_use);
         if accounts.is_empty() && self.steps.live(&namespace.id).is_none() {
             return Err(Unmet::UnderWay);
@@ -152,7 +162,7 @@ impl Planner<'_> {
             .filter(|account| account.is_active())
             .flat_map(Account::token_names)
             .collect();
-        if !self.held.is_empty() {
+        if !self.frozen.is_empty() {
             for kind in [Kind::Role, Kind::RoleBinding] {
                 self.steps.keep(Id::new(kind, home, GATEWAY));
             }

@@ -11,61 +11,70 @@ use kube::ResourceExt;
 use super::account::Account;
 use super::endpoints::Source;
 use super::home::{self, Tenant};
-use super::plan::{Planner, speaks_for};
+use super::plan::{Planner, concerns_grant};
 use crate::object::{Id, Kind, Manifest, Object};
 use crate::rights::{self, ISSUER_IN_TENANT};
 use crate::step::{Problem, Progress, Step, Unmet, all};
 
 /// A tenant namespace that exists or is to be made.
-struct Room<'a> {
+struct TenantNamespace<'a> {
     consumer_id: &'a str,
     consumer_namespace: &'a str,
     live: Option<&'a Object>,
     /// The accounts that may use it, by position.
-    seated: BTreeSet<usize>,
+    assigned: BTreeSet<usize>,
     /// Whether it is claimed for a Grant that is held.
     awaited: bool,
 }
 
 /// How far one account's seat in a room is.
-struct Seat {
+struct Access {
     whole: Progress,
     /// Its quota and its binding, apart from what the room's accounts share.
     own: Progress,
 }
 
-impl<'a> Room<'a> {
+impl<'a> TenantNamespace<'a> {
     fn existing(namespace: &'a Object) -> Option<Self> {
         Some(Self {
             consumer_id: namespace.annotation(annotation::CONSUMER)?,
             consumer_namespace: namespace.annotation(annotation::SOURCE_NAMESPACE)?,
             live: Some(namespace),
             awaited: false,
-            seated: BTreeSet::new(),
+            assigned: BTreeSet::new(),
         })
     }
 }
 
-type Rooms<'a> = BTreeMap<String, Room<'a>>;
+type Namespaces<'a> = BTreeMap<String, TenantNamespace<'a>>;
 
 impl<'a> Planner<'a> {
     pub fn namespaces(&mut self, tenant: Tenant<'_>, accounts: &mut [Account<'_>]) {
-        let seen = self.seen;
-        let mut rooms: Rooms<'a> = seen
+        let observed = self.observed;
+        let mut namespaces: Namespaces<'a> = observed
             .namespaces()
             .filter(|namespace| Tenant::on(namespace) == Some(tenant))
-            .filter_map(|namespace| Some((namespace.name().to_owned(), Room::existing(namespace)?)))
+            .filter_map(|namespace| {
+                Some((
+                    namespace.name().to_owned(),
+                    TenantNamespace::existing(namespace)?,
+                ))
+            })
             .collect();
-        let mut grants: Vec<_> = seen.grants.iter().map(|grant| grant.name_any()).collect();
-        grants.extend_from_slice(&seen.unreadable.grants);
+        let mut grants: Vec<_> = observed
+            .grants
+            .iter()
+            .map(|grant| grant.name_any())
+            .collect();
+        grants.extend_from_slice(&observed.unreadable.grants);
         // A claim that cannot be read may stand for any seat that is taken.
-        for (name, room) in rooms.iter_mut().filter(|_| seen.unreadable.claims) {
+        for (name, entry) in namespaces.iter_mut().filter(|_| observed.unreadable.claims) {
             let keeps =
                 |at: &usize| accounts[*at].may_claim() && self.is_bound(&accounts[*at].name, name);
-            room.seated.extend((0..accounts.len()).filter(keeps));
+            entry.assigned.extend((0..accounts.len()).filter(keeps));
         }
         let mut used = BTreeMap::new();
-        let claims = seen
+        let claims = observed
             .claims
             .iter()
             .filter(|claim| claim.metadata.deletion_timestamp.is_none());
@@ -73,23 +82,23 @@ impl<'a> Planner<'a> {
             .map(|claim| {
                 (
                     claim,
-                    self.seat(claim, accounts, &grants, &mut rooms, &mut used),
+                    self.assign_namespace(claim, accounts, &grants, &mut namespaces, &mut used),
                 )
             })
             .collect();
 
         let mut outcomes = BTreeMap::new();
         let reports_at = self.steps.list.len();
-        for (name, room) in &rooms {
-            outcomes.insert(name, self.furnish(tenant, name, room, accounts));
+        for (name, entry) in &namespaces {
+            outcomes.insert(name, self.provision(tenant, name, entry, accounts));
         }
-        for (name, seats) in &outcomes {
-            for (at, seat) in seats {
+        for (name, accesses) in &outcomes {
+            for (at, access) in accesses {
                 let account = &mut accounts[*at];
                 // New terms hold everywhere before Ready says so. A later claim does not take Ready back.
-                let progress = match (&seat.own, &seat.whole) {
+                let progress = match (&access.own, &access.whole) {
                     (Err(Unmet::Blocked(_)), _) if self.is_bound(&account.name, name) => {
-                        seat.own.clone()
+                        access.own.clone()
                     }
                     (_, Err(Unmet::UnderWay)) if !account.grant.is_ready() => Err(Unmet::UnderWay),
                     _ => continue,
@@ -98,29 +107,29 @@ impl<'a> Planner<'a> {
             }
         }
         let reports = answers.into_iter().filter_map(|(claim, answer)| {
-            let answer = answer.and_then(|(name, seated)| {
-                all(seated.iter().map(|at| outcomes[&name][at].whole.clone())).map(|()| name)
+            let answer = answer.and_then(|(name, assigned)| {
+                all(assigned.iter().map(|at| outcomes[&name][at].whole.clone())).map(|()| name)
             });
-            report(claim, answer, seen.now)
+            report(claim, answer, observed.now)
         });
         // Ahead of the work on further namespaces, so that early claims are answered early.
         self.steps.list.splice(reports_at..reports_at, reports);
     }
 
     /// Seats the claim's Grants in its namespace, and names that namespace and those Grants.
-    fn seat(
+    fn assign_namespace(
         &mut self,
         claim: &'a NamespaceClaim,
         accounts: &[Account<'_>],
         grants: &[String],
-        rooms: &mut Rooms<'a>,
+        namespaces: &mut Namespaces<'a>,
         used: &mut BTreeMap<usize, BTreeSet<String>>,
     ) -> Result<(String, BTreeSet<usize>), Unmet> {
         let (consumer_id, consumer_namespace) = (
             claim.spec.consumer_id.as_str(),
             claim.spec.namespace.as_str(),
         );
-        let name = names::tenant_namespace(&self.seen.hash, consumer_id, consumer_namespace);
+        let name = names::tenant_namespace(&self.observed.hash, consumer_id, consumer_namespace);
         let connection = claim
             .annotations()
             .get(annotation::CONNECTION)
@@ -129,12 +138,14 @@ impl<'a> Planner<'a> {
             .iter()
             .enumerate()
             .filter(|(_, account)| account.may_claim())
-            .filter(|(_, account)| speaks_for(connection, &account.name, grants, &self.seen.hash))
+            .filter(|(_, account)| {
+                concerns_grant(connection, &account.name, grants, &self.observed.hash)
+            })
             .collect();
-        let mut held = self.held.iter();
-        if held.any(|grant| speaks_for(connection, grant, grants, &self.seen.hash)) {
-            if let Some(room) = rooms.get_mut(&name) {
-                room.awaited = true;
+        let mut frozen = self.frozen.iter();
+        if frozen.any(|grant| concerns_grant(connection, grant, grants, &self.observed.hash)) {
+            if let Some(entry) = namespaces.get_mut(&name) {
+                entry.awaited = true;
             }
             if candidates.is_empty() {
                 return Err(Unmet::UnderWay);
@@ -146,16 +157,16 @@ impl<'a> Planner<'a> {
             return Err(Problem::new(Reason::NoGrant, message).into());
         }
         let cap = usize::from(self.settings.policy.max_namespaces_per_tenant);
-        match rooms.get(&name) {
-            Some(room)
-                if (room.consumer_id, room.consumer_namespace)
+        match namespaces.get(&name) {
+            Some(entry)
+                if (entry.consumer_id, entry.consumer_namespace)
                     == (consumer_id, consumer_namespace) => {}
             None if self
                 .steps
                 .live(&Id::new(Kind::Namespace, "", &name))
                 .is_none() =>
             {
-                if rooms.len() >= cap {
+                if namespaces.len() >= cap {
                     let message = format!(
                         "this tenant has reached the provider's limit of {cap} namespaces, retained ones included; \
                          ask the provider to delete unused ones or to raise --max-namespaces-per-tenant"
@@ -166,7 +177,7 @@ impl<'a> Planner<'a> {
             _ => return Err(home::taken(&name).into()),
         }
 
-        let mut seated = BTreeSet::new();
+        let mut assigned = BTreeSet::new();
         let mut refusal = String::new();
         for (at, account) in candidates {
             let limit = account
@@ -178,10 +189,10 @@ impl<'a> Planner<'a> {
             if let Some(limit) = limit.filter(|_| !self.is_bound(&account.name, &name)) {
                 let used = used
                     .entry(at)
-                    .or_insert_with(|| self.in_use(account, rooms));
-                let certain = rooms
+                    .or_insert_with(|| self.in_use(account, namespaces));
+                let certain = namespaces
                     .get(&name)
-                    .is_some_and(|room| room.seated.contains(&at))
+                    .is_some_and(|entry| entry.assigned.contains(&at))
                     || self.has_data(account, &name);
                 if !certain && used.iter().filter(|other| **other != name).count() >= limit as usize
                 {
@@ -194,24 +205,24 @@ impl<'a> Planner<'a> {
                 }
                 used.insert(name.clone());
             }
-            seated.insert(at);
+            assigned.insert(at);
         }
-        if seated.is_empty() {
+        if assigned.is_empty() {
             return Err(Problem::new(Reason::LimitReached, refusal).into());
         }
-        let new = Room {
+        let new = TenantNamespace {
             consumer_id,
             consumer_namespace,
             live: None,
             awaited: false,
-            seated: BTreeSet::new(),
+            assigned: BTreeSet::new(),
         };
-        rooms
+        namespaces
             .entry(name.clone())
             .or_insert(new)
-            .seated
-            .extend(&seated);
-        Ok((name, seated))
+            .assigned
+            .extend(&assigned);
+        Ok((name, assigned))
     }
 
     fn is_bound(&self, grant: &str, namespace: &str) -> bool {
@@ -226,7 +237,7 @@ impl<'a> Planner<'a> {
 
     fn has_data(&self, account: &Account<'_>, namespace: &str) -> bool {
         let holds = |api: &String| {
-            self.seen
+            self.observed
                 .holds_objects
                 .get(&(namespace.to_owned(), api.clone()))
                 == Some(&true)
@@ -236,17 +247,17 @@ impl<'a> Planner<'a> {
 
     /// The namespaces that count against an account's limit. Objects left behind count too, or a
     /// tenant could pass any limit by dropping its claims.
-    fn in_use(&mut self, account: &Account<'_>, rooms: &Rooms<'_>) -> BTreeSet<String> {
+    fn in_use(&mut self, account: &Account<'_>, namespaces: &Namespaces<'_>) -> BTreeSet<String> {
         let mut used = BTreeSet::new();
-        for (name, room) in rooms {
+        for (name, entry) in namespaces {
             let mut counts = self.is_bound(&account.name, name);
-            if let Some(live) = room.live.filter(|_| !counts) {
+            if let Some(live) = entry.live.filter(|_| !counts) {
                 for api in live
                     .granted_apis()
                     .filter(|api| account.rights.apis.iter().any(|ours| ours == api))
                 {
                     let question = (name.clone(), api.to_owned());
-                    counts |= self.seen.holds_objects.get(&question) != Some(&false);
+                    counts |= self.observed.holds_objects.get(&question) != Some(&false);
                     self.plan.questions.insert(question);
                 }
             }
@@ -255,26 +266,29 @@ impl<'a> Planner<'a> {
         used
     }
 
-    fn room_namespace(
+    fn namespace_manifest(
         &self,
         tenant: Tenant<'_>,
         name: &str,
-        room: &Room<'_>,
+        entry: &TenantNamespace<'_>,
         accounts: &[Account<'_>],
     ) -> Manifest {
-        let granted = room.seated.iter().flat_map(|at| &accounts[*at].rights.apis);
+        let granted = entry
+            .assigned
+            .iter()
+            .flat_map(|at| &accounts[*at].rights.apis);
         let apis: BTreeSet<_> = granted
             .map(String::as_str)
-            .chain(room.live.into_iter().flat_map(Object::granted_apis))
+            .chain(entry.live.into_iter().flat_map(Object::granted_apis))
             .collect();
-        let is_held = room.awaited || self.held.iter().any(|grant| self.is_bound(grant, name));
-        let in_use = !room.seated.is_empty() || (is_held && self.was_in_use(name));
+        let is_frozen = entry.awaited || self.frozen.iter().any(|grant| self.is_bound(grant, name));
+        let in_use = !entry.assigned.is_empty() || (is_frozen && self.was_in_use(name));
         let mut namespace = self
             .namespace(tenant, name, in_use)
             .label("pod-security.kubernetes.io/enforce", "baseline")
-            .label(label::CONSUMER_NAMESPACE, room.consumer_namespace)
-            .annotate(annotation::CONSUMER, room.consumer_id)
-            .annotate(annotation::SOURCE_NAMESPACE, room.consumer_namespace)
+            .label(label::CONSUMER_NAMESPACE, entry.consumer_namespace)
+            .annotate(annotation::CONSUMER, entry.consumer_id)
+            .annotate(annotation::SOURCE_NAMESPACE, entry.consumer_namespace)
             .annotate(annotation::GRANTED_APIS, &Vec::from_iter(apis).join(","));
         let template = &self.settings.template;
         namespace.labels.extend(template.labels.clone());
@@ -287,7 +301,7 @@ impl<'a> Planner<'a> {
                 &template.annotations,
             ),
         ] {
-            let earlier = room.live.and_then(|live| live.annotation(record));
+            let earlier = entry.live.and_then(|live| live.annotation(record));
             namespace = namespace
                 .without(section, earlier.unwrap_or_default().split_terminator(','))
                 .without("annotations", [record]);
@@ -300,24 +314,25 @@ impl<'a> Planner<'a> {
     }
 
     /// Wants the namespace, then its fences, then its accounts' rights.
-    fn furnish(
+    fn provision(
         &mut self,
         tenant: Tenant<'_>,
         name: &str,
-        room: &Room<'_>,
+        entry: &TenantNamespace<'_>,
         accounts: &[Account<'_>],
-    ) -> BTreeMap<usize, Seat> {
+    ) -> BTreeMap<usize, Access> {
         let settings = self.settings;
-        let marked = match self.want_namespace(self.room_namespace(tenant, name, room, accounts)) {
-            Ok(marked) => marked,
-            Err(unmet) => {
-                let seat = || Seat {
-                    whole: Err(unmet.clone()),
-                    own: Ok(()),
-                };
-                return room.seated.iter().map(|at| (*at, seat())).collect();
-            }
-        };
+        let marked =
+            match self.want_namespace(self.namespace_manifest(tenant, name, entry, accounts)) {
+                Ok(marked) => marked,
+                Err(unmet) => {
+                    let access = || Access {
+                        whole: Err(unmet.clone()),
+                        own: Ok(()),
+                    };
+                    return entry.assigned.iter().map(|at| (*at, access())).collect();
+                }
+            };
 
         let own = (
             settings.namespace.as_str(),
@@ -346,49 +361,48 @@ impl<'a> Planner<'a> {
             Ok(())
         }));
         let shared = all([marked, readable.clone(), additions]);
-        let seats = room.seated.iter().map(|&at| {
-            let account = &accounts[at];
-            let quota = self.object_quota(name, account, &readable);
-            let role = rights::tenant_role(&account.name);
-            let binding = rights::binding(
-                name,
-                Kind::ClusterRole,
-                &role,
-                (&self.seen.home, &account.name),
-            );
-            // A claim that says Ready while the role is missing would send the tenant into a 403.
-            let has_role = self
-                .steps
-                .live(&Id::new(Kind::ClusterRole, "", &role))
-                .map(drop)
-                .ok_or(Unmet::UnderWay);
-            let whole = self.want_behind(
-                &all([shared.clone(), quota, has_role]),
-                account.mark(binding),
-            );
-            if readable.is_ok() {
-                for source in account
-                    .grant
-                    .spec
-                    .endpoints
-                    .iter()
-                    .filter_map(|endpoint| Source::new(endpoint, account, &self.seen.apis))
-                {
-                    self.plan
-                        .endpoints
-                        .entry(name.to_owned())
-                        .or_default()
-                        .push(source);
+        let accesses =
+            entry.assigned.iter().map(|&at| {
+                let account = &accounts[at];
+                let quota = self.object_quota(name, account, &readable);
+                let role = rights::tenant_role(&account.name);
+                let binding = rights::binding(
+                    name,
+                    Kind::ClusterRole,
+                    &role,
+                    (&self.observed.home, &account.name),
+                );
+                // A claim that says Ready while the role is missing would send the tenant into a 403.
+                let has_role = self
+                    .steps
+                    .live(&Id::new(Kind::ClusterRole, "", &role))
+                    .map(drop)
+                    .ok_or(Unmet::UnderWay);
+                let whole = self.want_after(
+                    &all([shared.clone(), quota, has_role]),
+                    account.mark(binding),
+                );
+                if readable.is_ok() {
+                    for source in
+                        account.grant.spec.endpoints.iter().filter_map(|endpoint| {
+                            Source::new(endpoint, account, &self.observed.apis)
+                        })
+                    {
+                        self.plan
+                            .endpoints
+                            .entry(name.to_owned())
+                            .or_default()
+                            .push(source);
+                    }
                 }
-            }
-            let own = if shared.is_ok() {
-                whole.clone()
-            } else {
-                Ok(())
-            };
-            (at, Seat { whole, own })
-        });
-        seats.collect()
+                let own = if shared.is_ok() {
+                    whole.clone()
+                } else {
+                    Ok(())
+                };
+                (at, Access { whole, own })
+            });
+        accesses.collect()
     }
 
     fn object_quota(

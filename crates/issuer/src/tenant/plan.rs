@@ -17,7 +17,7 @@ use kube::api::ObjectMeta;
 use super::account::Account;
 use super::endpoints::Source;
 use super::home::Tenant;
-use crate::exported::Apis;
+use crate::exported::ExportedApis;
 use crate::object::{Id, Kind, Manifest, Object};
 use crate::settings::Settings;
 use crate::step::{Action, Failures, Progress, Step, Steps, Unmet, all};
@@ -39,7 +39,7 @@ pub struct Observed {
     pub tokens_listed: bool,
     /// The Grants' Exports, each with the isolation that it gives.
     pub exports: BTreeMap<String, (Isolation, Arc<Export>)>,
-    pub apis: Apis,
+    pub apis: ExportedApis,
     /// Live answers to a plan's questions.
     pub holds_objects: BTreeMap<Question, bool>,
     pub unreadable: Unreadable,
@@ -78,26 +78,26 @@ pub struct Plan {
 }
 
 pub struct Planner<'a> {
-    pub seen: &'a Observed,
+    pub observed: &'a Observed,
     pub settings: &'a Settings,
     pub steps: Steps<'a>,
     /// The Grants that can be neither served nor taken for absent, so all they have stays as it is.
     /// `kubectl replace` drops a finalizer and a restore drops a status, and neither may cost a
     /// tenant its token.
-    pub held: Vec<String>,
+    pub frozen: Vec<String>,
     pub plan: Plan,
 }
 
-pub fn plan(seen: &Observed, failures: &Failures, settings: &Settings) -> Plan {
+pub fn plan(observed: &Observed, failures: &Failures, settings: &Settings) -> Plan {
     let mut planner = Planner {
-        seen,
+        observed,
         settings,
-        steps: Steps::new(&seen.objects, failures),
-        held: seen.unreadable.grants.clone(),
+        steps: Steps::new(&observed.objects, failures),
+        frozen: observed.unreadable.grants.clone(),
         plan: Plan::default(),
     };
-    let tenant = Tenant::of(seen);
-    let (leaving, staying): (Vec<&Grant>, _) = seen
+    let tenant = Tenant::of(observed);
+    let (leaving, staying): (Vec<&Grant>, _) = observed
         .grants
         .iter()
         .map(Arc::as_ref)
@@ -107,7 +107,7 @@ pub fn plan(seen: &Observed, failures: &Failures, settings: &Settings) -> Plan {
     for grant in leaving {
         let home = tenant
             .filter(|tenant| tenant.holds(grant))
-            .map(|_| seen.home.clone());
+            .map(|_| observed.home.clone());
         let Some(step) = revocation(&grant.metadata, home) else {
             continue;
         };
@@ -125,7 +125,7 @@ pub fn plan(seen: &Observed, failures: &Failures, settings: &Settings) -> Plan {
         }
         planner.namespaces(tenant, &mut accounts);
     }
-    spared.extend_from_slice(&planner.held);
+    spared.extend_from_slice(&planner.frozen);
     let mut steps = planner.removals(&spared, &mut accounts);
     for account in &accounts {
         planner.report(account);
@@ -171,20 +171,20 @@ impl Planner<'_> {
         // No namespace is ever deleted here, and tokens go with their account or their grace period.
         let mut removals = self.steps.unwanted(|id, object| {
             !matches!(id.kind, Kind::Namespace | Kind::Secret)
-                && object.label(label::IDENTITY) == Some(&self.seen.hash)
+                && object.label(label::IDENTITY) == Some(&self.observed.hash)
                 && made_for(id, object).is_none_or(|grant| !spared.contains(&grant))
         });
         let grant_of = |step: &Step| made_for(&step.id, self.steps.live(&step.id)?);
-        let seat = |step: &Step| (step.id.namespace.clone(), grant_of(step));
+        let location = |step: &Step| (step.id.namespace.clone(), grant_of(step));
         // Rights end before the limits on them do.
         let bindings = removals
             .iter()
             .filter(|step| step.id.kind == Kind::RoleBinding);
-        let open: BTreeSet<_> = bindings.map(seat).collect();
+        let open: BTreeSet<_> = bindings.map(location).collect();
         removals.retain(|step| {
             step.id.kind != Kind::ResourceQuota
                 || grant_of(step).is_none()
-                || !open.contains(&seat(step))
+                || !open.contains(&location(step))
         });
         for account in accounts {
             let own = removals
@@ -203,22 +203,22 @@ impl Planner<'_> {
     /// Wants an object of this tenant.
     pub fn want(&mut self, manifest: Manifest) -> Progress {
         self.steps
-            .want(&manifest.label(label::IDENTITY, &self.seen.hash))
+            .want(&manifest.label(label::IDENTITY, &self.observed.hash))
     }
 
-    /// Wants a binding, but makes a new one only once `fence` is in force.
-    pub fn want_behind(&mut self, fence: &Progress, binding: Manifest) -> Progress {
+    /// Wants a binding, but makes a new one only once `prerequisite` is in force.
+    pub fn want_after(&mut self, prerequisite: &Progress, binding: Manifest) -> Progress {
         if self.steps.live(&binding.id).is_none() {
-            fence.clone()?;
+            prerequisite.clone()?;
         }
-        all([fence.clone(), self.want(binding)])
+        all([prerequisite.clone(), self.want(binding)])
     }
 }
 
 /// Whether a claim or a Lease that `connection` wrote concerns `grant`, one of `all` the Grants of
 /// the tenant `hash`. A bundle's Connection is named after its Grant; one that someone named
 /// otherwise could be using any of them.
-pub fn speaks_for(connection: Option<&str>, grant: &str, all: &[String], hash: &str) -> bool {
+pub fn concerns_grant(connection: Option<&str>, grant: &str, all: &[String], hash: &str) -> bool {
     connection.is_none_or(|name| {
         name == grant || !(all.iter().any(|other| other == name) || name.ends_with(hash))
     })

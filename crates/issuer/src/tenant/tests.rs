@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::plan::{Observed, plan};
-use crate::exported::Api;
+use crate::exported::ExportedApi;
 use crate::object::{Id, Kind, Object, fields};
 use crate::rights::tenant_role;
 use crate::settings::Settings;
@@ -35,7 +35,7 @@ enum Happening {
     Order(u8),
     Empty(u8),
     /// The issuer plans, and gets to take the steps whose bit is set.
-    Pass(u32),
+    Reconcile(u32),
 }
 
 fn happenings() -> impl Strategy<Value = Vec<Happening>> {
@@ -48,14 +48,14 @@ fn happenings() -> impl Strategy<Value = Vec<Happening>> {
         2 => namespace().prop_map(Happening::Release),
         6 => namespace().prop_map(Happening::Order),
         1 => namespace().prop_map(Happening::Empty),
-        8 => any::<u32>().prop_map(Happening::Pass),
-        24 => Just(Happening::Pass(u32::MAX)),
+        8 => any::<u32>().prop_map(Happening::Reconcile),
+        24 => Just(Happening::Reconcile(u32::MAX)),
     ];
     prop::collection::vec(one, 0..150)
 }
 
-struct World {
-    seen: Observed,
+struct Simulation {
+    observed: Observed,
     settings: Settings,
     /// The namespaces that hold an object.
     data: BTreeSet<String>,
@@ -67,17 +67,17 @@ fn edit<T: Serialize + DeserializeOwned>(object: &mut Arc<T>, change: impl FnOnc
     *object = serde_json::from_value(value).unwrap();
 }
 
-impl World {
+impl Simulation {
     fn new() -> Self {
         let hash = names::tenant_hash("alice", None);
-        let api = Api {
+        let api = ExportedApi {
             name: API.into(),
             version: Some("v1".into()),
             namespaced: true,
             established: true,
-            ..Api::default()
+            ..ExportedApi::default()
         };
-        let seen = Observed {
+        let observed = Observed {
             home: names::home_namespace(&hash),
             hash,
             tokens_listed: true,
@@ -86,19 +86,19 @@ impl World {
         };
         let settings = Settings::of(&[&format!("--max-namespaces-per-tenant={CAP}")]);
         Self {
-            seen,
+            observed,
             settings,
             data: BTreeSet::new(),
         }
     }
 
     fn namespace(&self, number: u8) -> String {
-        names::tenant_namespace(&self.seen.hash, "prod", &format!("n{number}"))
+        names::tenant_namespace(&self.observed.hash, "prod", &format!("n{number}"))
     }
 
     fn open(&self) -> BTreeSet<String> {
         let bindings = self
-            .seen
+            .observed
             .objects
             .keys()
             .filter(|id| id.kind == Kind::RoleBinding && id.name == tenant_role("g"));
@@ -106,27 +106,27 @@ impl World {
     }
 
     fn plan(&mut self) -> Vec<Step> {
-        self.seen.holds_objects.clear();
-        let questions = plan(&self.seen, &Failures::new(), &self.settings).questions;
-        self.seen.holds_objects = questions
+        self.observed.holds_objects.clear();
+        let questions = plan(&self.observed, &Failures::new(), &self.settings).questions;
+        self.observed.holds_objects = questions
             .into_iter()
             .map(|asked| (asked.clone(), self.data.contains(&asked.0)))
             .collect();
-        plan(&self.seen, &Failures::new(), &self.settings).steps
+        plan(&self.observed, &Failures::new(), &self.settings).steps
     }
 
     fn happen(&mut self, happening: &Happening) {
         match *happening {
-            Happening::Bind if self.seen.grants.is_empty() => {
+            Happening::Bind if self.observed.grants.is_empty() => {
                 let limits = json!({"namespaces": LIMIT, "objectsPerNamespace": 1000});
                 let spec = json!({"identity": {"subject": "alice"}, "exportName": "e", "apis": [{"name": API}], "limits": limits});
-                self.seen.grants.push(Arc::new(Grant::new(
+                self.observed.grants.push(Arc::new(Grant::new(
                     "g",
                     serde_json::from_value(spec).unwrap(),
                 )));
             }
             Happening::Revoke => {
-                self.seen
+                self.observed
                     .grants
                     .retain(|grant| !grant.finalizers().is_empty());
                 self.edit_grant(|grant| {
@@ -145,15 +145,15 @@ impl World {
                 claim
                     .annotations_mut()
                     .insert(annotation::CONNECTION.into(), "g".into());
-                self.seen.claims.push(Arc::new(claim));
+                self.observed.claims.push(Arc::new(claim));
             }
             Happening::Release(number) => self
-                .seen
+                .observed
                 .claims
                 .retain(|claim| claim.name_any() != format!("n{number}")),
             Happening::Order(number) => self.data.extend(self.open().take(&self.namespace(number))),
             Happening::Empty(number) => drop(self.data.remove(&self.namespace(number))),
-            Happening::Pass(bits) => {
+            Happening::Reconcile(bits) => {
                 for (at, step) in self.plan().iter().enumerate() {
                     if bits >> (at % 32) & 1 == 1 {
                         self.take(step);
@@ -166,13 +166,13 @@ impl World {
     }
 
     fn edit_grant(&mut self, change: impl FnOnce(&mut Value)) {
-        if let Some(grant) = self.seen.grants.first_mut() {
+        if let Some(grant) = self.observed.grants.first_mut() {
             edit(grant, change);
         }
     }
 
     fn take(&mut self, Step { id, action, .. }: &Step) {
-        let objects = &mut self.seen.objects;
+        let objects = &mut self.observed.objects;
         match (action, id.kind) {
             (Action::Apply(manifest) | Action::Merge(manifest), _) => {
                 let home = Id::new(Kind::Namespace, "", &id.namespace);
@@ -199,7 +199,7 @@ impl World {
             (Action::Delete, kind) if kind != Kind::Namespace => drop(objects.remove(id)),
             (Action::Revoke { .. }, _) => {
                 objects.retain(|_, object| object.label(names::label::GRANT).is_none());
-                self.seen.grants.clear();
+                self.observed.grants.clear();
             }
             (Action::Metadata(metadata), Kind::Grant) => self.edit_grant(|grant| {
                 for (key, value) in fields(metadata) {
@@ -211,7 +211,7 @@ impl World {
             }
             (Action::Status(status), Kind::NamespaceClaim) => {
                 let claim = self
-                    .seen
+                    .observed
                     .claims
                     .iter_mut()
                     .find(|claim| claim.name_any() == id.name);
@@ -229,12 +229,12 @@ impl World {
             "open {open:?}, data {:?}",
             self.data
         );
-        assert!(self.seen.namespaces().count() <= CAP + 1);
+        assert!(self.observed.namespaces().count() <= CAP + 1);
         for namespace in &open {
-            let quota = self
-                .seen
-                .objects
-                .get(&Id::new(Kind::ResourceQuota, namespace, "kbind-g"));
+            let quota =
+                self.observed
+                    .objects
+                    .get(&Id::new(Kind::ResourceQuota, namespace, "kbind-g"));
             assert!(
                 quota.is_some_and(
                     |quota| quota.body()["status"]["hard"][format!("count/{API}")] == "1k"
@@ -242,7 +242,7 @@ impl World {
                 "{namespace} is unfenced"
             );
             assert!(
-                self.seen
+                self.observed
                     .grants
                     .iter()
                     .any(|grant| !grant.finalizers().is_empty())
@@ -258,21 +258,21 @@ proptest! {
 
     #[test]
     fn any_history_keeps_the_limits_and_comes_to_rest_with_every_claim_answered(history in happenings()) {
-        let mut world = World::new();
-        for happening in history.iter().chain(&vec![Happening::Pass(u32::MAX); 16]) {
-            world.happen(happening);
+        let mut simulation = Simulation::new();
+        for happening in history.iter().chain(&vec![Happening::Reconcile(u32::MAX); 16]) {
+            simulation.happen(happening);
         }
-        let steps = world.plan();
+        let steps = simulation.plan();
         prop_assert!(steps.is_empty(), "{steps:?}");
 
         let mut ready = BTreeSet::new();
-        for claim in &world.seen.claims {
+        for claim in &simulation.observed.claims {
             let status = claim.status.as_ref();
-            prop_assert!(status.is_some() || world.seen.objects.is_empty());
+            prop_assert!(status.is_some() || simulation.observed.objects.is_empty());
             ready.extend(status.filter(|status| conditions::is_true(&status.conditions, READY)).and_then(|status| status.namespace.clone()));
         }
-        prop_assert_eq!(ready, world.open());
-        for grant in &world.seen.grants {
+        prop_assert_eq!(ready, simulation.open());
+        for grant in &simulation.observed.grants {
             prop_assert_eq!(grant.is_ready(), grant.spec.is_approved());
         }
     }

@@ -53,14 +53,15 @@ impl Serial {
     }
 
     /// The one that the Grant should have. The Secrets count too, since a restore drops the status.
-    pub(super) fn due(grant: &Grant, seen: &Observed) -> Self {
+    pub(super) fn due(grant: &Grant, observed: &Observed) -> Self {
         let name = grant.name_any();
-        let holder = seen
-            .objects
-            .get(&Id::new(Kind::ServiceAccount, &seen.home, &name));
-        let holder = holder.and_then(|holder| holder.metadata.uid.clone());
-        let issued = tokens(seen, &name)
-            .filter(|secret| signing_key::holder(secret) == holder)
+        let account_uid =
+            observed
+                .objects
+                .get(&Id::new(Kind::ServiceAccount, &observed.home, &name));
+        let account_uid = account_uid.and_then(|account_uid| account_uid.metadata.uid.clone());
+        let issued = tokens(observed, &name)
+            .filter(|secret| signing_key::account_uid(secret) == account_uid)
             .filter_map(|secret| {
                 let mut serial = Self::of(secret.name(), grant)?;
                 if secret.annotation(annotation::TOKEN_REVIEW) == Some(REJECTED) {
@@ -78,9 +79,9 @@ impl Serial {
     }
 }
 
-fn tokens<'a>(seen: &'a Observed, grant: &str) -> impl Iterator<Item = &'a Object> + use<'a> {
+fn tokens<'a>(observed: &'a Observed, grant: &str) -> impl Iterator<Item = &'a Object> + use<'a> {
     let grant = names::fit(grant, names::MAX_LABEL);
-    seen.objects.iter().filter_map(move |(id, secret)| {
+    observed.objects.iter().filter_map(move |(id, secret)| {
         let is_token = id.kind == Kind::Secret && secret.label(label::GRANT) == Some(&grant);
         (is_token && !secret.is_deleting()).then_some(secret.as_ref())
     })
@@ -88,20 +89,20 @@ fn tokens<'a>(seen: &'a Observed, grant: &str) -> impl Iterator<Item = &'a Objec
 
 impl<'a> Planner<'a> {
     pub fn token(&mut self, account: &mut Account<'_>) -> Progress {
-        if !self.seen.tokens_listed {
+        if !self.observed.tokens_listed {
             return Err(Unmet::UnderWay);
         }
-        let id = Id::new(Kind::Secret, &self.seen.home, &account.token_name());
+        let id = Id::new(Kind::Secret, &self.observed.home, &account.token_name());
         let Some(current) = self.steps.live(&id) else {
             let secret = Manifest::new(id, json!({"type": "kubernetes.io/service-account-token"}));
             return self.want(account.mark(secret).annotate(ACCOUNT_NAME, &account.name));
         };
-        let holder = self
-            .steps
-            .live(&Id::new(Kind::ServiceAccount, &id.namespace, &account.name));
-        let signed_for = signing_key::holder(current);
+        let account_uid =
+            self.steps
+                .live(&Id::new(Kind::ServiceAccount, &id.namespace, &account.name));
+        let signed_for = signing_key::account_uid(current);
         if signed_for.is_some()
-            && signed_for != holder.and_then(|holder| holder.metadata.uid.clone())
+            && signed_for != account_uid.and_then(|account_uid| account_uid.metadata.uid.clone())
         {
             // Left from an earlier account of this name, so its token is dead.
             return self
@@ -126,7 +127,7 @@ impl<'a> Planner<'a> {
             .metadata
             .creation_timestamp
             .as_ref()
-            .map_or(self.seen.now, |time| time.0);
+            .map_or(self.observed.now, |time| time.0);
         let due = account
             .grant
             .spec
@@ -150,7 +151,7 @@ impl<'a> Planner<'a> {
                 && Serial::of(secret.name(), account.grant)
                     .is_none_or(|serial| serial.rotation != account.serial.rotation)
         };
-        tokens(self.seen, &account.name)
+        tokens(self.observed, &account.name)
             .filter(is_earlier)
             .collect()
     }
@@ -169,7 +170,7 @@ impl<'a> Planner<'a> {
             .into_iter()
             .chain(due)
             .min()
-            .filter(|due| *due > self.seen.now)
+            .filter(|due| *due > self.observed.now)
         {
             Some(due) if Some(due) == noted => {
                 self.plan.next_expiry =

@@ -167,7 +167,7 @@ impl Observed<'_> {
 
 /// Gives each claimant a name that is not `taken`, if there is one.
 fn assign(
-    seen: &Observed<'_>,
+    observed: &Observed<'_>,
     claimants: &Claimants<'_>,
     earlier: &Names,
     mut taken: BTreeSet<String>,
@@ -181,7 +181,7 @@ fn assign(
             assigned.insert(key.clone(), name.to_owned());
         }
     };
-    for map in seen.maps.values().filter(|map| is_ours(map)) {
+    for map in observed.maps.values().filter(|map| is_ours(map)) {
         // One from before the mark, restored without its owner, is known by its content.
         let by_content = || {
             let data = map.body()["data"].take();
@@ -213,20 +213,20 @@ fn assign(
 }
 
 /// `earlier` has the last plan's names, which stand even before their ConfigMaps exist.
-pub fn plan(seen: &Observed<'_>, earlier: &Names, failures: &Failures) -> Plan {
-    let claimants = seen.claimants();
-    let mut steps = Steps::new(&seen.maps, failures);
+pub fn plan(observed: &Observed<'_>, earlier: &Names, failures: &Failures) -> Plan {
+    let claimants = observed.claimants();
+    let mut steps = Steps::new(&observed.maps, failures);
     let (mut taken, mut warnings, mut again) = (BTreeSet::new(), Vec::new(), None);
-    for (id, map) in &seen.maps {
+    for (id, map) in &observed.maps {
         let absent = owner(map).filter(|owner| !claimants.contains_key(owner));
-        let awaited = is_ours(map) && absent.is_some() && seen.awaits_restore(map);
+        let awaited = is_ours(map) && absent.is_some() && observed.awaits_restore(map);
         again = again.or(awaited.then_some(RESTORE / 10));
-        if !is_ours(map) || awaited || absent.is_some_and(|owner| !seen.follows(&owner)) {
+        if !is_ours(map) || awaited || absent.is_some_and(|owner| !observed.follows(&owner)) {
             steps.keep(id.clone());
             taken.insert(id.name.clone());
         }
     }
-    let names = assign(seen, &claimants, earlier, taken);
+    let names = assign(observed, &claimants, earlier, taken);
     for (key, claimant) in &claimants {
         let [usual, second] = claimant.names();
         let Some(name) = names.get(key) else {
@@ -239,7 +239,7 @@ pub fn plan(seen: &Observed<'_>, earlier: &Names, failures: &Failures) -> Plan {
             }
             continue;
         };
-        let id = seen.id(name);
+        let id = observed.id(name);
         let has_it = steps.live(&id).and_then(owner).as_ref() == Some(key);
         if claimant.address.is_none() && (*name == usual || !has_it) {
             continue;
