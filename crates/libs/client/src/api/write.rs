@@ -85,6 +85,18 @@ impl Api {
             .map(|IgnoredAny| ())
     }
 
+    /// A dry run of [`Self::create`] that also refuses unknown fields. It gives the object as the API
+    /// server would store it.
+    pub async fn validate<T: DeserializeOwned>(
+        &self,
+        namespace: &str,
+        object: &impl Serialize,
+    ) -> Result<T, Failure> {
+        let url = self.query(namespace).path + "?dryRun=All&fieldValidation=Strict";
+        let body = self.typed(object)?.to_string();
+        self.send(Method::POST, &url, JSON, body).await
+    }
+
     /// Replaces an object with an edited copy, which carries the `resourceVersion` that was read.
     pub async fn replace<T: DeserializeOwned>(
         &self,
