@@ -121,6 +121,15 @@ impl<K: Clone + Ord> RepairLog<K> {
         lock(&self.0).note(key, intent);
     }
 
+    /// [`Self::forget`], for every object that is not contested now.
+    pub fn forget_uncontested(&self) {
+        for entry in lock(&self.0).entries.values_mut() {
+            if !entry.repairs.must_wait() {
+                (entry.intent, entry.repairs) = Default::default();
+            }
+        }
+    }
+
     /// Makes the next write a first one, as after we have deleted the object.
     pub fn forget(&self, key: &K) {
         if let Some(entry) = lock(&self.0).entries.get_mut(key) {
