@@ -1,29 +1,27 @@
-//! What the issuer keeps of a CRD, and how it counts that CRD's objects.
+//! What the issuer keeps of an exported CRD, and how it counts the objects of an API.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kbind_client::Failure;
-use kbind_client::rest;
+use kbind_api::names::manager::ISSUER;
+use kbind_client::{Api, Failure, watch};
 use kbind_schema::Definition;
 use kube::Client;
-use kube::api::ObjectMeta;
-use serde::Deserialize;
+use kube::api::ApiResource;
 use serde::de::IgnoredAny;
 
-use crate::cache::Cache;
-use crate::object::collection;
+/// The two APIs whose objects the quota of a home namespace counts.
+pub const LEASES: &str = "leases.coordination.k8s.io";
+pub const CLAIMS: &str = "namespaceclaims.iam.kbind.io";
 
-pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub type Crd = CustomResourceDefinition;
 
 /// The APIs that may be granted, by name.
 pub type ExportedApis = BTreeMap<String, Arc<ExportedApi>>;
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "CustomResourceDefinition")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExportedApi {
-    pub metadata: ObjectMeta,
     pub name: String,
     pub kind: String,
     /// The storage version if that is served, since reading it needs no conversion webhook.
@@ -31,14 +29,14 @@ pub struct ExportedApi {
     pub namespaced: bool,
     pub established: bool,
     pub hash: String,
-    /// As a SchemaRevision holds it.
+    /// The schema, in the form that a SchemaRevision holds.
     pub definition: String,
     /// Only its name is known.
     pub is_unreadable: bool,
 }
 
-impl From<CustomResourceDefinition> for ExportedApi {
-    fn from(crd: CustomResourceDefinition) -> Self {
+impl From<Crd> for ExportedApi {
+    fn from(crd: Crd) -> Self {
         let definition = Definition::of(&crd);
         let served = crd.spec.versions.iter().filter(|version| version.served);
         let conditions = crd
@@ -58,38 +56,25 @@ impl From<CustomResourceDefinition> for ExportedApi {
             hash: definition.hash(),
             definition: definition.without_descriptions().to_json(),
             is_unreadable: false,
-            metadata: ObjectMeta {
-                annotations: None,
-                ..crd.metadata
-            },
         }
     }
 }
 
 impl ExportedApi {
     /// Stands for a CRD that has the label and cannot be read.
-    pub fn unreadable(name: String) -> Self {
+    pub fn unreadable(name: &str) -> Self {
         Self {
-            name,
+            name: name.to_owned(),
             is_unreadable: true,
             ..Self::default()
         }
     }
 
-    pub fn api_version(&self) -> Option<String> {
-        Some(format!(
-            "{}/{}",
-            split(&self.name).1,
-            self.version.as_ref()?
-        ))
-    }
-
-    pub fn collection(&self, namespace: &str) -> Option<String> {
-        Some(collection(
-            &self.api_version()?,
-            split(&self.name).0,
-            namespace,
-        ))
+    /// Gives `None` if the CRD serves no version.
+    pub fn resource(&self) -> Option<ApiResource> {
+        let (plural, group) = split(&self.name);
+        let api_version = format!("{group}/{}", self.version.as_ref()?);
+        Some(Api::resource_named(&api_version, &self.kind, plural))
     }
 }
 
@@ -103,36 +88,14 @@ pub fn is_ours(api: &str) -> bool {
     api.ends_with(".kbind.io")
 }
 
-/// How many objects of `api` a live list shows in `namespace`, even if it is no longer exported.
+/// How many objects of `resource` a live list shows in `namespace`.
 pub async fn count(
     client: &Client,
-    cache: &Cache,
-    api: &str,
+    resource: &ApiResource,
     namespace: &str,
 ) -> Result<usize, Failure> {
-    let api = match cache.apis.get("", api) {
-        Some(exported) => exported,
-        None => match rest::get(client, &format!("{CRDS}/{}", rest::escape(api))).await {
-            Err(failure) if failure.is_absent("customresourcedefinitions", api) => return Ok(0),
-            crd => crd?,
-        },
-    };
-    let unserved = || Failure::unanswered(format!("{} has no served version", api.name));
-    count_at(client, api.collection(namespace).ok_or_else(unserved)?).await
-}
-
-/// How many objects a live list of `collection` shows.
-pub async fn count_at(client: &Client, collection: String) -> Result<usize, Failure> {
-    use kbind_client::watch::{Query, list};
+    let query = Api::new(client, resource, ISSUER).query(namespace);
     let mut count = 0;
-    list(
-        client,
-        &Query {
-            metadata_only: true,
-            ..Query::new(collection)
-        },
-        |_: IgnoredAny| count += 1,
-    )
-    .await?;
+    watch::list(client, &query.metadata_only(), |_: IgnoredAny| count += 1).await?;
     Ok(count)
 }

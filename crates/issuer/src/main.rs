@@ -1,47 +1,45 @@
 //! `kbind-issuer`: turns Grants into namespaces, accounts, RBAC and tokens.
 //!
-//! Watches fill one [`cache`]. From it, [`catalog`] keeps Exports, schema history and the services'
-//! own roles; one [`tenant`] task for each tenant keeps all that the tenant has; the [`reaper`]
-//! looks for tenants that have gone. Each plans [`step`]s with a pure function and has [`execute`]
-//! write them. [`signing_key`] finds tokens that have died, and [`unreadable`] speaks for the objects
-//! that no other controller can read.
+//! Watches fill the [`caches`]. From them, [`tenant`] reconciles all that each tenant has,
+//! [`endpoints`] publishes the addresses of the tenants' objects, and [`catalog`] reconciles what
+//! belongs to no tenant. Each plans [`step`]s with a pure function and has [`execute`] write them.
+//! The [`reaper`] looks for tenants that have gone, [`signing_key`] for tokens that no longer work,
+//! and [`unreadable`] reports the Grants and Exports that cannot be parsed.
 
-mod attempts;
-mod cache;
+mod caches;
 mod catalog;
+mod context;
+mod endpoints;
 mod execute;
 mod exported;
+mod gauges;
+mod identity;
+mod kind;
+mod manifest;
 mod metrics;
-mod object;
+mod namespace_template;
 mod reaper;
 mod rights;
 mod settings;
 mod signing_key;
 mod step;
-mod store;
-mod template;
 mod tenant;
+mod token_secret;
 mod unreadable;
 
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use kbind_api::names::manager::ISSUER;
 use kbind_service::Service;
 
-use crate::cache::Cache;
+use crate::context::Context;
+use crate::endpoints::Endpoints;
 use crate::settings::{Flags, Settings};
-
-/// What every controller works with.
-struct Context {
-    client: kube::Client,
-    cache: Cache,
-    settings: Settings,
-}
 
 fn main() -> ExitCode {
     let flags: Flags = kbind_service::flags::parse();
-    // Before the election, so that a bad rollout fails while the old leader still runs.
+    // The flags are checked before the election, so that a bad rollout fails while the old leader
+    // still runs.
     let settings = match Settings::new(&flags) {
         Ok(settings) => settings,
         Err(error) => {
@@ -59,26 +57,20 @@ fn main() -> ExitCode {
     })
 }
 
-async fn run(service: &Service, mut settings: Settings) -> Result<(), template::Error> {
+async fn run(service: &Service, mut settings: Settings) -> Result<(), namespace_template::Error> {
     settings.template.normalize(&service.client).await?;
-    let context = Arc::new(Context {
-        client: service.client.clone(),
-        cache: Cache::default(),
-        settings,
-    });
-    let controllers = async {
-        context.cache.listed().await;
-        service.set_ready(true);
-        tracing::info!("watching");
-        tokio::join!(
-            catalog::run(&context),
-            tenant::run(&context),
-            reaper::run(&context),
-            signing_key::run(&context),
-            unreadable::run(&context),
-            metrics::run(&context.cache),
-        )
-    };
-    tokio::join!(context.cache.fill(&context.client), controllers);
+    let context = Context::start(&service.client, settings).await;
+    service.set_ready(true);
+    tracing::info!("watching");
+    let endpoints = Endpoints::new(&context);
+    tokio::join!(
+        catalog::run(&context),
+        tenant::run(&context, &endpoints),
+        endpoints.run(),
+        reaper::run(&context),
+        signing_key::run(&context),
+        unreadable::run(&context),
+        gauges::run(&context.caches),
+    );
     Ok(())
 }

@@ -1,18 +1,13 @@
-//! The issuer's metrics. No label holds a name, so their number does not grow with the tenants.
+//! The issuer's counters and timers. No label holds a name, so their number does not grow with the
+//! tenants.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use kbind_api::conditions::{self, ACCESS_WITHDRAWN, OUT_OF_DATE, READY, STALE};
-use kbind_api::iam::Grant;
-use kbind_api::names::label;
+use kbind_client::{Class, Write};
 use kbind_service::metrics::register;
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+use prometheus::{HistogramOpts, HistogramTimer, HistogramVec, IntCounterVec, IntGauge, Opts};
 
-use crate::cache::Cache;
-use crate::object::Kind;
-
-pub static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let opts = Opts::new("kbind_issuer_writes_total", "Writes to the API server.");
     register(IntCounterVec::new(opts, &["kind", "result"]))
 });
@@ -23,110 +18,37 @@ pub static REAPED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     );
     register(IntCounterVec::new(opts, &["kind"]))
 });
-pub static RECONCILE_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let opts = HistogramOpts::new(
-        "kbind_issuer_pass_seconds",
-        "How long one pass of a controller took.",
-    );
+static RECONCILE_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let opts = HistogramOpts::new("kbind_issuer_pass_seconds", "How long one reconcile took.");
     register(HistogramVec::new(opts, &["controller"]))
 });
 pub static QUEUE_DEPTH: LazyLock<IntGauge> = LazyLock::new(|| {
     register(IntGauge::new(
         "kbind_issuer_queue_depth",
-        "Tenants that wait for a pass.",
+        "Tenants that wait for a reconcile.",
     ))
 });
 
-/// Counts the cached objects by state, for ever.
-pub async fn run(cache: &Cache) {
-    let gauge = |name, help, label| register(IntGaugeVec::new(Opts::new(name, help), &[label]));
-    let grants = gauge("kbind_issuer_grants", "Grants by state.", "state");
-    let warnings = gauge(
-        "kbind_issuer_grant_warnings",
-        "Grants on which a warning condition is true.",
-        "condition",
-    );
-    let exports = gauge("kbind_issuer_exports", "Exports by readiness.", "ready");
-    let claims = gauge(
-        "kbind_issuer_claims",
-        "NamespaceClaims by readiness.",
-        "ready",
-    );
-    let namespaces = gauge(
-        "kbind_issuer_tenant_namespaces",
-        "Tenant namespaces by state.",
-        "state",
-    );
-    LazyLock::force(&QUEUE_DEPTH);
-    loop {
-        let all = cache.grants.all();
-        count_by(
-            &grants,
-            &["ready", "not_ready", "awaiting_approval", "revoking"],
-            &all,
-            |grant, name| state(grant) == name,
-        );
-        count_by(
-            &warnings,
-            &[STALE, OUT_OF_DATE, ACCESS_WITHDRAWN],
-            &all,
-            |grant, name| {
-                grant
-                    .status
-                    .as_ref()
-                    .is_some_and(|status| conditions::is_true(&status.conditions, name))
-            },
-        );
-        count_by(
-            &exports,
-            &["true", "false"],
-            &cache.exports.all(),
-            |export, name| export.is_ready() == (name == "true"),
-        );
-        count_by(
-            &claims,
-            &["true", "false"],
-            &cache.claims.all(),
-            |claim, name| {
-                claim
-                    .status
-                    .as_ref()
-                    .is_some_and(|status| conditions::is_true(&status.conditions, READY))
-                    == (name == "true")
-            },
-        );
-        count_by(
-            &namespaces,
-            &["active", "retained"],
-            &cache.objects(Kind::Namespace).under("kbind-"),
-            |namespace, name| {
-                namespace.label(label::CONSUMER_NAMESPACE).is_some()
-                    && namespace.label(label::RETAINED).is_some() == (name == "retained")
-            },
-        );
-        tokio::time::sleep(Duration::from_secs(2)).await;
-    }
+pub fn count_write(write: Write<'_>) {
+    let result = match write.failure {
+        None => "ok",
+        // An object that has gone since the plan was made is a race like any other.
+        Some(failure)
+            if failure.is_conflict()
+                || (failure.class() == Class::NotFound && !failure.is_missing_namespace()) =>
+        {
+            "conflict"
+        }
+        Some(_) => "error",
+    };
+    WRITES
+        .with_label_values(&[&write.resource.kind, result])
+        .inc();
 }
 
-fn count_by<T>(
-    gauge: &IntGaugeVec,
-    names: &[&str],
-    items: &[T],
-    counts: impl Fn(&T, &str) -> bool,
-) {
-    for name in names {
-        let count = items.iter().filter(|item| counts(item, name)).count();
-        gauge
-            .with_label_values(&[name])
-            .set(count.try_into().unwrap_or(i64::MAX));
-    }
-}
-
-fn state(grant: &Grant) -> &'static str {
-    match grant {
-        _ if grant.metadata.deletion_timestamp.is_some() => "revoking",
-        _ if grant.spec.awaits_approval() => "awaiting_approval",
-        _ if grant.is_ready() => "ready",
-        _ => "not_ready",
-    }
+/// Times a reconcile until the result is dropped.
+pub fn time_reconcile(controller: &str) -> HistogramTimer {
+    RECONCILE_SECONDS
+        .with_label_values(&[controller])
+        .start_timer()
 }

@@ -1,16 +1,20 @@
 //! What a set of terms may open, and the roles that open it. Exports and Grants are judged alike.
 
+use k8s_openapi::api::rbac::v1::{
+    ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
+};
 use kbind_api::catalog::Isolation;
 use kbind_api::conditions::Reason;
 use kbind_api::core::RelatedKind;
 use kbind_api::iam::{Reach, Scope, Terms};
 use kbind_api::names::label;
-use serde_json::{Value, json};
+use kbind_controller::Problem;
+use kube::api::ObjectMeta;
 
 use crate::exported::{self, ExportedApis};
-use crate::object::{Id, Kind, Manifest};
+use crate::kind::{Id, Kind};
+use crate::manifest::Manifest;
 use crate::settings::Policy;
-use crate::step::Problem;
 
 /// How the names of a Grant's cluster roles begin. A Grant's own name has no colon.
 pub const GRANT_ROLES: &str = "kbind:grant:";
@@ -36,38 +40,84 @@ pub fn tenant_role(grant: &str) -> String {
     format!("{GRANT_ROLES}{grant}:tenant")
 }
 
-pub fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
-    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+fn strings(words: &[&str]) -> Vec<String> {
+    words.iter().map(|&word| word.to_owned()).collect()
 }
 
-pub fn api_rule(api: &str, verbs: &[&str]) -> Value {
+pub fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(strings(&[group])),
+        resources: Some(strings(resources)),
+        verbs: strings(verbs),
+        ..PolicyRule::default()
+    }
+}
+
+/// A rule that lets these objects of a core resource be read. With no `names` it would open all.
+pub fn get_rule(resource: &str, names: Vec<String>) -> PolicyRule {
+    PolicyRule {
+        resource_names: Some(names),
+        ..rule("", &[resource], &["get"])
+    }
+}
+
+pub fn api_rule(api: &str, verbs: &[&str]) -> PolicyRule {
     let (plural, group) = exported::split(api);
     rule(group, &[plural], verbs)
 }
 
 /// A Role, or a ClusterRole where `namespace` is empty.
-pub fn role(namespace: &str, name: &str, rules: &[Value]) -> Manifest {
-    let kind = if namespace.is_empty() {
-        Kind::ClusterRole
+pub fn role(namespace: &str, name: &str, rules: &[PolicyRule]) -> Manifest {
+    let (id, rules) = (|kind| Id::new(kind, namespace, name), Some(rules.to_vec()));
+    if namespace.is_empty() {
+        Manifest::new(
+            id(Kind::ClusterRole),
+            &ClusterRole {
+                rules,
+                ..ClusterRole::default()
+            },
+        )
     } else {
-        Kind::Role
-    };
-    Manifest::new(Id::new(kind, namespace, name), json!({"rules": rules}))
+        Manifest::new(
+            id(Kind::Role),
+            &Role {
+                rules,
+                ..Role::default()
+            },
+        )
+    }
 }
 
 /// A binding named like its role, for an account given as namespace and name. It is a
 /// ClusterRoleBinding where `namespace` is empty.
 pub fn binding(namespace: &str, role_kind: Kind, role: &str, account: (&str, &str)) -> Manifest {
-    let kind = if namespace.is_empty() {
-        Kind::ClusterRoleBinding
-    } else {
-        Kind::RoleBinding
+    let (id, metadata) = (|kind| Id::new(kind, namespace, role), ObjectMeta::default());
+    let role_ref = RoleRef {
+        api_group: role_kind.resource().group,
+        kind: role_kind.to_string(),
+        name: role.to_owned(),
     };
-    let body = json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind.to_string(), "name": role},
-        "subjects": [{"kind": "ServiceAccount", "namespace": account.0, "name": account.1}],
-    });
-    Manifest::new(Id::new(kind, namespace, role), body)
+    let subjects = Some(vec![Subject {
+        kind: Kind::ServiceAccount.to_string(),
+        namespace: Some(account.0.to_owned()),
+        name: account.1.to_owned(),
+        api_group: None,
+    }]);
+    if namespace.is_empty() {
+        let binding = ClusterRoleBinding {
+            metadata,
+            role_ref,
+            subjects,
+        };
+        Manifest::new(id(Kind::ClusterRoleBinding), &binding)
+    } else {
+        let binding = RoleBinding {
+            metadata,
+            role_ref,
+            subjects,
+        };
+        Manifest::new(id(Kind::RoleBinding), &binding)
+    }
 }
 
 /// Where a Grant's APIs are used.
@@ -150,13 +200,14 @@ impl Rights {
     }
 
     /// The rules for wherever the APIs are used. No subresource is named, so `status` stays closed.
-    pub fn rules(&self, place: Place) -> Vec<Value> {
+    pub fn rules(&self, place: Place) -> Vec<PolicyRule> {
         let mut rules: Vec<_> = self.apis.iter().map(|api| api_rule(api, WRITE)).collect();
         // Cluster-wide, Events would tell of everything that runs here.
         if place != Place::Everywhere {
-            rules.push(
-                json!({"apiGroups": ["", "events.k8s.io"], "resources": ["events"], "verbs": READ}),
-            );
+            rules.push(PolicyRule {
+                api_groups: Some(strings(&["", "events.k8s.io"])),
+                ..rule("", &["events"], READ)
+            });
         }
         for (resource, reach) in [("secrets", self.secrets), ("configmaps", self.config_maps)] {
             match reach {
@@ -218,4 +269,14 @@ fn check_secrets(reach: Reach, place: Place, policy: &Policy) -> Result<(), Prob
         Place::Everywhere | Place::TenantNamespaces => return Ok(()),
     };
     Err(Problem::new(Reason::SecretsRefused, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_role_without_rules_has_the_applied_hash_of_earlier_releases() {
+        assert_eq!(role("", GATEWAY, &[]).hash(), "defe650c00193c69");
+    }
 }

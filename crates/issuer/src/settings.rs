@@ -9,7 +9,7 @@ use kbind_api::iam::Scope;
 use kbind_service::flags::{ServiceFlags, duration};
 use serde::de::DeserializeOwned;
 
-use crate::template::{self, Template};
+use crate::namespace_template::{self, NamespaceTemplate};
 
 /// How often a konnector renews its Lease.
 const HEARTBEAT: Duration = Duration::from_secs(30);
@@ -109,7 +109,7 @@ pub enum Error {
     #[error("{0} does nothing without {1}")]
     Needs(&'static str, &'static str),
     #[error(transparent)]
-    Template(#[from] template::Error),
+    NamespaceTemplate(#[from] namespace_template::Error),
 }
 
 pub struct Settings {
@@ -117,7 +117,7 @@ pub struct Settings {
     pub namespace: String,
     pub policy: Policy,
     pub reaper: Reaper,
-    pub template: Template,
+    pub template: NamespaceTemplate,
 }
 
 impl Settings {
@@ -148,7 +148,7 @@ impl Settings {
         let template = flags
             .namespace_template
             .as_deref()
-            .map(Template::read)
+            .map(NamespaceTemplate::read)
             .transpose()?;
         Ok(Self {
             namespace: flags.service.namespace.clone(),

@@ -1,25 +1,28 @@
-//! The writes that a planner asks for.
+//! The writes that a planner asks for. A planner tells [`Steps`] each object that it wants, and
+//! gets a [`Step`] for each that is not yet so.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::ObjectReference;
 use kbind_api::conditions::Reason;
-use kube::api::ObjectMeta;
+use kbind_api::names::finalizer;
+use kbind_client::{Item, Key, Object, Target};
+use kbind_controller::Problem;
+use kube::api::ApiResource;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::object::{Id, Kind, Manifest, Object};
+use crate::kind::{Id, Kind};
+use crate::manifest::Manifest;
 
 /// One write to one object.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub id: Id,
     pub action: Action,
-    /// The `resourceVersion` that the plan rests on; `None` if the object was absent.
-    pub version: Option<String>,
-    pub uid: Option<String>,
-    /// Published once the write has succeeded.
+    /// The object as the plan saw it, or `None` if it was absent.
+    pub target: Option<Target>,
+    /// This is published once the write has succeeded.
     pub event: Option<Box<Event>>,
 }
 
@@ -37,71 +40,81 @@ pub enum Action {
     Delete,
     /// Put a ResourceQuota in force by writing its status.
     FillQuota,
-    /// Delete all that a Grant was given, then let the Grant go. Nothing in a home namespace that is
-    /// someone else's is touched.
+    /// Delete all that a Grant was given, then let the Grant go. Nothing in a home namespace that
+    /// is someone else's is touched.
     Revoke {
         home: Option<String>,
     },
 }
 
+impl Action {
+    /// Every value of [`Self::verb`].
+    pub const VERBS: [&str; 5] = ["write", "update", "write the status of", "delete", "revoke"];
+
+    /// Sets one annotation, or removes it if `value` is null.
+    pub fn annotate(key: &str, value: &impl Serialize) -> Self {
+        Self::Metadata(json!({"annotations": {key: value}}))
+    }
+
+    pub fn verb(&self) -> &'static str {
+        let [write, update, write_status, delete, revoke] = Self::VERBS;
+        match self {
+            Self::Apply(_) | Self::Create(_) | Self::Merge(_) => write,
+            Self::Metadata(_) => update,
+            Self::Status(_) | Self::FillQuota => write_status,
+            Self::Delete => delete,
+            Self::Revoke { .. } => revoke,
+        }
+    }
+}
+
+/// What a step that did not fail has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Changed,
+    /// The object is as it was, as when a webhook undoes the write.
+    Unchanged,
+    /// The object had gone before the step could delete it.
+    Missed,
+}
+
+/// A Kubernetes Event that a plan asks for.
 #[derive(Clone, Debug)]
 pub struct Event {
-    pub about: ObjectReference,
+    pub resource: ApiResource,
+    pub key: Key,
+    pub uid: String,
     pub reason: Reason,
     pub message: String,
 }
 
-impl Action {
-    pub fn verb(&self) -> &'static str {
-        match self {
-            Self::Apply(_) | Self::Create(_) | Self::Merge(_) => "write",
-            Self::Metadata(_) => "update",
-            Self::Status(_) | Self::FillQuota => "write the status of",
-            Self::Delete => "delete",
-            Self::Revoke { .. } => "revoke",
-        }
-    }
-}
-
-impl Event {
-    pub fn new(
-        api_version: &str,
-        kind: &str,
-        about: &ObjectMeta,
-        reason: Reason,
-        message: String,
-    ) -> Self {
-        let about = ObjectReference {
-            api_version: Some(api_version.to_owned()),
-            kind: Some(kind.to_owned()),
-            namespace: about.namespace.clone(),
-            name: about.name.clone(),
-            uid: about.uid.clone(),
-            ..ObjectReference::default()
-        };
-        Self {
-            about,
-            reason,
-            message,
-        }
-    }
-}
-
-/// What a step does to which object.
-pub type Key = (Id, &'static str);
+/// An object, and the verb of what a step does to it.
+pub type StepKey = (Id, &'static str);
 
 impl Step {
-    pub fn key(&self) -> Key {
+    pub fn key(&self) -> StepKey {
         (self.id.clone(), self.action.verb())
     }
 
-    pub fn on(kind: Kind, metadata: &ObjectMeta, action: Action) -> Self {
+    pub fn uid(&self) -> Option<&str> {
+        Some(&self.target.as_ref()?.uid)
+    }
+
+    /// The `resourceVersion` that the plan rests on.
+    pub fn version(&self) -> Option<&str> {
+        self.target.as_ref()?.version.as_deref()
+    }
+
+    pub fn on(kind: Kind, object: &impl Item, action: Action) -> Self {
         Self {
-            id: Id::of(kind, metadata),
-            action,
-            version: metadata.resource_version.clone(),
-            uid: metadata.uid.clone(),
-            event: None,
+            target: Some(object.into()),
+            ..Self::on_absent(
+                Id {
+                    kind,
+                    key: object.key(),
+                },
+                action,
+            )
         }
     }
 
@@ -109,8 +122,7 @@ impl Step {
         Self {
             id,
             action,
-            version: None,
-            uid: None,
+            target: None,
             event: None,
         }
     }
@@ -118,46 +130,42 @@ impl Step {
     /// The write of `new`, unless that is the status already.
     pub fn status<T: Serialize + PartialEq>(
         kind: Kind,
-        metadata: &ObjectMeta,
+        object: &impl Item,
         old: Option<&T>,
         new: &T,
     ) -> Option<Self> {
-        (old != Some(new)).then(|| Self::on(kind, metadata, Action::Status(json!(new))))
+        (old != Some(new)).then(|| Self::on(kind, object, Action::Status(json!(new))))
+    }
+
+    /// The revocation of a Grant, if it is being deleted and still has the issuer's finalizer.
+    pub fn revocation(grant: &impl Item, home: Option<String>) -> Option<Self> {
+        (grant.has_finalizer(finalizer::GRANT) && grant.is_deleting()).then(|| {
+            let message = "its rights, account and tokens are deleted".to_owned();
+            Self::on(Kind::Grant, grant, Action::Revoke { home }).with_event(
+                Kind::Grant,
+                grant,
+                Reason::AccessEnded,
+                message,
+            )
+        })
     }
 
     #[must_use]
-    pub fn announcing(
+    pub fn with_event(
         mut self,
         kind: Kind,
-        about: &ObjectMeta,
+        about: &impl Item,
         reason: Reason,
         message: String,
     ) -> Self {
-        let event = Event::new(
-            kind.api_version(),
-            &kind.to_string(),
-            about,
+        self.event = Some(Box::new(Event {
+            resource: kind.resource(),
+            key: about.key(),
+            uid: about.uid().to_owned(),
             reason,
             message,
-        );
-        self.event = Some(Box::new(event));
+        }));
         self
-    }
-}
-
-/// A cause that an admin or a tenant should read.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Problem {
-    pub reason: Reason,
-    pub message: String,
-}
-
-impl Problem {
-    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self {
-            reason,
-            message: message.into(),
-        }
     }
 }
 
@@ -177,7 +185,8 @@ impl From<Problem> for Unmet {
 
 pub type Progress = Result<(), Unmet>;
 
-/// The first problem, or else whether anything is under way. Unlike `?`, it lets every part be planned.
+/// Gives the first problem, or else whether anything is under way. Unlike `?`, it lets every part
+/// be planned.
 pub fn all(parts: impl IntoIterator<Item = Progress>) -> Progress {
     let unmet = parts.into_iter().filter_map(Result::err);
     unmet
@@ -186,7 +195,7 @@ pub fn all(parts: impl IntoIterator<Item = Progress>) -> Progress {
 }
 
 /// The steps that have just failed, or that something keeps undoing.
-pub type Failures = BTreeMap<Key, Problem>;
+pub type Failures = BTreeMap<StepKey, Problem>;
 
 /// Collects the steps from what is to what is wanted.
 pub struct Steps<'a> {
@@ -210,7 +219,7 @@ impl<'a> Steps<'a> {
         self.live.get(id).map(Arc::as_ref)
     }
 
-    /// What needs this step is under way, or blocked if such a step has just failed.
+    /// The state of whatever needs this step: under way, or blocked if such a step has just failed.
     pub fn awaiting(&self, step: &Step) -> Unmet {
         let failure = self.failures.get(&step.key()).cloned();
         failure.map_or(Unmet::UnderWay, Unmet::Blocked)
@@ -240,13 +249,11 @@ impl<'a> Steps<'a> {
                 )
                 .into());
             }
-            Some(live) if manifest.must_replace(live) => {
-                Step::on(id.kind, &live.metadata, Action::Delete)
-            }
+            Some(live) if manifest.must_replace(live) => Step::on(id.kind, live, Action::Delete),
             Some(live) => match manifest.removal(live) {
-                Some(patch) => Step::on(id.kind, &live.metadata, Action::Merge(patch)),
+                Some(patch) => Step::on(id.kind, live, Action::Merge(patch)),
                 None if manifest.is_met_by(live) => return Ok(()),
-                None => Step::on(id.kind, &live.metadata, Action::Apply(manifest.to_value())),
+                None => Step::on(id.kind, live, Action::Apply(manifest.to_value())),
             },
         };
         self.take(step)
@@ -259,7 +266,7 @@ impl<'a> Steps<'a> {
             .filter(|(id, object)| {
                 !self.kept.contains(id) && !object.is_deleting() && ours(id, object)
             })
-            .map(|(id, object)| Step::on(id.kind, &object.metadata, Action::Delete))
+            .map(|(id, object)| Step::on(id.kind, &**object, Action::Delete))
             .collect()
     }
 }

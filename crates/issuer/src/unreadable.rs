@@ -1,118 +1,117 @@
-//! Grants and Exports that cannot be read. The other controllers leave all that they have as it is.
-//! This one says so in their status, and still revokes such a Grant when it is deleted.
+//! From each Grant or Export that cannot be parsed to a status that says so. The other reconcilers
+//! leave all that such an object has as it is. This one still revokes such a Grant when it is
+//! deleted.
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kbind_api::conditions::{READY, Reason, Setter};
 use kbind_api::names;
-use kbind_client::Failure;
-use kbind_client::watch::{self, Query};
-use kube::api::ObjectMeta;
-use serde::Deserialize;
+use kbind_client::{Api, Failure, Key, Object};
+use kbind_controller::{Cache, Change, Limits, Outcome, Priority, Queue, Requeue};
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
-use crate::Context;
-use crate::execute::{merge, write};
-use crate::object::Kind;
-use crate::step::{Action, Step};
-use crate::tenant::{self, Tenant};
+use crate::context::Context;
+use crate::execute::{IN_FLIGHT, write};
+use crate::identity::{GrantOwner, Tenant};
+use crate::kind::{Id, Kind};
+use crate::step::Step;
 
+/// A cache does not tell of further changes to such an object, so it is read live this often.
 const PERIOD: Duration = Duration::from_secs(2);
 const MESSAGE: &str = "the issuer cannot read this object, so it acts on no edit and takes nothing away: \
                        it nests too deeply, or has a value that this version does not know";
 
-/// The parts of a Grant or an Export that can always be read.
-#[derive(Deserialize)]
-pub struct Head {
-    pub metadata: ObjectMeta,
-    spec: Spec,
-    #[serde(default)]
-    status: Value,
+pub async fn run(context: &Context) -> Infallible {
+    let queue = Queue::default();
+    subscribe(&context.caches.grants.cache, Kind::Grant, &queue);
+    subscribe(&context.caches.exports.cache, Kind::Export, &queue);
+    queue
+        .run(Limits::total(IN_FLIGHT), |id, _| reconcile(context, id))
+        .await
 }
 
-#[derive(Deserialize)]
-struct Spec {
-    identity: Option<Identity>,
-    #[serde(rename = "consumerID")]
-    consumer_id: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Identity {
-    subject: String,
-}
-
-impl Head {
-    pub fn tenant(&self) -> Option<Tenant<'_>> {
-        Some(Tenant {
-            subject: &self.spec.identity.as_ref()?.subject,
-            consumer_id: self.spec.consumer_id.as_deref(),
-        })
-    }
-}
-
-pub async fn run(context: &Context) {
-    let cache = &context.cache;
-    let mut earlier = <[_; 4]>::default();
-    loop {
-        sleep(PERIOD).await;
-        let now = [
-            cache.grants.unreadable(),
-            cache.exports.unreadable(),
-            cache.claims.unreadable(),
-            cache.apis.unreadable(),
-        ];
-        // Nothing tells whose they are.
-        if now != earlier {
-            cache.wake_all();
-        }
-        for (kind, objects) in [Kind::Grant, Kind::Export].into_iter().zip(&now) {
-            for (_, name) in objects {
-                if let Err(failure) = reconcile(context, kind, name).await {
-                    tracing::warn!("cannot report on the unreadable {kind} {name}: {failure}");
-                }
+fn subscribe<K: 'static>(cache: &Cache<K>, kind: Kind, queue: &Queue<Id>) {
+    let queue = queue.clone();
+    let add = move |key| queue.add(Id { kind, key }, &Arc::default(), Priority::Normal);
+    cache.subscribe({
+        let add = add.clone();
+        move |change| {
+            if let Change::Unreadable { key, .. } = change {
+                add(key.clone());
             }
         }
-        earlier = now;
-    }
+    });
+    cache.unreadable().into_iter().for_each(add);
 }
 
-async fn reconcile(context: &Context, kind: Kind, name: &str) -> Result<(), Failure> {
-    let query = Query {
-        fields: format!("metadata.name={name}"),
-        ..Query::new(kind.collection(""))
+async fn reconcile(context: &Context, id: Id) -> Outcome {
+    let (grants, exports) = (&context.caches.grants, &context.caches.exports);
+    let (api, unreadable) = match id.kind {
+        Kind::Grant => (&grants.api, grants.cache.unreadable()),
+        _ => (&exports.api, exports.cache.unreadable()),
     };
-    let mut found = None;
-    watch::list(&context.client, &query, |head: Head| found = Some(head)).await?;
-    let Some(head) = found else {
+    if !unreadable.contains(&id.key) {
+        return Ok(Requeue::OnChange);
+    }
+    if let Err(failure) = revoke_or_report(context, api, &id).await {
+        tracing::warn!("cannot report on the unreadable {id}: {failure}");
+    }
+    Ok(Requeue::After(PERIOD))
+}
+
+async fn revoke_or_report(context: &Context, api: &Api, id: &Id) -> Result<(), Failure> {
+    // The issuer may list Exports, but not get them.
+    let query = api
+        .query("")
+        .fields(format!("metadata.name={}", id.key.name));
+    let Some(object) = api.list::<Object>(&query).await?.pop() else {
         return Ok(());
     };
-    let home = head.tenant().and_then(|tenant| {
-        let home = names::home_namespace(&names::tenant_hash(tenant.subject, tenant.consumer_id));
-        let namespace = context.cache.objects(Kind::Namespace).get("", &home)?;
-        (Tenant::on(&namespace) == Some(tenant)).then_some(home)
-    });
-    if let Some(step) = tenant::revocation(&head.metadata, home).filter(|_| kind == Kind::Grant) {
+    if id.kind == Kind::Grant
+        && context.caches.knows_tenants()
+        && let Some(step) = Step::revocation(&object, home_of(context, &object))
+    {
         return write(context, &step).await.map(drop);
     }
-    let generation = head.metadata.generation;
-    if head.status["conditions"][0]["message"] == MESSAGE
-        && head.status["observedGeneration"].as_i64() == generation
-    {
+    report(api, &object).await
+}
+
+/// The home namespace of a Grant's tenant, if it exists and belongs to that tenant.
+fn home_of(context: &Context, grant: &Object) -> Option<String> {
+    let owner = GrantOwner::of(grant)?;
+    let tenant = owner.tenant();
+    let home = names::home_namespace(&names::tenant_hash(tenant.subject, tenant.consumer_id));
+    let namespace = context
+        .caches
+        .objects(Kind::Namespace)
+        .last_read(&Key::cluster(&home))?;
+    (Tenant::on(&namespace) == Some(tenant)).then_some(home)
+}
+
+/// Replaces the conditions. The rest of the status stays, since it records what was issued.
+async fn report(api: &Api, object: &Object) -> Result<(), Failure> {
+    let (shown, generation) = (
+        object.parse_status::<Value>().unwrap_or_default(),
+        object.generation,
+    );
+    if shown["conditions"][0]["message"] == MESSAGE && shown["observedGeneration"] == generation {
         return Ok(());
     }
     let mut conditions = Vec::new();
-    Setter::new(&mut conditions, generation, Timestamp::now()).set(
+    Setter::new(&mut conditions, Some(generation), Timestamp::now()).set(
         READY,
         false,
         Reason::InvalidSpec,
         MESSAGE,
     );
-    let patch = json!({"status": {"observedGeneration": generation, "conditions": conditions}});
-    let step = Step::on(kind, &head.metadata, Action::Merge(Value::Null));
-    merge(&context.client, &step, "/status", patch)
+    let add = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
+    let mut operations = Vec::from_iter(object.status.is_none().then(|| add("/status", json!({}))));
+    operations.push(add("/status/observedGeneration", generation.into()));
+    operations.push(add("/status/conditions", json!(conditions)));
+    api.json_patch::<Object>(object, "/status", operations)
         .await
         .map(drop)
 }

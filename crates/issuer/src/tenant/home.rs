@@ -1,91 +1,36 @@
-//! Whose a hash is, and that tenant's home namespace.
+//! A tenant's home namespace, and the marks and quotas that it has in common with tenant
+//! namespaces.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    Namespace, ResourceQuota, ResourceQuotaSpec, ResourceQuotaStatus,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kbind_api::conditions::Reason;
-use kbind_api::iam::Grant;
 use kbind_api::names::{annotation, label};
-use serde_json::{Value, json};
+use kbind_client::Item;
+use kbind_controller::Problem;
 
 use super::account::Account;
-use super::plan::{Observed, Planner};
-use crate::object::{Id, Kind, Manifest, Object, fields};
+use super::planner::Planner;
+use crate::exported::{CLAIMS, LEASES};
+use crate::identity::Tenant;
+use crate::kind::{Id, Kind};
+use crate::manifest::Manifest;
 use crate::rights::{self, GATEWAY, ISSUER_AT_HOME};
-use crate::step::{Action, Problem, Progress, Step, Unmet, all};
+use crate::step::{Action, Progress, Step, Unmet, all};
 
-pub const LEASES: &str = "leases.coordination.k8s.io";
-pub const CLAIMS: &str = "namespaceclaims.iam.kbind.io";
 const MAX_LEASES: usize = 1000;
-
-/// A whole tenant. Its hash has 40 bits and anyone may choose a consumer ID, so a hash can be made
-/// to collide: only this decides whose a namespace is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tenant<'a> {
-    pub subject: &'a str,
-    pub consumer_id: Option<&'a str>,
-}
-
-impl<'a> Tenant<'a> {
-    pub fn of_grant(grant: &'a Grant) -> Self {
-        Self {
-            subject: &grant.spec.identity.subject,
-            consumer_id: grant.spec.consumer_id.as_deref(),
-        }
-    }
-
-    /// The tenant that the issuer created `namespace` for.
-    pub fn on(namespace: &'a Object) -> Option<Self> {
-        let subject = namespace.annotation(annotation::SUBJECT)?;
-        Some(Self {
-            subject,
-            consumer_id: namespace.annotation(annotation::TENANT_CONSUMER),
-        })
-    }
-
-    /// The one tenant that may use the observed hash, if any may.
-    pub(super) fn of(observed: &'a Observed) -> Option<Self> {
-        let approved = || {
-            observed
-                .grants
-                .iter()
-                .filter(|grant| grant.spec.is_approved())
-        };
-        let Some(home) = observed
-            .namespaces()
-            .find(|namespace| namespace.name() == observed.home)
-        else {
-            return observed
-                .namespaces()
-                .find_map(Self::on)
-                .or_else(|| Some(Self::of_grant(approved().next()?)));
-        };
-        // Go kbind marks a home namespace by labels alone. It is the tenant's that has a token
-        // there, or else a bare subject's: Go kbind knows no consumer IDs.
-        let labelled = home.label(label::IDENTITY) == Some(&observed.hash)
-            && home.label(label::MANAGED) == Some("true");
-        Self::on(home).or_else(|| {
-            let resident = observed.grants.iter().find(|grant| {
-                grant
-                    .status
-                    .as_ref()
-                    .is_some_and(|status| status.token_secret.is_some())
-            });
-            let heir =
-                resident.or_else(|| approved().find(|grant| grant.spec.consumer_id.is_none()));
-            heir.filter(|_| labelled).map(|grant| Self::of_grant(grant))
-        })
-    }
-
-    pub fn holds(self, grant: &Grant) -> bool {
-        grant.belongs_to(self.subject, self.consumer_id)
-    }
-}
 
 impl Planner<'_> {
     /// A namespace with the marks that say whose it is, and whether anything uses it.
     pub fn namespace(&self, tenant: Tenant<'_>, name: &str, in_use: bool) -> Manifest {
-        let mut namespace = Manifest::new(Id::new(Kind::Namespace, "", name), json!({}))
-            .label(label::MANAGED, "true")
-            .annotate(kbind_api::secretgen::EXCLUDED_FROM_WILDCARD, "")
-            .annotate(annotation::SUBJECT, tenant.subject);
+        let mut namespace =
+            Manifest::new(Id::new(Kind::Namespace, "", name), &Namespace::default())
+                .label(label::MANAGED, "true")
+                .annotate(kbind_api::secretgen::EXCLUDED_FROM_WILDCARD, "")
+                .annotate(annotation::SUBJECT, tenant.subject);
         if let Some(consumer_id) = tenant.consumer_id {
             namespace = namespace.annotate(annotation::TENANT_CONSUMER, consumer_id);
         }
@@ -97,7 +42,7 @@ impl Planner<'_> {
         let since = self
             .steps
             .live(&namespace.id)
-            .and_then(|live| live.annotation(annotation::RETAINED_SINCE));
+            .and_then(|live| live.annotations.get(annotation::RETAINED_SINCE));
         let since = since.map_or_else(|| format!("{:.0}", self.observed.now), str::to_owned);
         namespace
             .label(label::RETAINED, "true")
@@ -106,7 +51,7 @@ impl Planner<'_> {
 
     pub fn was_in_use(&self, namespace: &str) -> bool {
         let live = self.steps.live(&Id::new(Kind::Namespace, "", namespace));
-        live.is_some_and(|live| live.label(label::RETAINED).is_none())
+        live.is_some_and(|live| live.labels.get(label::RETAINED).is_none())
     }
 
     /// Wants a namespace. The outer error says that nothing can be put into it yet.
@@ -115,14 +60,14 @@ impl Planner<'_> {
             .steps
             .live(&manifest.id)
             .is_some_and(|live| !live.is_deleting());
-        let name = manifest.id.name.clone();
+        let name = manifest.id.key.name.clone();
         let progress = self.want(manifest);
         if !usable {
             for id in self
                 .observed
                 .objects
                 .keys()
-                .filter(|id| id.namespace == name)
+                .filter(|id| id.key.namespace == name)
             {
                 self.steps.keep(id.clone());
             }
@@ -148,7 +93,7 @@ impl Planner<'_> {
         let bound = self.want(own);
         self.plan.watches_tokens = bound.is_ok() && !accounts.is_empty();
 
-        // Room for claims that are refused, so that the tenant gets to read why.
+        // The quota leaves room for claims that are refused, so that the tenant gets to read why.
         let claims =
             (usize::from(settings.policy.max_namespaces_per_tenant) + 100) * accounts.len().max(1);
         let quota = self.quota(
@@ -168,42 +113,62 @@ impl Planner<'_> {
             }
         }
         // A rule with no names would open every Secret.
-        let gateway = settings.gateway().filter(|_| !tokens.is_empty()).map_or(Ok(()), |gateway| {
-            let rule = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": tokens, "verbs": ["get"]});
-            all([
-                self.want(rights::role(home, GATEWAY, &[rule])),
-                self.want(rights::binding(home, Kind::Role, GATEWAY, (&settings.namespace, gateway))),
-            ])
-        });
+        let gateway = settings
+            .gateway()
+            .filter(|_| !tokens.is_empty())
+            .map_or(Ok(()), |gateway| {
+                let rule = rights::get_rule("secrets", tokens);
+                all([
+                    self.want(rights::role(home, GATEWAY, &[rule])),
+                    self.want(rights::binding(
+                        home,
+                        Kind::Role,
+                        GATEWAY,
+                        (&settings.namespace, gateway),
+                    )),
+                ])
+            });
         Ok(all([marked, bound, quota, gateway]))
     }
 
     /// Wants a quota on the number of objects of each API, and wants it in force.
     pub fn quota(&mut self, namespace: &str, name: &str, counts: &[(&str, usize)]) -> Progress {
-        let hard: Value = counts
+        let hard: BTreeMap<_, _> = counts
             .iter()
             .map(|(api, count)| (format!("count/{api}"), quantity(*count)))
             .collect();
         let id = Id::new(Kind::ResourceQuota, namespace, name);
-        self.want(Manifest::new(id.clone(), json!({"spec": {"hard": hard}})))?;
+        let spec = Some(ResourceQuotaSpec {
+            hard: Some(hard.clone()),
+            ..ResourceQuotaSpec::default()
+        });
+        self.want(Manifest::new(
+            id.clone(),
+            &ResourceQuota {
+                spec,
+                ..ResourceQuota::default()
+            },
+        ))?;
         let Some(live) = self.steps.live(&id) else {
             return Ok(());
         };
-        let status = &live.body()["status"];
-        if fields(&hard)
-            .all(|(key, limit)| status["hard"][key] == *limit && !status["used"][key].is_null())
+        let status: ResourceQuotaStatus = live.parse_status().unwrap_or_default();
+        let (enforced, used) = (
+            status.hard.unwrap_or_default(),
+            status.used.unwrap_or_default(),
+        );
+        if hard
+            .iter()
+            .all(|(key, limit)| enforced.get(key) == Some(limit) && used.contains_key(key))
         {
             return Ok(());
         }
-        self.steps.take(Step::on(
-            Kind::ResourceQuota,
-            &live.metadata,
-            Action::FillQuota,
-        ))
+        self.steps
+            .take(Step::on(Kind::ResourceQuota, live, Action::FillQuota))
     }
 }
 
-/// `Err` while the home namespace is not there; else how far its content is.
+/// This is `Err` while the home namespace is not there, and else says how far its content is.
 pub type Home = Result<Progress, Unmet>;
 
 pub fn taken(namespace: &str) -> Problem {
@@ -215,11 +180,11 @@ pub fn taken(namespace: &str) -> Problem {
 }
 
 /// A count as the API server spells it.
-fn quantity(count: usize) -> String {
+fn quantity(count: usize) -> Quantity {
     let units = [(1_000_000_000, "G"), (1_000_000, "M"), (1000, "k")];
     let (size, unit) = units
         .into_iter()
         .find(|(size, _)| count > 0 && count.is_multiple_of(*size))
         .unwrap_or((1, ""));
-    format!("{}{unit}", count / size)
+    Quantity(format!("{}{unit}", count / size))
 }

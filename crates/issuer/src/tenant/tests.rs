@@ -6,6 +6,8 @@ use std::sync::Arc;
 use kbind_api::conditions::{self, READY};
 use kbind_api::iam::{Grant, NamespaceClaim};
 use kbind_api::names::{self, annotation};
+use kbind_client::Object;
+use kbind_client::object::Json;
 use kube::ResourceExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -13,9 +15,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::plan::{Observed, plan};
+use super::observed::Observed;
+use super::plan::plan;
+use crate::caches::trim;
 use crate::exported::ExportedApi;
-use crate::object::{Id, Kind, Object, fields};
+use crate::kind::{Id, Kind};
+use crate::namespace_template::NamespaceTemplate;
 use crate::rights::tenant_role;
 use crate::settings::Settings;
 use crate::step::{Action, Failures, Step};
@@ -101,8 +106,8 @@ impl Simulation {
             .observed
             .objects
             .keys()
-            .filter(|id| id.kind == Kind::RoleBinding && id.name == tenant_role("g"));
-        bindings.map(|id| id.namespace.clone()).collect()
+            .filter(|id| id.kind == Kind::RoleBinding && *id.key.name == tenant_role("g"));
+        bindings.map(|id| id.key.namespace.to_string()).collect()
     }
 
     fn plan(&mut self) -> Vec<Step> {
@@ -175,9 +180,9 @@ impl Simulation {
         let objects = &mut self.observed.objects;
         match (action, id.kind) {
             (Action::Apply(manifest) | Action::Merge(manifest), _) => {
-                let home = Id::new(Kind::Namespace, "", &id.namespace);
+                let home = Id::new(Kind::Namespace, "", &id.key.namespace);
                 assert!(
-                    id.namespace.is_empty() || objects.contains_key(&home),
+                    id.key.namespace.is_empty() || objects.contains_key(&home),
                     "{id} came before its namespace"
                 );
                 let mut manifest = manifest.clone();
@@ -185,24 +190,23 @@ impl Simulation {
                     let marks = manifest["metadata"][section].as_object_mut().unwrap();
                     marks.retain(|_, value| !value.is_null());
                 }
-                let mut object: Object = serde_json::from_value(manifest).unwrap();
-                object.metadata.namespace = Some(id.namespace.clone());
-                object.edit_body(|body| body["data"] = json!({"token": true}));
+                manifest["metadata"]["namespace"] = json!(id.key.namespace);
+                manifest["data"] = json!({"token": "dG9rZW4="});
+                let object = trim::object(id.kind, Object::from_value(&manifest).unwrap());
                 objects.insert(id.clone(), Arc::new(object));
             }
             (Action::FillQuota, _) => {
-                Arc::make_mut(objects.get_mut(id).unwrap()).edit_body(|quota| {
-                    quota["status"] =
-                        json!({"hard": quota["spec"]["hard"], "used": quota["spec"]["hard"]});
-                });
+                let quota = Arc::make_mut(objects.get_mut(id).unwrap());
+                let hard = &quota.to_value()["spec"]["hard"];
+                quota.status = Some(Json::from(&json!({"hard": hard, "used": hard})));
             }
             (Action::Delete, kind) if kind != Kind::Namespace => drop(objects.remove(id)),
             (Action::Revoke { .. }, _) => {
-                objects.retain(|_, object| object.label(names::label::GRANT).is_none());
+                objects.retain(|_, object| object.labels.get(names::label::GRANT).is_none());
                 self.observed.grants.clear();
             }
             (Action::Metadata(metadata), Kind::Grant) => self.edit_grant(|grant| {
-                for (key, value) in fields(metadata) {
+                for (key, value) in metadata.as_object().unwrap() {
                     grant["metadata"][key] = value.clone();
                 }
             }),
@@ -214,7 +218,7 @@ impl Simulation {
                     .observed
                     .claims
                     .iter_mut()
-                    .find(|claim| claim.name_any() == id.name);
+                    .find(|claim| claim.name_any() == *id.key.name);
                 edit(claim.unwrap(), |claim| claim["status"] = status.clone());
             }
             _ => panic!("{action:?} on {id}"),
@@ -236,9 +240,9 @@ impl Simulation {
                     .objects
                     .get(&Id::new(Kind::ResourceQuota, namespace, "kbind-g"));
             assert!(
-                quota.is_some_and(
-                    |quota| quota.body()["status"]["hard"][format!("count/{API}")] == "1k"
-                ),
+                quota.is_some_and(|quota| quota.to_value()["status"]["hard"]
+                    [format!("count/{API}")]
+                    == "1k"),
                 "{namespace} is unfenced"
             );
             assert!(
@@ -276,4 +280,48 @@ proptest! {
             prop_assert_eq!(grant.is_ready(), grant.spec.is_approved());
         }
     }
+}
+
+/// An object whose applied hash changes is written again, so an upgrade would rewrite every tenant.
+#[test]
+fn the_applied_hashes_are_those_of_earlier_releases() {
+    let mut found = Vec::new();
+    for flags in [
+        ["--default-isolation=Tenant", "--issuer-scope=Cluster"],
+        ["--default-isolation=Shared", "--issuer-scope=Cluster"],
+        ["--default-isolation=Shared", "--issuer-scope=Namespace"],
+    ] {
+        let mut simulation = Simulation::new();
+        simulation.settings = Settings::of(&flags);
+        let template = "labels: {a: b}\nannotations: {c: d}\nobjects:\n\
+                        - {kind: LimitRange, metadata: {name: e, labels: {f: g}}, spec: {limits: []}}";
+        simulation.settings.template = NamespaceTemplate::parse(template.as_bytes()).unwrap();
+        simulation.happen(&Happening::Bind);
+        simulation.edit_grant(|grant| {
+            grant["spec"]["relatedResources"] =
+                json!([{"resource": "configmaps", "direction": "FromProvider"}]);
+        });
+        let reconciles = vec![Happening::Reconcile(u32::MAX); 16];
+        let claims = [Happening::Claim(0), Happening::Claim(1)];
+        for happening in [
+            &claims[..],
+            &reconciles,
+            &[Happening::Release(1)],
+            &reconciles,
+        ]
+        .concat()
+        {
+            simulation.happen(&happening);
+        }
+        for (id, object) in &simulation.observed.objects {
+            let hash = object.annotations.get(annotation::APPLIED_HASH).unwrap();
+            found.push(format!("{hash} {id}"));
+        }
+    }
+    found.sort();
+    found.dedup();
+    assert_eq!(
+        found,
+        Vec::from_iter(include_str!("applied-hashes.txt").lines())
+    );
 }

@@ -1,33 +1,38 @@
-//! Which object gets which ConfigMap. An object keeps the name that it has, for as long as it exists.
+//! Which object gets which ConfigMap. An object keeps the name that it has, for as long as it
+//! exists.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kbind_api::conditions::Reason;
 use kbind_api::names::{self, annotation, label};
-use serde_json::{Value, json};
+use kbind_client::{Key, Object};
+use kube::api::ObjectMeta;
 
-use super::Source;
-use crate::object::{Id, Kind, Manifest, Object};
+use super::rows::{Address, Instance, Service, Source};
+use crate::kind::{Id, Kind};
+use crate::manifest::Manifest;
 use crate::step::{Event, Failures, Step, Steps, Unmet};
 
 /// How long a restored ConfigMap waits for its object, which backup tools restore later.
 const RESTORE: Duration = Duration::from_mins(10);
 
-pub struct Followed<'a> {
+pub struct Watched<'a> {
     pub source: &'a Source,
-    pub objects: Vec<Arc<Object>>,
-    pub unreadable: Vec<String>,
+    pub objects: Vec<Arc<Instance>>,
+    pub unreadable: Vec<Key>,
 }
 
 pub struct Observed<'a> {
     pub now: Timestamp,
     pub namespace: &'a str,
-    pub followed: Vec<Followed<'a>>,
-    pub services: Vec<Arc<Object>>,
-    /// All of the namespace's.
+    pub sources: Vec<Watched<'a>>,
+    pub services: Vec<Arc<Service>>,
+    /// All ConfigMaps of the namespace, ours or not.
     pub maps: BTreeMap<Id, Arc<Object>>,
 }
 
@@ -38,7 +43,7 @@ pub struct Plan {
     pub steps: Vec<Step>,
     pub names: Names,
     pub warnings: Vec<Event>,
-    pub again: Option<Duration>,
+    pub recheck: Option<Duration>,
 }
 
 /// Names an object in a way that outlives its UID and its API's version.
@@ -48,14 +53,17 @@ fn key(api_version: &str, kind: &str, name: &str) -> String {
 }
 
 fn is_ours(map: &Object) -> bool {
-    map.annotation(annotation::APPLIED_HASH).is_some()
+    map.annotations.get(annotation::APPLIED_HASH).is_some()
 }
 
 /// The object that one of our ConfigMaps is for.
 fn owner(map: &Object) -> Option<String> {
-    let noted = map.annotation(annotation::ENDPOINT_OF).map(str::to_owned);
+    let noted = map
+        .annotations
+        .get(annotation::ENDPOINT_OF)
+        .map(str::to_owned);
     noted.or_else(|| {
-        let owner = map.metadata.owner_references.as_ref()?.first()?;
+        let owner = map.owners.first()?;
         Some(key(&owner.api_version, &owner.kind, &owner.name))
     })
 }
@@ -63,14 +71,17 @@ fn owner(map: &Object) -> Option<String> {
 /// An object that has or may get an address.
 struct Claimant<'a> {
     source: &'a Source,
-    object: &'a Object,
-    address: Option<Value>,
+    object: &'a Instance,
+    address: Option<Address>,
 }
 
 impl Claimant<'_> {
     /// The usual name, and the one for when that is taken.
     fn names(&self) -> [String; 2] {
-        let (name, kind) = (self.object.name(), self.source.kind.to_lowercase());
+        let (name, kind) = (
+            &self.object.key.name,
+            self.source.resource.kind.to_lowercase(),
+        );
         [
             format!("{name}-endpoint"),
             format!("{name}-{kind}-endpoint"),
@@ -80,29 +91,39 @@ impl Claimant<'_> {
 
     /// Without an address, the ConfigMap only keeps the name, and no consumer gets it.
     fn manifest(&self, id: Id, key: &str) -> Manifest {
-        let (source, object) = (self.source, self.object);
-        let owner = json!({"apiVersion": source.api_version, "kind": source.kind, "name": object.name(), "uid": object.metadata.uid});
-        let (data, mark) = match &self.address {
-            Some(address) => (address.clone(), "true"),
-            None => (json!({}), "reserved"),
+        let owner = OwnerReference {
+            api_version: self.source.resource.api_version.clone(),
+            kind: self.source.resource.kind.clone(),
+            name: self.object.key.name.to_string(),
+            uid: self.object.uid.clone(),
+            ..OwnerReference::default()
         };
-        Manifest::new(
-            id,
-            json!({"metadata": {"ownerReferences": [owner]}, "data": data}),
-        )
-        .label(label::ENDPOINT, mark)
-        .annotate(annotation::ENDPOINT_OF, key)
+        let map = ConfigMap {
+            metadata: ObjectMeta {
+                owner_references: Some(vec![owner]),
+                ..ObjectMeta::default()
+            },
+            data: Some(self.address.clone().unwrap_or_default()),
+            ..ConfigMap::default()
+        };
+        let mark = if self.address.is_some() {
+            "true"
+        } else {
+            "reserved"
+        };
+        Manifest::new(id, &map)
+            .label(label::ENDPOINT, mark)
+            .annotate(annotation::ENDPOINT_OF, key)
     }
 
     fn event(&self, reason: Reason, message: String) -> Event {
-        let (source, object) = (self.source, self.object);
-        Event::new(
-            &source.api_version,
-            &source.kind,
-            &object.metadata,
+        Event {
+            resource: self.source.resource.clone(),
+            key: self.object.key.clone(),
+            uid: self.object.uid.clone(),
             reason,
             message,
-        )
+        }
     }
 }
 
@@ -117,25 +138,29 @@ impl Observed<'_> {
         let addresses: BTreeMap<_, _> = self
             .services
             .iter()
-            .map(|service| (service.name(), service.body()))
-            .filter(|(_, address)| !address.is_null())
+            .map(|service| (&service.name, &service.address))
             .collect();
         let mut claimants = Claimants::new();
-        for Followed {
+        for Watched {
             source, objects, ..
-        } in &self.followed
+        } in &self.sources
         {
             for object in objects {
                 let claimant = claimants
-                    .entry(key(&source.api_version, &source.kind, object.name()))
+                    .entry(key(
+                        &source.resource.api_version,
+                        &source.resource.kind,
+                        &object.key.name,
+                    ))
                     .or_insert(Claimant {
                         source,
                         object,
                         address: None,
                     });
-                let services = object.body();
-                let mut services = services.as_array().into_iter().flatten();
-                let address = services.find_map(|name| addresses.get(name.as_str()?));
+                let address = object
+                    .services
+                    .iter()
+                    .find_map(|name| addresses.get(name).copied());
                 claimant.address = claimant.address.take().or(address.cloned());
             }
         }
@@ -143,25 +168,24 @@ impl Observed<'_> {
     }
 
     /// Whether it would show if this object existed.
-    fn follows(&self, owner: &str) -> bool {
-        self.followed.iter().any(
-            |Followed {
+    fn watches(&self, owner: &str) -> bool {
+        self.sources.iter().any(
+            |Watched {
                  source, unreadable, ..
              }| {
-                let name = owner.strip_prefix(&key(&source.api_version, &source.kind, ""));
-                name.is_some_and(|name| !unreadable.iter().any(|other| other == name))
+                let name = owner.strip_prefix(&key(
+                    &source.resource.api_version,
+                    &source.resource.kind,
+                    "",
+                ));
+                name.is_some_and(|name| !unreadable.iter().any(|other| &*other.name == name))
             },
         )
     }
 
     fn awaits_restore(&self, map: &Object) -> bool {
-        let created = map.metadata.creation_timestamp.as_ref();
-        map.metadata
-            .owner_references
-            .as_ref()
-            .is_none_or(Vec::is_empty)
-            && created
-                .is_some_and(|created| self.now.duration_since(created.0).unsigned_abs() < RESTORE)
+        let is_recent = |created| self.now.duration_since(created).unsigned_abs() < RESTORE;
+        map.owners.is_empty() && map.created.is_some_and(is_recent)
     }
 }
 
@@ -182,9 +206,10 @@ fn assign(
         }
     };
     for map in observed.maps.values().filter(|map| is_ours(map)) {
-        // One from before the mark, restored without its owner, is known by its content.
+        // A ConfigMap that has neither the annotation nor, after a restore, an owner is known by
+        // its content.
         let by_content = || {
-            let data = map.body()["data"].take();
+            let data = map.parse_field::<Address>("data")?;
             let (key, _) = claimants.iter().find(|(_, claimant)| {
                 claimant.address.as_ref() == Some(&data) && claimant.names()[0] == map.name()
             })?;
@@ -198,12 +223,7 @@ fn assign(
         give(key, name);
     }
     let mut by_age: Vec<_> = claimants.iter().collect();
-    by_age.sort_by_key(|(_, claimant)| {
-        let metadata = &claimant.object.metadata;
-        let version = metadata.resource_version.as_ref();
-        let version = version.and_then(|version| version.parse::<u64>().ok());
-        (metadata.creation_timestamp.clone(), version)
-    });
+    by_age.sort_by_key(|(_, claimant)| claimant.object.age);
     for choice in 0..2 {
         for (key, claimant) in &by_age {
             give(key, &claimant.names()[choice]);
@@ -216,14 +236,14 @@ fn assign(
 pub fn plan(observed: &Observed<'_>, earlier: &Names, failures: &Failures) -> Plan {
     let claimants = observed.claimants();
     let mut steps = Steps::new(&observed.maps, failures);
-    let (mut taken, mut warnings, mut again) = (BTreeSet::new(), Vec::new(), None);
+    let (mut taken, mut warnings, mut recheck) = (BTreeSet::new(), Vec::new(), None);
     for (id, map) in &observed.maps {
         let absent = owner(map).filter(|owner| !claimants.contains_key(owner));
         let awaited = is_ours(map) && absent.is_some() && observed.awaits_restore(map);
-        again = again.or(awaited.then_some(RESTORE / 10));
-        if !is_ours(map) || awaited || absent.is_some_and(|owner| !observed.follows(&owner)) {
+        recheck = recheck.or(awaited.then_some(RESTORE / 10));
+        if !is_ours(map) || awaited || absent.is_some_and(|owner| !observed.watches(&owner)) {
             steps.keep(id.clone());
-            taken.insert(id.name.clone());
+            taken.insert(id.key.name.to_string());
         }
     }
     let names = assign(observed, &claimants, earlier, taken);
@@ -245,7 +265,7 @@ pub fn plan(observed: &Observed<'_>, earlier: &Names, failures: &Failures) -> Pl
             continue;
         }
         let planned = steps.list.len();
-        // The object's status is its operator's.
+        // The object's status belongs to its operator, so a problem becomes an Event.
         if let Err(Unmet::Blocked(problem)) = steps.want(&claimant.manifest(id, key))
             && problem.reason != Reason::Pending
         {
@@ -268,6 +288,39 @@ pub fn plan(observed: &Observed<'_>, earlier: &Names, failures: &Failures) -> Pl
         steps: list,
         names,
         warnings,
-        again,
+        recheck,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kbind_client::Api;
+    use kbind_jsonpath::Template;
+
+    use super::*;
+
+    #[test]
+    fn the_applied_hashes_are_those_of_earlier_releases() {
+        let source = Source {
+            resource: Api::resource_named("example.com/v1", "Database", "databases"),
+            service: Template::parse("a").unwrap(),
+        };
+        let object = Instance {
+            key: Key::new("n", "a"),
+            uid: "b".into(),
+            ..Instance::default()
+        };
+        let address = [("host", "h"), ("port", "1")].map(|(key, value)| (key.into(), value.into()));
+        let hashes = [Some(address.into()), None].map(|address| {
+            let claimant = Claimant {
+                source: &source,
+                object: &object,
+                address,
+            };
+            claimant
+                .manifest(Id::new(Kind::ConfigMap, "n", "a-endpoint"), "k")
+                .hash()
+        });
+        assert_eq!(hashes, ["5933a83329678ba4", "63f8f820d5ddab0c"]);
     }
 }

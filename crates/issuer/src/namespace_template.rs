@@ -5,15 +5,16 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use http::Method;
-use kbind_client::Failure;
-use kbind_client::rest;
+use k8s_openapi::api::core::v1::Namespace;
+use kbind_api::names::manager::ISSUER;
+use kbind_client::{Api, Class};
 use kbind_text::yaml;
 use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::object::{Id, Kind, Manifest};
+use crate::kind::{Id, Kind};
+use crate::manifest::Manifest;
 
 /// Why the template cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +27,7 @@ pub struct Error(String);
     deny_unknown_fields,
     expecting = "a map with labels, annotations and objects"
 )]
-pub struct Template {
+pub struct NamespaceTemplate {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     objects: Vec<Addition>,
@@ -63,9 +64,10 @@ impl Addition {
             AdditionKind::NetworkPolicy => Kind::NetworkPolicy,
             AdditionKind::ResourceQuota => Kind::ResourceQuota,
         };
+        // A typed spec would drop a misspelt field, which the API server is to report.
         let mut manifest = Manifest::new(
             Id::new(kind, namespace, &self.metadata.name),
-            json!({"spec": self.spec}),
+            &json!({"spec": self.spec}),
         );
         manifest.labels.clone_from(&self.metadata.labels);
         manifest.annotations.clone_from(&self.metadata.annotations);
@@ -73,7 +75,7 @@ impl Addition {
     }
 }
 
-impl Template {
+impl NamespaceTemplate {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let mut bytes = Vec::new();
         std::fs::File::open(path)
@@ -86,7 +88,7 @@ impl Template {
             .map_err(|problem| Error(format!("{}: {problem}", path.display())))
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let mut documents = yaml::documents(bytes).map_err(|error| error.to_string())?;
         if documents.len() > 1 {
             return Err("it has several documents; list the manifests under `objects`".to_owned());
@@ -106,7 +108,7 @@ impl Template {
         }
         let mut seen = BTreeSet::new();
         for Manifest { id, .. } in template.objects("") {
-            if id.name.starts_with("kbind-") {
+            if id.key.name.starts_with("kbind-") {
                 return Err(format!(
                     "{id}: names that begin with kbind- are the issuer's own"
                 ));
@@ -131,7 +133,7 @@ impl Template {
         if !self.labels.is_empty() || !self.annotations.is_empty() {
             let mut namespace = Manifest::new(
                 Id::new(Kind::Namespace, "", "kbind-template-check"),
-                json!({}),
+                &Namespace::default(),
             );
             namespace.labels.clone_from(&self.labels);
             namespace.annotations.clone_from(&self.annotations);
@@ -139,8 +141,8 @@ impl Template {
         }
         for addition in &mut self.objects {
             let mut manifest = addition.manifest("default");
-            // Another name, so that an object that happens to be there plays no part.
-            manifest.id.name.insert_str(0, "kbind-");
+            // The dry run has another name, so that no existing object can conflict with it.
+            manifest.id.key.name = format!("kbind-{}", addition.metadata.name).into();
             let stored = dry_run(client, &manifest).await?;
             addition.spec = stored["spec"].as_object().cloned().unwrap_or_default();
         }
@@ -149,17 +151,15 @@ impl Template {
 }
 
 async fn dry_run(client: &Client, manifest: &Manifest) -> Result<Value, Error> {
-    let url = format!(
-        "{}?dryRun=All&fieldValidation=Strict",
-        manifest.id.collection()
-    );
+    let api = Api::new(client, &manifest.id.kind.resource(), ISSUER);
     loop {
-        let body = manifest.to_value().to_string().into_bytes();
-        let answer: Result<Value, Failure> =
-            rest::send(client, Method::POST, &url, rest::JSON, body).await;
-        match answer {
+        match api
+            .validate(&manifest.id.key.namespace, &manifest.to_value())
+            .await
+        {
             Ok(stored) => return Ok(stored),
-            Err(failure) if matches!(failure.code(), Some(400 | 422)) => {
+            // The API server answers an unknown field with 400.
+            Err(failure) if failure.class() == Class::Invalid || failure.code() == Some(400) => {
                 return Err(Error(failure.to_string()));
             }
             Err(failure) => tracing::warn!("cannot check the namespace template yet: {failure}"),
@@ -175,15 +175,15 @@ mod tests {
     #[test]
     fn a_template_reads_the_same_however_it_was_saved() {
         let text = "labels:\n  team: é\nannotations:\nobjects:\n- kind: LimitRange\n  metadata: {name: a}\n";
-        let clean = Template::parse(text.as_bytes()).unwrap();
+        let clean = NamespaceTemplate::parse(text.as_bytes()).unwrap();
         assert_eq!(clean.objects("n").count(), 1);
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(Template::parse(windows.as_bytes()).unwrap(), clean);
-        assert_eq!(Template::parse(&utf16).unwrap(), clean);
+        assert_eq!(NamespaceTemplate::parse(windows.as_bytes()).unwrap(), clean);
+        assert_eq!(NamespaceTemplate::parse(&utf16).unwrap(), clean);
         assert_eq!(
-            Template::parse(b"# nothing yet\n").unwrap(),
-            Template::default()
+            NamespaceTemplate::parse(b"# nothing yet\n").unwrap(),
+            NamespaceTemplate::default()
         );
     }
 
@@ -206,7 +206,7 @@ mod tests {
             ),
             ("labels: {}\n---\nlabels: {}", "several documents"),
         ] {
-            let error = Template::parse(text.as_bytes()).unwrap_err();
+            let error = NamespaceTemplate::parse(text.as_bytes()).unwrap_err();
             assert!(error.contains(cause), "{text}: {error}");
         }
     }
