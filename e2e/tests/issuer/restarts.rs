@@ -1,10 +1,10 @@
-//! The issuer's process: killed at work, and started with bad flags.
+//! The issuer's process: killed at work, started with bad flags, and deprived of a right.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use kbind_e2e::{Cluster, Result, Run, TIMEOUT, binary, ensure, is_ready, json};
+use kbind_e2e::{Cluster, Result, Run, TIMEOUT, binary, ensure, eventually, is_ready, json};
 
-use crate::{Api, Tenant, no_trace_of, own_provider};
+use crate::{Api, CLUSTER_ROLES, Tenant, no_trace_of, own_provider};
 
 /// Starts an issuer and kills it at its `writes`-th write. False if it finished the work first.
 async fn interrupt(
@@ -28,7 +28,7 @@ async fn interrupt(
             "the issuer is stuck after {written} writes:\n{}",
             issuer.logs()
         );
-        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        tokio::time::sleep(Duration::from_millis(1)).await;
     }
     issuer.kill();
     Ok(!done().await?)
@@ -88,7 +88,7 @@ async fn what_a_grant_forced_away_leaves_behind_is_removed() -> Result<()> {
     let database = tenant
         .order(&tenant.namespace("default").await?, "db")
         .await?;
-    kbind_e2e::eventually("the Grant to be counted", async || {
+    eventually("the Grant to be counted", async || {
         let metrics = issuer.metrics().await?;
         ensure!(
             metrics.contains("kbind_issuer_grants{state=\"ready\"} 1"),
@@ -141,4 +141,42 @@ async fn bad_flags_and_a_bad_template_stop_the_issuer_with_the_cause() -> Result
     assert!(!issuer.exit().await?.success());
     assert!(issuer.logs().contains("spec.limit"), "{}", issuer.logs());
     Ok(())
+}
+
+#[tokio::test]
+async fn while_a_watch_is_denied_nothing_is_pruned_and_grants_are_still_revoked() -> Result<()> {
+    let provider = own_provider().await?;
+    let api = Api::install(&provider).await?;
+    let issuer = provider.issuer().start().await?;
+    let (alice, bob) =
+        tokio::try_join!(api.issue("alice", json!({})), api.issue("bob", json!({})))?;
+    let role = provider.object(CLUSTER_ROLES, "", "kbind-issuer");
+    let rules = role.get().await?["rules"].take();
+    let mut fewer = rules.as_array().cloned().unwrap_or_default();
+    fewer.retain(|rule| rule["resources"] != json!(["namespaceclaims"]));
+    role.patch(json!({"rules": fewer})).await?;
+    // A watch that is open outlives its right.
+    provider.stop_api_server()?;
+    provider.start_api_server().await?;
+    eventually("the watch to be denied", async || {
+        let logs = issuer.logs();
+        ensure!(
+            logs.contains("cannot watch namespaceclaims: namespaceclaims"),
+            "{logs}"
+        );
+        Ok(())
+    })
+    .await?;
+
+    let labels = json!({"iam.kbind.io/identity": alice.home.trim_start_matches("kbind-")});
+    let metadata = json!({"namespace": alice.home, "name": "stray", "labels": labels});
+    let stray =
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": metadata});
+    let stray = provider.apply(&stray).await?;
+    bob.revoke().await?;
+    stray
+        .stays(Duration::from_secs(3), "there", |_| true)
+        .await?;
+    role.patch(json!({"rules": rules})).await?;
+    stray.gone().await
 }
