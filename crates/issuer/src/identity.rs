@@ -30,7 +30,7 @@ impl<'a> Tenant<'a> {
         })
     }
 
-    pub fn holds(self, grant: &Grant) -> bool {
+    pub fn owns(self, grant: &Grant) -> bool {
         grant.belongs_to(self.subject, self.consumer_id)
     }
 }

@@ -85,7 +85,7 @@ impl<'a> Planner<'a> {
             )
             .into());
         }
-        if !tenant.is_some_and(|tenant| tenant.holds(grant)) {
+        if !tenant.is_some_and(|tenant| tenant.owns(grant)) {
             return Err(home::taken(&self.observed.home).into());
         }
         let isolation = match self.prepare(grant, &status) {

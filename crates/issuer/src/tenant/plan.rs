@@ -36,7 +36,7 @@ pub fn plan(observed: &Observed, failures: &Failures, settings: &Settings) -> Pl
     let mut spared = Vec::new();
     for grant in leaving {
         let home = tenant
-            .filter(|tenant| tenant.holds(grant))
+            .filter(|tenant| tenant.owns(grant))
             .map(|_| observed.home.clone());
         let Some(step) = Step::revocation(grant, home) else {
             continue;
