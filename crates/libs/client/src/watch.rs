@@ -158,6 +158,7 @@ struct Position {
     resource_version: String,
     #[serde(default, rename = "continue")]
     next: String,
+    remaining_item_count: Option<i64>,
 }
 
 #[derive(Deserialize)]

@@ -16,7 +16,9 @@ use crate::rest::{self, escape};
 /// even if we then refuse it.
 const FIRST_OBJECTS: usize = 50;
 /// Each page costs etcd a walk over the rest of the collection, so a long list needs large pages.
-/// They grow with what has been listed, which keeps their share of the memory small.
+/// A page is held whole beside the cache that it fills, so it has only this part of the collection.
+const PAGES: usize = 10;
+/// A short list is not cut finer than this.
 const USUAL_OBJECTS: usize = 250;
 /// A page with more bytes is asked for again with fewer objects. No single object comes near it.
 const MAX_PAGE: u32 = 16 << 20;
@@ -44,12 +46,13 @@ impl PageSize {
         self.0 = self.0.div_ceil(6);
     }
 
-    /// Aims the next page at half of [`MAX_PAGE`] or less, going by the last one.
-    fn fit(&mut self, bytes: usize, took: Duration, listed: usize) {
+    /// Aims the next page at half of [`MAX_PAGE`] or less, going by the last one. The collection
+    /// has at least `known` objects.
+    fn fit(&mut self, bytes: usize, took: Duration, known: usize) {
         let by_time = if took > SLOW_PAGE {
             self.0 / 2
         } else {
-            USUAL_OBJECTS.max(listed / 2)
+            USUAL_OBJECTS.max(known / PAGES)
         };
         let by_size = self.0 * (MAX_PAGE as usize / 2) / bytes.max(1);
         self.0 = by_size.min(by_time).max(1);
@@ -77,7 +80,7 @@ pub async fn pages(
         rest::JSON
     };
     let (mut is_stale, mut position) = (Some(is_stale), String::new());
-    let mut listed = 0;
+    let mut listed = 0_usize;
     size.0 = size.0.min(FIRST_OBJECTS);
     loop {
         let url = query.url(&format!("limit={}{position}", size.0));
@@ -108,7 +111,10 @@ pub async fn pages(
             return Ok(metadata.resource_version);
         }
         listed += size.0;
-        size.fit(bytes.len(), took, listed);
+        // The server does not count what remains of a list with a selector.
+        let remaining = metadata.remaining_item_count.unwrap_or_default();
+        let known = listed.saturating_add(remaining.try_into().unwrap_or_default());
+        size.fit(bytes.len(), took, known);
         position = format!("&continue={}", escape(&metadata.next));
     }
 }
@@ -151,4 +157,26 @@ pub async fn revision(client: &Client, query: &Query) -> Result<String, Failure>
     };
     let list: Positioned = rest::get_as(client, &any.url("limit=1"), METADATA_LIST).await?;
     Ok(list.metadata.resource_version)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The size of the page after a first one of objects that have `each` bytes.
+    fn second_page(each: usize, took: Duration, known: usize) -> usize {
+        let mut size = PageSize::default();
+        size.fit(FIRST_OBJECTS * each, took, known);
+        size.0
+    }
+
+    #[test]
+    fn a_page_is_a_tenth_of_the_collection_within_its_bounds() {
+        let quick = Duration::ZERO;
+        assert_eq!(second_page(2048, quick, 300), 250);
+        assert_eq!(second_page(2048, quick, 10_000), 1000);
+        assert_eq!(second_page(2048, quick, usize::MAX), 4096);
+        assert_eq!(second_page(1 << 20, quick, 10_000), 8);
+        assert_eq!(second_page(2048, 2 * SLOW_PAGE, 10_000), 25);
+    }
 }
