@@ -83,6 +83,19 @@ impl Api {
     pub fn object(&self, name: &str, spec: &Value) -> Value {
         json!({"apiVersion": format!("{}/v1", self.group), "kind": "Widget", "metadata": {"name": name}, "spec": spec})
     }
+
+    /// A Binding or a ClusterBinding of this API alone, named after its group.
+    pub fn binding(&self, kind: &str, connection: &str) -> Value {
+        json!({
+            "apiVersion": "core.kbind.io/v1alpha1", "kind": kind, "metadata": {"name": self.group},
+            "spec": {"connectionRef": {"name": connection}, "apis": [{"name": self.name()}]},
+        })
+    }
+}
+
+/// The path of a collection of the konnector's own kinds.
+pub fn core(collection: &str) -> String {
+    format!("/apis/core.kbind.io/v1alpha1/{collection}")
 }
 
 pub fn export(name: &str, apis: &[Api]) -> Value {

@@ -6,8 +6,11 @@
 
 mod api;
 mod client;
+mod clones;
+mod growth;
 mod observer;
 mod pair;
+mod quiet;
 mod replay;
 mod report;
 mod scenarios;
@@ -20,7 +23,7 @@ use clap::{Parser, ValueEnum};
 use crate::scenarios::Scenario;
 
 /// Measures the services against real clusters on this machine
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(name = "hack/bench")]
 struct Flags {
     /// What to run [default: all]
@@ -34,6 +37,9 @@ struct Flags {
     /// One more flag for every kube-apiserver. Repeatable
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     api_server_flag: Vec<String>,
+    /// What a scenario leaves out of kube-controller-manager.
+    #[arg(skip)]
+    without_controllers: &'static [&'static str],
 }
 
 fn program(path: &str) -> Result<PathBuf, String> {
@@ -59,6 +65,9 @@ impl Flags {
         for flag in &self.api_server_flag {
             options = options.api_server_flag(flag);
         }
+        for controller in self.without_controllers {
+            options = options.without_controller(controller);
+        }
         options.start().await
     }
 }
@@ -67,16 +76,18 @@ impl Flags {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let flags = Flags::parse();
-    let scenarios = match &flags.scenarios[..] {
-        [] => Scenario::value_variants(),
-        named => named,
+    let mut scenarios = match &flags.scenarios[..] {
+        [] => Scenario::value_variants().to_vec(),
+        named => named.to_vec(),
     };
+    // This puts `restart` straight after `memory`, whose clusters it takes over.
+    scenarios.sort();
     println!("{}, scale {}%", usage::machine(), flags.scale);
-    let mut code = ExitCode::SUCCESS;
+    let (mut code, mut filled) = (ExitCode::SUCCESS, None);
     for scenario in scenarios {
         let name = format!("{scenario:?}").to_lowercase();
         println!("\n== {name} (load average {})", usage::load_average());
-        if let Err(error) = scenario.run(&flags).await {
+        if let Err(error) = scenario.run(&flags, &mut filled).await {
             eprintln!("error: {name}: {error:#}");
             code = ExitCode::FAILURE;
         }

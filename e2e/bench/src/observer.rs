@@ -118,9 +118,18 @@ impl Observer {
 
     /// The time at which `check` came to hold.
     pub async fn until(&self, check: impl Fn(&Seen) -> bool) -> Result<Instant> {
+        self.until_within(STALLED, check).await
+    }
+
+    /// The same, where the watch may be silent for as long as `silence`.
+    pub async fn until_within(
+        &self,
+        silence: Duration,
+        check: impl Fn(&Seen) -> bool,
+    ) -> Result<Instant> {
         let mut seen = self.seen.clone();
         while !check(&seen.borrow_and_update()) {
-            let changed = tokio::time::timeout(STALLED, seen.changed()).await;
+            let changed = tokio::time::timeout(silence, seen.changed()).await;
             changed.with_context(|| {
                 let Seen { objects, ready, .. } = &*self.seen.borrow();
                 let (path, objects, ready) = (&self.collection, objects.len(), ready.len());

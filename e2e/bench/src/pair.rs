@@ -6,7 +6,7 @@ use std::{cell::Cell, time::Duration};
 use http::Method;
 use kbind_api::names::{annotation, finalizer, label};
 use kbind_client::rest;
-use kbind_e2e::{Cluster, Result, Service, Value, json};
+use kbind_e2e::{AuditEntry, Cluster, Result, Service, Value, json};
 use tokio::time::Instant;
 
 use crate::{
@@ -75,8 +75,16 @@ impl Pair {
     /// With one API bound name for name, which any konnector can do.
     pub async fn bound(flags: &Flags, related: Value) -> Result<(Self, Api)> {
         let (pair, api) = (Self::start(flags).await?, Api::new("synced"));
-        let provider = &pair.provider.cluster;
-        provider.apply(&api.crd()).await?;
+        pair.provider.cluster.apply(&api.crd()).await?;
+        let kubeconfig = pair.provider_admin().await?;
+        let binding = json!({"apis": [{"name": api.name()}], "relatedResources": related});
+        pair.bind("bench", &kubeconfig, json!({}), binding).await?;
+        Ok((pair, api))
+    }
+
+    /// Makes an account that may do anything at the provider, and gives its kubeconfig.
+    pub async fn provider_admin(&self) -> Result<String> {
+        let provider = &self.provider.cluster;
         provider.namespace("kbind").await?;
         provider
             .apply(&json!({
@@ -87,10 +95,24 @@ impl Pair {
             }))
             .await?;
         let token = provider.account_token("kbind", "consumer").await?;
-        let binding = json!({"apis": [{"name": api.name()}], "relatedResources": related});
-        let kubeconfig = provider.kubeconfig_for(&token, "kbind");
-        pair.bind("bench", &kubeconfig, json!({}), binding).await?;
-        Ok((pair, api))
+        Ok(provider.kubeconfig_for(&token, "kbind"))
+    }
+
+    /// Creates a Connection with this spec, and its Secret.
+    pub async fn connect(&self, name: &str, kubeconfig: &str, mut spec: Value) -> Result<()> {
+        let (user, metadata) = (
+            &self.consumer.admin,
+            json!({"namespace": "kbind", "name": name}),
+        );
+        let secret = json!({"metadata": metadata, "stringData": {"kubeconfig": kubeconfig}});
+        user.create("/api/v1/namespaces/kbind/secrets", &secret)
+            .await?;
+        spec["kubeconfigSecretRef"] = metadata;
+        user.create(
+            &api::core("connections"),
+            &core_object("Connection", name, &spec),
+        )
+        .await
     }
 
     /// Applies a bundle with these specs, and waits until it is Ready.
@@ -98,22 +120,50 @@ impl Pair {
         &self,
         name: &str,
         kubeconfig: &str,
-        mut connection: Value,
+        connection: Value,
         mut binding: Value,
     ) -> Result<()> {
-        let (consumer, metadata) = (
-            &self.consumer.cluster,
-            json!({"namespace": "kbind", "name": name}),
-        );
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"kubeconfig": kubeconfig}});
-        consumer.apply(&secret).await?;
-        connection["kubeconfigSecretRef"] = metadata;
+        let consumer = &self.consumer.cluster;
+        self.connect(name, kubeconfig, connection).await?;
+        consumer
+            .object("connections.core.kbind.io", "", name)
+            .ready()
+            .await?;
         binding["connectionRef"] = json!({"name": name});
-        for (kind, spec) in [("Connection", connection), ("ClusterBinding", binding)] {
-            let object = json!({"apiVersion": "core.kbind.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-            consumer.apply(&object).await?.ready().await?;
-        }
-        Ok(())
+        let binding = consumer
+            .apply(&core_object("ClusterBinding", name, &binding))
+            .await?;
+        binding.ready().await.map(drop)
+    }
+
+    /// Creates a namespace, and a Binding in it.
+    pub async fn bind_namespace(&self, name: &str, connection: &str, api: &Api) -> Result<()> {
+        let user = &self.consumer.admin;
+        user.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
+            .await?;
+        let bindings = api::core(&format!("namespaces/{name}/bindings"));
+        user.create(&bindings, &api.binding("Binding", connection))
+            .await
+    }
+
+    /// The present point in the audit logs of the consumer and the provider.
+    pub fn audit_marks(&self) -> Result<[usize; 2]> {
+        Ok([
+            self.consumer.cluster.audit_mark()?,
+            self.provider.cluster.audit_mark()?,
+        ])
+    }
+
+    /// The konnector's requests since then: to the consumer, and to the provider.
+    pub fn requests_since(&self, [consumer, provider]: [usize; 2]) -> Result<[Vec<AuditEntry>; 2]> {
+        let both = [
+            self.consumer.cluster.requests_since(consumer)?,
+            self.provider.cluster.requests_since(provider)?,
+        ];
+        Ok(both.map(|mut requests| {
+            requests.retain(|request| request.user.starts_with("system:serviceaccount:kbind:"));
+            requests
+        }))
     }
 
     pub fn usage(&mut self) -> Result<Usage> {
@@ -169,6 +219,10 @@ impl Pair {
             spec,
         })
     }
+}
+
+fn core_object(kind: &str, name: &str, spec: &Value) -> Value {
+    json!({"apiVersion": "core.kbind.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 /// Makes the konnector's writes, with its credentials.

@@ -1,20 +1,24 @@
 //! One file for each row of the table in docs/performance.md.
 
 mod backlog;
+mod bindings;
 mod catalog;
+mod connections;
+mod crds;
 mod grants;
 mod latency;
 mod memory;
 mod namespaces;
+mod restart;
 mod secrets;
 mod templates;
 mod writes;
 
 use kbind_e2e::Result;
 
-use crate::Flags;
+use crate::{Flags, clones::Clones};
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Scenario {
     /// An edit's way to the provider, and a status's way back
     Latency,
@@ -24,10 +28,18 @@ pub enum Scenario {
     Writes,
     /// The konnector's memory with 0, 10,000 and 100,000 objects
     Memory,
+    /// From its start to the first edit synced, with 100,000 objects
+    Restart,
     /// Its memory beside 10,000 Secrets that no rule selects
     Secrets,
     /// 500 claimed namespaces with 3 APIs
     Namespaces,
+    /// Its CPU for one new object, beside 10 and 1,000 Bindings
+    Bindings,
+    /// 200 bound CRDs
+    Crds,
+    /// 1,000 Connections
+    Connections,
     /// The issuer and the gateway with 1,000 Grants
     Grants,
     /// 64 clients of a catalog of 200 Exports
@@ -37,14 +49,23 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    pub async fn run(self, flags: &Flags) -> Result<()> {
+    /// `filled` carries the clusters of `memory` to `restart`. Any other scenario stops them first.
+    pub async fn run(self, flags: &Flags, filled: &mut Option<Clones>) -> Result<()> {
+        let left = filled.take().filter(|_| self == Self::Restart);
         match self {
             Self::Latency => Box::pin(latency::run(flags)).await,
             Self::Backlog => Box::pin(backlog::run(flags)).await,
             Self::Writes => Box::pin(writes::run(flags)).await,
-            Self::Memory => Box::pin(memory::run(flags)).await,
+            Self::Memory => {
+                *filled = Some(Box::pin(memory::run(flags)).await?);
+                Ok(())
+            }
+            Self::Restart => Box::pin(restart::run(flags, left)).await,
             Self::Secrets => Box::pin(secrets::run(flags)).await,
             Self::Namespaces => Box::pin(namespaces::run(flags)).await,
+            Self::Bindings => Box::pin(bindings::run(flags)).await,
+            Self::Crds => Box::pin(crds::run(flags)).await,
+            Self::Connections => Box::pin(connections::run(flags)).await,
             Self::Grants => Box::pin(grants::run(flags)).await,
             Self::Catalog => Box::pin(catalog::run(flags)).await,
             Self::Templates => Box::pin(templates::run(flags)).await,

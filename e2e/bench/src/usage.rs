@@ -1,8 +1,12 @@
 //! What a process uses, as Linux tells it.
 
-use std::{collections::HashSet, fs, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    time::Duration,
+};
 
-use kbind_e2e::{Context, Result, Service, bail};
+use kbind_e2e::{Context, Result, Service, bail, ensure};
 
 /// The unit of the times in `/proc` on every architecture that we build for.
 const TICK: Duration = Duration::from_millis(10);
@@ -27,6 +31,33 @@ impl Usage {
         let (_, fields) = stat.rsplit_once(") ").context("no process name")?;
         let ticks = fields.split(' ').skip(11).take(2).map(str::parse::<u32>);
         Ok(TICK * ticks.sum::<Result<u32, _>>()?)
+    }
+
+    /// Begins to count its CPU time in nanoseconds, for work that takes only a few ticks.
+    pub fn start_clock(self) -> Result<CpuClock> {
+        Ok(CpuClock {
+            process: self,
+            before: self.thread_times()?,
+        })
+    }
+
+    /// How many nanoseconds each thread has run, by its ID.
+    fn thread_times(self) -> Result<HashMap<String, u64>> {
+        let mut times = HashMap::new();
+        for entry in fs::read_dir(format!("/proc/{}/task", self.0))? {
+            let thread = entry?.file_name().display().to_string();
+            // A thread may end between the two reads.
+            if let Ok(stat) = self.read(&format!("task/{thread}/schedstat")) {
+                times.insert(thread, stat.split(' ').next().unwrap_or_default().parse()?);
+            }
+        }
+        // Only a process that still runs has a peak, and one that has ended would seem to be quiet.
+        self.peak_mib()?;
+        ensure!(
+            times.values().any(|time| *time > 0),
+            "this kernel has no /proc/PID/schedstat"
+        );
+        Ok(times)
     }
 
     /// The largest resident size so far, the program's own pages included.
@@ -64,6 +95,22 @@ impl Usage {
             }
         }
         bail!("process {} was busy for ten minutes", self.0)
+    }
+}
+
+/// The CPU time of a process since [`Usage::start_clock`], without that of threads that have ended.
+pub struct CpuClock {
+    process: Usage,
+    before: HashMap<String, u64>,
+}
+
+impl CpuClock {
+    pub fn elapsed(&self) -> Result<Duration> {
+        let threads = self.process.thread_times()?.into_iter();
+        let since = |(thread, now): (String, u64)| {
+            now.saturating_sub(*self.before.get(&thread).unwrap_or(&0))
+        };
+        Ok(Duration::from_nanos(threads.map(since).sum()))
     }
 }
 

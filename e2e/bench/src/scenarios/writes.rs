@@ -16,25 +16,11 @@ use crate::{
 struct Audit([usize; 2]);
 
 impl Audit {
-    fn mark(pair: &Pair) -> Result<Self> {
-        Ok(Self([
-            pair.consumer.cluster.audit_mark()?,
-            pair.provider.cluster.audit_mark()?,
-        ]))
-    }
-
     /// The konnector's requests since the last call: to the consumer, and to the provider.
     async fn take(&mut self, pair: &mut Pair) -> Result<[Vec<AuditEntry>; 2]> {
         pair.usage()?.idle().await?;
-        let Self([consumer, provider]) = std::mem::replace(self, Self::mark(pair)?);
-        let both = [
-            pair.consumer.cluster.requests_since(consumer)?,
-            pair.provider.cluster.requests_since(provider)?,
-        ];
-        Ok(both.map(|mut requests| {
-            requests.retain(|request| request.user.starts_with("system:serviceaccount:kbind:"));
-            requests
-        }))
+        let marks = std::mem::replace(&mut self.0, pair.audit_marks()?);
+        pair.requests_since(marks)
     }
 
     /// The counts in a binding's status change in steps of their own, so they are shown apart.
@@ -77,7 +63,7 @@ pub async fn run(flags: &Flags) -> Result<()> {
     );
     let paths = || (0..count).map(|number| api.path(NAMESPACE, &format!("widget-{number:06}")));
     pair.usage()?.idle().await?;
-    let mut audit = Audit::mark(&pair)?;
+    let mut audit = Audit(pair.audit_marks()?);
 
     pair.consumer.fill(&api, count).await?;
     there.until(|seen| seen.objects.len() == count).await?;
