@@ -1,5 +1,7 @@
-//! What bound objects and related Secrets have in common: the content that crosses, knowing that a
-//! copy is current, and writing one safely.
+//! What bound objects and related Secrets have in common.
+//!
+//! A source gives the [`Content`] that crosses, which is compared with a copy for its [`Currency`].
+//! A [`Writer`] then creates, updates or adopts the copy, each only on the state that was planned on.
 
 mod content;
 mod fields;

@@ -19,8 +19,8 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// An apply rather than a POST, or later applies could never remove a field. No object has
-    /// version 1, so it answers 409 if one exists.
+    /// Creates the copy by an apply, because later applies could never remove a field that a POST
+    /// had set. No object has version 1, so the API server answers 409 if one exists.
     pub async fn create(&self, key: &Key) -> Result<Object, Failure> {
         self.apply(key, json!({"resourceVersion": "1"})).await
     }
@@ -133,7 +133,8 @@ impl Writer<'_> {
         self.update(&moved).await
     }
 
-    /// The version alone would create a missing object; with the UID alone two adopters both win.
+    /// The apply names both UID and version. With the version alone it would create an object that
+    /// has been deleted, and with the UID alone two adopters could both win.
     async fn overwrite(&self, copy: &Object) -> Result<Object, Failure> {
         self.apply(
             &copy.key,

@@ -67,7 +67,7 @@ fn require(fact: bool) -> Result<(), Interruption> {
 }
 
 impl Step {
-    /// For a log, which must not have the content.
+    /// Its name for the log, which must not have an object's content.
     pub fn name(&self) -> String {
         match self {
             Self::Status(_) => "Status".to_owned(),

@@ -143,8 +143,8 @@ impl BindingRules {
             .filter(move |rule| reaches && rule.kind == kind)
     }
 
-    /// Its link and the provider's key for this key, if it may write there now.
-    pub fn way(&self, related_key: &RelatedKey) -> Option<(&Rc<ProviderClient>, Key)> {
+    /// Its provider, and the key that this name has there, if it may write there now.
+    pub fn provider_address(&self, related_key: &RelatedKey) -> Option<(&Rc<ProviderClient>, Key)> {
         let provider = self
             .provider
             .as_ref()

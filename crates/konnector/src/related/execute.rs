@@ -18,7 +18,9 @@ impl Reconcile<'_> {
         let (client, key) = match side {
             Side::Consumer => (&self.related.context.client, self.key.key.clone()),
             Side::Provider => {
-                let (provider, key) = binding.way(self.key).ok_or_else(Interruption::default)?;
+                let (provider, key) = binding
+                    .provider_address(self.key)
+                    .ok_or_else(Interruption::default)?;
                 (&provider.client, key)
             }
         };

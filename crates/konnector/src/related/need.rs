@@ -31,7 +31,7 @@ pub enum Need {
 pub struct NamedBy {
     api: String,
     name: String,
-    /// Of the object's copy at the provider.
+    /// The UID of the object's copy at the provider.
     uid: String,
     revision: u64,
 }

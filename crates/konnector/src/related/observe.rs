@@ -38,7 +38,7 @@ impl<'a> Reconcile<'a> {
             |it: &BindingRules| it.selects(key, opposite, target, &related.syncers) != Some(false);
         let reader = bindings
             .iter()
-            .position(|it| it.has_rules(key.kind) && it.way(key).is_some());
+            .position(|it| it.has_rules(key.kind) && it.provider_address(key).is_some());
         let namespace = related.context.caches.namespace(key.namespace()).present();
         let mut known = related.known.borrow_mut();
         let entry = known.entry(key.clone()).or_default();
@@ -73,7 +73,7 @@ impl<'a> Reconcile<'a> {
             uid: &binding.uid,
             name: &binding.name,
             // A copy here whose rule has gone can be deleted without a way to the provider.
-            active: binding.way(key).is_some()
+            active: binding.provider_address(key).is_some()
                 || (to == Side::Consumer && !was_read && binding.active),
             adopt: binding.adopt,
             selects: match source {

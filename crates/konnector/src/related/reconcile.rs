@@ -78,7 +78,11 @@ impl Reconcile<'_> {
     /// `first` is the oldest binding that may write.
     pub async fn run(&mut self, first: &BindingRules) -> Result<(), Interruption> {
         let (key, bindings) = (self.key, self.bindings);
-        let reachable = || bindings.iter().filter(|it| it.way(key).is_some());
+        let reachable = || {
+            bindings
+                .iter()
+                .filter(|it| it.provider_address(key).is_some())
+        };
         let asking = reachable().find(|binding| binding.has_rules(key.kind));
         // A rule that has just been removed may have left a copy there, or taken the right to read.
         let sent_up = self

@@ -36,7 +36,7 @@ impl Related {
                 .rules_for(kind, namespace)
                 .any(|rule| rule.direction == Direction::FromConsumer);
             let Some((provider, there)) = binding
-                .way(&related_key(""))
+                .provider_address(&related_key(""))
                 .filter(|_| sends && !self.is_reserved(namespace))
             else {
                 continue;

@@ -143,7 +143,7 @@ impl Related {
             let message = "something else keeps changing or deleting its copy, which is repaired less and less often; stop that writer";
             let asking = bindings
                 .iter()
-                .find(|it| it.way(key).is_some() && it.has_rules(key.kind));
+                .find(|it| it.provider_address(key).is_some() && it.has_rules(key.kind));
             wait(
                 next,
                 &asking.map_or(first, |it| it).uid,
