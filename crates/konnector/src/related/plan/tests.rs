@@ -153,46 +153,46 @@ fn any_one_doubt_keeps_a_copy_whose_source_is_gone() {
     type Doubt = fn(&mut Clusters);
     let doubts: [(&str, Doubt); 16] = [
         ("its binding may not write", |it| {
-            it.selections[0].active = false
+            it.selections[0].active = false;
         }),
         ("its binding is gone", |it| {
-            it.selections[0] = selection("c", Some(false))
+            it.selections[0] = selection("c", Some(false));
         }),
         ("a selection is unknown", |it| {
-            it.selections[1].selects = None
+            it.selections[1].selects = None;
         }),
         ("a need is unknown", |it| it.selections[1].need = None),
         ("an object names it", |it| {
-            it.selections[1].need = Some(Need::Named)
+            it.selections[1].need = Some(Need::Named);
         }),
         ("a terminating object names it", |it| {
-            it.selections[1].need = Some(Need::Ending)
+            it.selections[1].need = Some(Need::Ending);
         }),
         ("a restore took the source", |it| it.revision = 49),
         ("another cluster has the Lease", |it| it.holds_lease = false),
         ("a watch on objects is broken", |it| {
-            it.objects_are_current = false
+            it.objects_are_current = false;
         }),
         ("the bindings were routed anew", |it| {
-            it.bindings_are_current = false
+            it.bindings_are_current = false;
         }),
         ("the cache of bindings lags", |it| {
-            it.bindings.are_as_cached = false
+            it.bindings.are_as_cached = false;
         }),
         ("its binding was orphaned unseen", |it| {
-            it.bindings.holder_may_delete = false
+            it.bindings.holder_may_delete = false;
         }),
         ("the objects' copies are unknown", |it| {
-            it.namespace.copies = None
+            it.namespace.copies = None;
         }),
         ("an object's copy is stranded", |it| {
-            it.namespace = copies(true, true, false)
+            it.namespace = copies(true, true, false);
         }),
         ("its namespace ends with copies", |it| {
-            it.namespace = copies(true, false, true)
+            it.namespace = copies(true, false, true);
         }),
         ("its namespace ends under Orphan", |it| {
-            (it.namespace.is_ending, it.bindings.holder_orphans) = (true, true)
+            (it.namespace.is_ending, it.bindings.holder_orphans) = (true, true);
         }),
     ];
     for (name, doubt) in doubts {
