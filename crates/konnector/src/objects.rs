@@ -20,5 +20,5 @@ mod syncers;
 mod worker;
 
 pub use self::counts::{Holdings, LISTED_PROBLEMS, SyncCounts};
-pub use self::syncer::ApiSyncer;
+pub use self::syncer::{ApiSyncer, ProviderRoutes};
 pub use self::syncers::ApiSyncers;

@@ -113,7 +113,13 @@ impl Local {
     }
 
     /// The version that the most providers serve, the earlier of them counting first.
-    pub fn shape(&self, ours: bool, providers: &[&ExportedApi]) -> Result<Shape, Problem> {
+    pub fn shape<'a>(
+        &self,
+        ours: bool,
+        providers: impl Iterator<Item = &'a ExportedApi>,
+    ) -> Result<Shape, Problem> {
+        let has_choice = self.shapes.len() > 1;
+        let providers: Vec<_> = providers.take_while(|_| has_choice).collect();
         let lacking = |shape: &&Shape| {
             providers
                 .iter()

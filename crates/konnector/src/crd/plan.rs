@@ -17,13 +17,18 @@ use crate::provider::ConnectionState;
 /// A restore creates CRDs before the bindings that want them.
 const UNWANTED_GRACE: SignedDuration = SignedDuration::from_mins(5);
 
+type Connections<'a> = Box<dyn Iterator<Item = Option<&'a ConnectionState>> + 'a>;
+
 pub struct Planner<'a> {
     pub api: &'a str,
     /// The metadata of the CRD in this cluster.
     pub crd: Option<Arc<Object>>,
     pub is_unreadable: bool,
-    /// The bindings that list the API, oldest first, each with its Connection.
-    pub bindings: Vec<(&'a Binding, Option<&'a ConnectionState>)>,
+    /// The Connection of each binding that lists the API, oldest binding first. It is `None` where
+    /// that does not exist. A plan seldom looks beyond the first, however many there are.
+    pub connections: &'a dyn Fn() -> Connections<'a>,
+    /// The bindings that list the API and use the Connection of this name.
+    pub bindings_of: &'a dyn Fn(&Arc<str>) -> Vec<&'a Binding>,
     /// The Connections that want the CRD of every export.
     pub pulling_all: Vec<&'a ConnectionState>,
     /// Whether the API's syncer, if one runs, knows that there is no object.
@@ -48,13 +53,6 @@ impl Planner<'_> {
         state
     }
 
-    /// The Connections of the bindings, each once, that of the oldest binding first.
-    fn bound_connections(&self) -> impl Iterator<Item = &ConnectionState> {
-        let mut seen = BTreeSet::new();
-        let connections = self.bindings.iter().filter_map(|(_, state)| *state);
-        connections.filter(move |state| seen.insert(&state.name))
-    }
-
     /// What is installed. The CRD is read again whenever its metadata shows a change.
     fn installed(&self, findings: &mut Findings) -> CrdState {
         let mut state = CrdState::default();
@@ -71,9 +69,8 @@ impl Planner<'_> {
             findings.read_problem = None;
         }
         if let Some((local, crd)) = local.as_ref().zip(crd) {
-            let connections = self.bound_connections();
-            let exports: Vec<_> = connections.filter_map(|it| it.exported(self.api)).collect();
-            match local.shape(is_ours(crd), &exports) {
+            let exports = (self.connections)().filter_map(|it| it?.exported(self.api));
+            match local.shape(is_ours(crd), exports) {
                 Ok(shape) => state.shape = Some(Rc::new(shape)),
                 Err(problem) => state.problem = Some(problem),
             }
@@ -84,20 +81,27 @@ impl Planner<'_> {
     }
 
     fn plan_write(&self, state: &mut CrdState, findings: &mut Findings) {
-        let pulling_all = self.pulling_all.iter().copied();
-        let mut wanting: Vec<_> = self.bound_connections().chain(pulling_all).collect();
-        wanting.retain(|it| it.exported(self.api).is_some() || !it.has_known_exports());
-        if self.bindings.is_empty() && wanting.is_empty() {
+        let wanting = || {
+            let all = (self.connections)()
+                .flatten()
+                .chain(self.pulling_all.iter().copied());
+            all.filter(|it| it.exported(self.api).is_some() || !it.has_known_exports())
+        };
+        if (self.connections)().next().is_none() && wanting().next().is_none() {
             state.write = self.removal(state, findings);
             state.is_waiting = self.crd.is_some();
             return;
         }
         findings.was_wanted = true;
-        wanting.retain(|it| it.object.spec.schema.pull_policy != PullPolicy::None);
+        let pulling =
+            || wanting().filter(|it| it.object.spec.schema.pull_policy != PullPolicy::None);
         let marks = self.crd.as_ref().map(|crd| &crd.annotations);
         let installer = marks.and_then(|marks| marks.get(annotation::CONNECTION));
-        let followed = wanting.iter().find(|it| Some(&*it.name) == installer);
-        if let Some(followed) = followed.or(wanting.first()).filter(|it| it.in_shard) {
+        let installer = installer.and_then(|name| pulling().find(|it| *it.name == *name));
+        if let Some(followed) = installer
+            .or_else(|| pulling().next())
+            .filter(|it| it.in_shard)
+        {
             state.follows = Some(followed.name.clone());
             state.held = findings.pulled.as_ref().and_then(|(_, held)| held.clone());
             state.is_waiting = state.held.is_some();
@@ -112,10 +116,8 @@ impl Planner<'_> {
     fn pull(&self, state: &ConnectionState, is_holding: bool) -> Option<Pull> {
         let (spec, provider) = (&state.object.spec, state.provider()?);
         let offer = state.offers.as_ref().ok()?.get(self.api)?;
-        let own = || {
-            let bindings = self.bindings.iter().map(|(binding, _)| binding);
-            bindings.filter(|binding| binding.spec.connection_ref.name == *state.name)
-        };
+        let bindings = (self.bindings_of)(&state.name);
+        let own = || bindings.iter();
         // Every binding of such an API is refused.
         let is_unbindable = offer.api.scope == "Cluster"
             && (provider.claims.is_some() || own().all(|it| it.metadata.namespace.is_some()));

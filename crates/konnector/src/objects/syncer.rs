@@ -17,6 +17,7 @@ use kbind_client::{Api, Key, Object};
 use kbind_controller::{ALL_NAMESPACES, Cache, Queue};
 use tokio::time::Instant;
 
+pub use self::configure::ProviderRoutes;
 use super::counts::CountsCache;
 use super::provider::ProviderCopies;
 use super::references::Index;

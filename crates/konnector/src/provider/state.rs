@@ -77,8 +77,8 @@ impl ConnectionState {
         }
     }
 
-    /// Whether the two call for the same work. They may differ in the wording of their problem, and
-    /// in the parts of the object's status that nothing is decided on.
+    /// Whether the two call for the same work. They may differ in single offers, in the wording of
+    /// their problem, and in the parts of the object's status that nothing is decided on.
     pub fn is_alike(&self, other: &Self) -> bool {
         fn facts(state: &ConnectionState) -> impl PartialEq {
             let (object, problem) = (&state.object, state.problem.as_ref());
@@ -91,13 +91,25 @@ impl ConnectionState {
                     state.unreadable,
                     state.taking_back,
                 ),
-                (&state.place, &state.fenced_by, &state.offers),
+                (&state.place, &state.fenced_by, state.offers.as_ref().err()),
                 shown.map(|status| &status.exported_apis),
                 problem.map(|problem| (problem.reason, problem.is_transient)),
                 state.pinned.as_ref().map(Rc::as_ptr),
             )
         }
         facts(self) == facts(other)
+    }
+
+    /// The APIs whose offer has appeared, changed or gone, if both states know the offers.
+    pub fn offers_changed_since<'a>(&'a self, old: &'a Self) -> Vec<&'a str> {
+        match (&old.offers, &self.offers) {
+            (Ok(old), Ok(new)) if !Rc::ptr_eq(old, new) => {
+                let gone = old.keys().filter(|api| !new.contains_key(*api));
+                let changed = new.keys().filter(|api| old.get(*api) != new.get(*api));
+                gone.chain(changed).map(String::as_str).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Where its kubeconfig is.

@@ -66,6 +66,16 @@ impl Bindings {
         self.by_connection.get(name).map(|(_, key)| key)
     }
 
+    /// Those that use the Connection and have the API.
+    pub fn of_connection_and_api(
+        &self,
+        connection: &Arc<str>,
+        api: &Arc<str>,
+    ) -> impl Iterator<Item = &Key> {
+        self.by_connection_and_api
+            .get(&(connection.clone(), api.clone()))
+    }
+
     pub fn any_uses(&self, connection: &str) -> bool {
         self.of_connection(connection).next().is_some()
     }

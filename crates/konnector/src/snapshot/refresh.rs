@@ -7,7 +7,7 @@ mod apis;
 mod bindings;
 mod connections;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -35,14 +35,21 @@ struct Stale {
     crds: BTreeSet<Arc<str>>,
     /// The bindings whose routes are stale.
     routes: BTreeSet<Key>,
-    /// The APIs whose syncer has to be configured.
-    syncers: BTreeSet<Arc<str>>,
+    /// The APIs whose syncer has to be configured, each with the Connections that this concerns.
+    syncers: BTreeMap<Arc<str>, BTreeSet<Arc<str>>>,
     /// The Connections whose copies may be watched in other namespaces than before.
     watches: BTreeSet<Arc<str>>,
     /// Each Connection and consumer namespace whose claim has changed.
     claims: Vec<(Arc<str>, Arc<str>)>,
     /// The bindings whose counts or status are stale.
     progress: BTreeSet<Key>,
+}
+
+impl Stale {
+    fn add_syncer(&mut self, api: &Arc<str>, connection: &Arc<str>) {
+        let connections = self.syncers.entry(api.clone()).or_default();
+        connections.insert(connection.clone());
+    }
 }
 
 pub fn run(snapshot: &mut Snapshot, queues: &Queues, reader: Option<&Mark>) {
@@ -78,8 +85,8 @@ impl Refresh<'_> {
             self.plan_crd(&api);
         }
         self.route();
-        for api in take(&mut self.stale.syncers) {
-            self.configure_syncer(&api);
+        for (api, connections) in take(&mut self.stale.syncers) {
+            self.configure_syncer(&api, connections);
         }
         for name in take(&mut self.stale.watches) {
             self.follow_watches(&name);
@@ -101,7 +108,14 @@ impl Refresh<'_> {
             Mark::Progress(key) => drop(stale.progress.insert(key)),
             Mark::Connection(name) => drop(stale.connections.insert(name)),
             Mark::Lease(name) => add(&self.queues.leases, &name),
-            Mark::Api(api) => drop(stale.crds.insert(api)),
+            Mark::Api(api) => {
+                stale
+                    .syncers
+                    .entry(api.clone())
+                    .or_default()
+                    .extend(snapshot.connections_of_api(&api));
+                stale.crds.insert(api);
+            }
             Mark::Crd(api) => self.crd_changed(api),
             Mark::Namespace(name) => self.namespace_changed(&name),
             Mark::Secret(key) => {
@@ -114,7 +128,9 @@ impl Refresh<'_> {
                 namespace,
             } => {
                 let bindings = &snapshot.bindings;
-                stale.syncers.extend(bindings.apis_of(&connection).cloned());
+                for api in bindings.apis_of(&connection) {
+                    stale.add_syncer(api, &connection);
+                }
                 stale
                     .progress
                     .extend(bindings.leaving(&connection).cloned());

@@ -1,6 +1,6 @@
 //! Turns an API's routes into the watches on both sides, and queues the objects whose route changed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,18 +11,27 @@ use super::ApiSyncer;
 use crate::objects::ownership::has_finalizer;
 use crate::objects::provider::ProviderCopies;
 use crate::provider::ProviderClient;
-use crate::routing::{Mode, Routes};
+use crate::routing::Routes;
 use crate::store::{CacheExt, object_cache};
 
 type Namespaces = BTreeSet<Arc<str>>;
 
+/// Where one Connection syncs this API.
+pub struct ProviderRoutes {
+    pub connection: Arc<str>,
+    /// `None` unless its provider has been reached, serves the API, and has a route that needs it.
+    pub client: Option<Rc<ProviderClient>>,
+    /// The namespaces of its bindings.
+    pub namespaces: Namespaces,
+}
+
 impl ApiSyncer {
-    /// Takes the latest routes. `clients` are the providers that serve this API.
+    /// Takes the latest routes. A Connection that is not among `providers` stays as it is.
     pub fn configure(
         self: &Rc<Self>,
         routes: Rc<Routes>,
         uninstalling: bool,
-        clients: &[Rc<ProviderClient>],
+        providers: Vec<ProviderRoutes>,
     ) {
         let old = self.routes.replace(routes);
         let routes = self.routes.borrow().clone();
@@ -31,7 +40,7 @@ impl ApiSyncer {
             changed.insert(ALL_NAMESPACES.into());
         }
         self.watch_sources(&routes);
-        changed.extend(self.watch_copies(&routes, clients));
+        changed.extend(self.watch_copies(providers));
         self.counts.retain(&routes);
         if changed.contains(ALL_NAMESPACES) {
             self.requeue(ALL_NAMESPACES);
@@ -69,26 +78,24 @@ impl ApiSyncer {
     }
 
     /// Gives the namespaces of the bindings whose provider has appeared, gone or been replaced.
-    fn watch_copies(
-        self: &Rc<Self>,
-        routes: &Routes,
-        clients: &[Rc<ProviderClient>],
-    ) -> Namespaces {
-        let mut bound = BTreeMap::<&str, Namespaces>::new();
-        for route in routes.iter().filter(|route| route.mode != Mode::Release) {
-            let namespaces = bound.entry(&route.connection).or_default();
-            namespaces.insert(route.binding.namespace.clone());
-        }
-        let bound_to = |connection: &str| bound.get(connection).into_iter().flatten().cloned();
-        let (mut before, mut changed) = (self.providers.take(), Namespaces::new());
-        for client in clients {
-            let kept = before.remove(&client.name);
-            let kept = kept.filter(|kept| Rc::ptr_eq(&kept.client, client));
-            let provider = kept.unwrap_or_else(|| {
-                changed.extend(bound_to(&client.name));
-                self.connect(client)
-            });
-            let mut scopes = client.scopes(bound_to(&client.name));
+    fn watch_copies(self: &Rc<Self>, providers: Vec<ProviderRoutes>) -> Namespaces {
+        let mut changed = Namespaces::new();
+        for ProviderRoutes {
+            connection,
+            client,
+            namespaces,
+        } in providers
+        {
+            let before = self.providers.borrow_mut().remove(&connection);
+            if before.as_ref().map(|it| Rc::as_ptr(&it.client)) != client.as_ref().map(Rc::as_ptr) {
+                changed.extend(namespaces.iter().cloned());
+            }
+            let Some(client) = client else {
+                continue;
+            };
+            let kept = before.filter(|kept| Rc::ptr_eq(&kept.client, &client));
+            let provider = kept.unwrap_or_else(|| self.connect(&client));
+            let mut scopes = client.scopes(namespaces);
             // Credentials that may not list in all namespaces may still work in some.
             if self.shape.namespaced
                 && scopes.contains(ALL_NAMESPACES)
@@ -100,10 +107,8 @@ impl ApiSyncer {
             }
             let query = |namespace: &str| provider.resource.query(namespace);
             provider.copies.watch_only(scopes, query);
-            let mut providers = self.providers.borrow_mut();
-            providers.insert(client.name.clone(), provider);
+            self.providers.borrow_mut().insert(connection, provider);
         }
-        changed.extend(before.keys().flat_map(|gone| bound_to(gone)));
         changed
     }
 

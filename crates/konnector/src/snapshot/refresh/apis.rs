@@ -1,24 +1,24 @@
 //! The stages that are about one API: the state of its CRD, and its syncer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kbind_api::core::PullPolicy;
 use kbind_api::names::annotation;
-use kbind_client::Item;
+use kbind_client::{Item, Key};
 use kbind_controller::Priority;
 use tokio::time::Instant;
 
 use super::Refresh;
 use crate::api_name::invalid_api;
 use crate::changes::Mark;
-use crate::crd::{self, CrdState, Findings, Planner};
-use crate::objects::ApiSyncer;
+use crate::crd::{self, CrdState, Findings, Planner, Shape};
+use crate::objects::ProviderRoutes;
 use crate::provider::ConnectionState;
 use crate::queues::add;
-use crate::routing::{Mode, lists};
+use crate::routing::{Mode, Routes, lists};
 use crate::snapshot::{ApiEntry, Snapshot};
 
 /// How often a CRD is looked at while it waits for time to pass, or for its objects to go.
@@ -50,7 +50,7 @@ impl Refresh<'_> {
             let entry = ApiEntry { crd: new, findings };
             self.snapshot.apis.insert(api.clone(), entry);
         }
-        self.stale.syncers.insert(api.clone());
+        self.stale.syncers.entry(api.clone()).or_default();
     }
 
     /// Work is queued only when its input is new, so that work which fails keeps its back-off.
@@ -79,53 +79,34 @@ impl Refresh<'_> {
         // Each heartbeat lists the hashes of its Connection's schemas.
         if old.hash != new.hash {
             for connection in snapshot.connections_of_api(api) {
-                add(&self.queues.leases, connection);
+                add(&self.queues.leases, &connection);
             }
         }
     }
 
     /// A syncer runs for each bound API, and for each CRD of ours, whose objects may still have
     /// our finalizer.
-    pub(super) fn configure_syncer(&mut self, api: &Arc<str>) {
+    pub(super) fn configure_syncer(&mut self, api: &Arc<str>, mut connections: BTreeSet<Arc<str>>) {
         let snapshot = &*self.snapshot;
-        let (before, connections) = (snapshot.syncers.get(api), snapshot.connections_of_api(api));
-        let watched = |syncer: Option<&Rc<ApiSyncer>>, connection: &str| {
-            syncer.map(|syncer| (Rc::as_ptr(syncer), syncer.watched(connection)))
-        };
-        let were_watched: Vec<_> = connections
-            .iter()
-            .map(|connection| watched(before.as_ref(), connection))
-            .collect();
+        let before = snapshot.syncers.get(api);
         let shape = snapshot.crd(api).and_then(|crd| crd.shape.as_ref());
         let syncer = shape.map(|shape| snapshot.syncers.ensure(&snapshot.context, shape));
-        if let Some(syncer) = &syncer {
-            let routes = snapshot.routes.get(api).cloned().unwrap_or_default();
-            let mut providers = BTreeMap::new();
-            for route in routes.iter().filter(|route| route.mode != Mode::Release) {
-                providers
-                    .entry(route.connection.clone())
-                    .or_insert_with(|| {
-                        let state = snapshot.connection(&route.connection)?;
-                        let serves = state.serves(api, &syncer.shape.version);
-                        state.provider().filter(|_| serves).cloned()
-                    });
-            }
-            let providers: Vec<_> = providers.into_values().flatten().collect();
-            let crd = snapshot.context.caches.crd(api);
-            syncer.configure(routes, crd.is_none_or(|crd| crd.is_deleting()), &providers);
-        } else {
-            snapshot.syncers.remove(api);
-        }
         if before.as_ref().map(Rc::as_ptr) != syncer.as_ref().map(Rc::as_ptr) {
             snapshot.related.syncers_changed();
             let bindings = snapshot.bindings.of_api(api);
             self.stale.progress.extend(bindings.cloned());
+            connections.extend(snapshot.connections_of_api(api));
         }
-        for (connection, was_watched) in connections.into_iter().zip(were_watched) {
-            if watched(syncer.as_ref(), connection) != was_watched {
-                self.stale.watches.insert(connection.clone());
-            }
+        if let Some(syncer) = syncer {
+            let routes = snapshot.routes.get(api).cloned().unwrap_or_default();
+            let provider = |name| snapshot.provider_routes(name, api, &syncer.shape, &routes);
+            let providers = connections.iter().map(provider).collect();
+            let crd = snapshot.context.caches.crd(api);
+            syncer.configure(routes, crd.is_none_or(|crd| crd.is_deleting()), providers);
+        } else {
+            snapshot.syncers.remove(api);
         }
+        self.stale.watches.extend(connections);
     }
 }
 
@@ -149,18 +130,50 @@ impl Snapshot {
         (is_bound || is_pulled || is_installed) && invalid_api(api).is_none()
     }
 
-    fn plan_crd(&self, api: &str, findings: &mut Findings) -> CrdState {
-        let bindings = self.bindings.of_api(api);
-        let bindings = bindings.filter_map(|key| Some(&*self.bindings.get(key)?.object));
+    /// What a syncer has to know of one Connection.
+    fn provider_routes(
+        &self,
+        connection: &Arc<str>,
+        api: &Arc<str>,
+        shape: &Shape,
+        routes: &Routes,
+    ) -> ProviderRoutes {
+        let bindings = self.bindings.of_connection_and_api(connection, api);
+        let namespaces: BTreeSet<_> = bindings
+            .filter(|key| {
+                routes
+                    .of(key)
+                    .is_some_and(|route| route.mode != Mode::Release)
+            })
+            .map(|key| key.namespace.clone())
+            .collect();
+        let state = self.connection(connection);
+        let state = state.filter(|it| !namespaces.is_empty() && it.serves(api, &shape.version));
+        ProviderRoutes {
+            connection: connection.clone(),
+            client: state.and_then(ConnectionState::provider).cloned(),
+            namespaces,
+        }
+    }
+
+    fn plan_crd(&self, api: &Arc<str>, findings: &mut Findings) -> CrdState {
+        let listing = |key: &Key| {
+            let binding = self.bindings.get(key).map(|entry| &*entry.object);
+            binding.filter(|binding| lists(binding, api))
+        };
         let pulling_all = self.wide_connections().filter(|state| state.pulls_all());
         let planner = Planner {
             api,
             crd: self.context.caches.crd(api),
             is_unreadable: self.context.caches.is_crd_unreadable(api),
-            bindings: bindings
-                .filter(|binding| lists(binding, api))
-                .map(|binding| (binding, self.connection_of(binding)))
-                .collect(),
+            connections: &|| {
+                let bindings = self.bindings.of_api(api).filter_map(listing);
+                Box::new(bindings.map(|binding| self.connection_of(binding)))
+            },
+            bindings_of: &|connection| {
+                let keys = self.bindings.of_connection_and_api(connection, api);
+                keys.filter_map(listing).collect()
+            },
             pulling_all: pulling_all.collect(),
             is_empty: &|| self.syncers.get(api).map(|syncer| syncer.is_empty()),
             now: jiff::Timestamp::now(),
@@ -173,8 +186,8 @@ impl Snapshot {
         names.filter_map(|name| self.connection(name))
     }
 
-    fn connections_of_api(&self, api: &str) -> BTreeSet<&Arc<str>> {
+    pub(super) fn connections_of_api(&self, api: &str) -> BTreeSet<Arc<str>> {
         let routes = self.routes.get(api).into_iter().flat_map(|it| it.iter());
-        routes.map(|route| &route.connection).collect()
+        routes.map(|route| route.connection.clone()).collect()
     }
 }

@@ -58,8 +58,11 @@ impl Refresh<'_> {
 
     /// Makes stale what depends on which bindings an API or a Connection has.
     fn binding_changed(&mut self, binding: &Binding) {
-        let apis = routing::apis(binding).into_iter();
-        self.stale.crds.extend(apis.map(Arc::from));
+        let connection = binding.spec.connection_ref.name.as_str().into();
+        for api in routing::apis(binding).into_iter().map(Arc::from) {
+            self.stale.add_syncer(&api, &connection);
+            self.stale.crds.insert(api);
+        }
         let Some(state) = self.snapshot.connection_of(binding) else {
             return;
         };
@@ -82,6 +85,7 @@ impl Refresh<'_> {
                 let standing = snapshot.standing(binding, snapshot.eligibility(binding, api));
                 let route = Route::new(binding, api, standing);
                 if snapshot.routes.get(api).and_then(|routes| routes.of(&key)) != Some(&route) {
+                    self.stale.add_syncer(&api.into(), &route.connection);
                     let routes = changed.entry(api.into()).or_default();
                     routes.push((key.clone(), Some(route)));
                 }
@@ -107,9 +111,8 @@ impl Refresh<'_> {
             .progress
             .extend(neighbours.map(|route| route.binding.clone()));
         if !routes.is_empty() {
-            self.snapshot.routes.insert(api.clone(), routes);
+            self.snapshot.routes.insert(api, routes);
         }
-        self.stale.syncers.insert(api);
     }
 
     /// Hands a binding's new state to the related resources, the metrics and its reconcile.

@@ -48,6 +48,16 @@ impl Refresh<'_> {
             let bindings = self.snapshot.bindings.of_connection(name);
             self.stale.routes.extend(bindings.cloned());
         }
+        for api in pair
+            .iter()
+            .flat_map(|(old, new)| new.offers_changed_since(old))
+        {
+            let api = Arc::from(api);
+            let bindings = self.snapshot.bindings.of_connection_and_api(name, &api);
+            self.stale.routes.extend(bindings.cloned());
+            self.stale.add_syncer(&api, name);
+            self.stale.crds.insert(api);
+        }
     }
 
     /// Replaces a Connection's entry, and gives the state that it had.
@@ -91,8 +101,12 @@ impl Refresh<'_> {
 
     /// Makes stale all that was or will be derived from this state.
     fn connection_changed(&mut self, state: &ConnectionState) {
-        let (snapshot, crds) = (&*self.snapshot, &mut self.stale.crds);
-        crds.extend(snapshot.bindings.apis_of(&state.name).cloned());
+        let snapshot = &*self.snapshot;
+        for api in snapshot.bindings.apis_of(&state.name) {
+            self.stale.add_syncer(api, &state.name);
+            self.stale.crds.insert(api.clone());
+        }
+        let crds = &mut self.stale.crds;
         let caches = &snapshot.context.caches;
         let installed = caches.crds.by_index(CRDS_BY_CONNECTION, &state.name);
         crds.extend(installed.iter().map(|crd| crd.key.name.clone()));
