@@ -162,6 +162,11 @@ impl Failure {
         matches!(self.code, None | Some(409 | 429))
     }
 
+    /// Whether these credentials cannot reach the path, because it is forbidden or not served.
+    pub fn is_inaccessible(&self) -> bool {
+        matches!(self.code, Some(403 | 404))
+    }
+
     /// Whether the authorizer refused the call.
     pub fn is_denied(&self) -> bool {
         self.class() == Class::Denied
