@@ -20,7 +20,7 @@ pub use self::routes::{Assignment, Routes};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Eligibility {
     Open,
-    /// Not now. Objects keep their finalizers.
+    /// It cannot sync for now. Objects keep their finalizers.
     Closed(Problem),
     /// The Connection is suspended.
     Suspended,
@@ -54,7 +54,7 @@ pub struct Standing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Sync,
-    /// The binding is deleted under `Delete`: so are its objects.
+    /// The binding was deleted under the policy `Delete`, so its objects are deleted too.
     Drain,
     /// Nothing crosses, but an object that needs no provider to go is let go.
     Paused,

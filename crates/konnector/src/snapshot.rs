@@ -132,7 +132,7 @@ impl Snapshot {
     }
 
     /// Whether a Connection is being deleted, and nothing is left to do but remove its finalizer.
-    pub fn may_let_go(&self, state: &ConnectionState) -> bool {
+    pub fn may_remove_finalizer(&self, state: &ConnectionState) -> bool {
         let caches = &self.context.caches;
         self.is_finished(state)
             || (state.leaving && caches.is_uninstalling(&caches.connections.writer.api))

@@ -56,7 +56,7 @@ impl Shape {
 
 pub struct Local {
     pub uid: String,
-    /// The version of the metadata that had it read.
+    /// The `resourceVersion` that the metadata cache showed when the CRD was read.
     pub read_for: String,
     pub hash: String,
     pub is_secretgen: bool,

@@ -9,7 +9,7 @@ use kbind_api::conditions::Reason;
 use kbind_api::core::{HeldSchema, UpdatePolicy};
 use kbind_api::names::{annotation, label};
 use kbind_client::rest::{self, escape};
-use kbind_client::{Failure, Key};
+use kbind_client::{Class, Failure, Key};
 use kbind_controller::{ALL_NAMESPACES, Problem};
 use kbind_schema::Definition;
 use kube::api::ObjectMeta;
@@ -119,7 +119,7 @@ impl Pull {
                     .resources
                     .iter()
                     .any(|resource| resource.name == api.resource),
-                Err(failure) if failure.code() == Some(404) => false,
+                Err(failure) if failure.class() == Class::NotFound => false,
                 Err(failure) => return Err(self.failed(&failure)),
             };
             if served {

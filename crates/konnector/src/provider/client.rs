@@ -39,7 +39,7 @@ pub struct ProviderClient {
     /// The provider namespaces in which a copy has changed since [`Self::activity`] last returned.
     active: RefCell<BTreeSet<Arc<str>>>,
     became_active: Notify,
-    poke: Rc<Notify>,
+    trigger: Rc<Notify>,
 }
 
 impl ProviderClient {
@@ -49,7 +49,7 @@ impl ProviderClient {
         client: &Client,
         place: &Place,
         has_fence: bool,
-        poke: Rc<Notify>,
+        trigger: Rc<Notify>,
     ) -> Self {
         let claimed = place.mapping == NamespaceMapping::Claimed;
         Self {
@@ -66,7 +66,7 @@ impl ProviderClient {
             has_fence,
             active: RefCell::default(),
             became_active: Notify::new(),
-            poke,
+            trigger,
         }
     }
 
@@ -74,7 +74,7 @@ impl ProviderClient {
     /// Lease may not have shown a take-over yet.
     pub async fn holds_consumer_id(&self) -> Result<bool, Failure> {
         let lease = match resources::of::<Lease>(&self.client).get(&self.lease).await {
-            Err(failure) if !self.has_fence && matches!(failure.code(), Some(403 | 404)) => None,
+            Err(failure) if !self.has_fence && failure.is_inaccessible() => None,
             other => other?,
         };
         let holder = lease.as_ref().and_then(holder);
@@ -134,7 +134,7 @@ impl ProviderClient {
     }
 
     pub fn probe_now(&self) {
-        self.poke.notify_one();
+        self.trigger.notify_one();
     }
 }
 

@@ -19,10 +19,10 @@ use crate::changes::Marker;
 use crate::problem;
 use crate::store::{cache_of, resources};
 
-/// No Connection's status lists more.
+/// A Connection's status lists at most this many APIs.
 const MAX_OFFERS: usize = 2000;
 
-/// By API.
+/// The offers by the name of their API.
 pub type Offers = BTreeMap<String, Rc<Offer>>;
 
 #[derive(Debug, PartialEq)]
@@ -30,7 +30,7 @@ pub struct Offer {
     pub api: ExportedApi,
     /// Changes whenever the schema may have.
     pub revision: String,
-    /// Under the OpenAPI source.
+    /// Only the OpenAPI source has this.
     pub discovered: Option<Discovered>,
 }
 
@@ -44,7 +44,7 @@ pub struct Exports {
 }
 
 enum Source {
-    /// With the offers as of the last change.
+    /// The exported CRDs, and the offers made of them unless one has changed since.
     Crds(Cache<Summary>, Rc<RefCell<Option<Rc<Offers>>>>),
     OpenApi(Discovery),
 }
@@ -129,7 +129,7 @@ impl Exports {
     }
 }
 
-/// Those that could be bound. The provider's word on names is not taken.
+/// The offers that could be bound. Their names are checked, since the provider is not trusted.
 pub fn bindable(offers: impl Iterator<Item = Offer>) -> Offers {
     let sound = |api: &ExportedApi| {
         invalid_api(&api.name).is_none()

@@ -31,23 +31,23 @@ const OVERRUN: SignedDuration = SignedDuration::from_secs(15);
 
 pub struct Lineage {
     records: Api,
-    /// The konnector's.
+    /// The konnector's namespace, which holds the records.
     namespace: String,
     provider: String,
     cluster: String,
     process: String,
     predecessor: Option<Predecessor>,
-    standing: RefCell<Standing>,
+    trust: RefCell<Trust>,
     /// The last renewal that we made.
     own: RefCell<Option<Renewal>>,
-    /// The count of the last one that we tried.
+    /// The count of the last renewal that we tried to make.
     sent: Cell<u64>,
 }
 
 #[derive(Clone)]
-enum Standing {
+enum Trust {
     Unknown,
-    /// For another renewal than this one.
+    /// It waits until then to see whether another renewal follows this one.
     Waiting(Instant, Renewal),
     Trusted,
     Fenced,
@@ -62,7 +62,7 @@ pub enum Verdict {
     Answer,
     /// Renew it, and see that its last writer does not answer. A clone that was taken since the
     /// last renewal looks like a restart until then.
-    Knock,
+    Challenge,
 }
 
 pub(super) fn holder(lease: &Lease) -> Option<&str> {
@@ -83,28 +83,28 @@ impl Lineage {
             cluster: context.cluster.clone(),
             process: context.process.clone(),
             predecessor: context.predecessor,
-            standing: RefCell::new(Standing::Unknown),
+            trust: RefCell::new(Trust::Unknown),
             own: RefCell::default(),
             sent: Cell::new(0),
         }
     }
 
     pub fn is_trusted(&self) -> bool {
-        matches!(*self.standing.borrow(), Standing::Trusted)
+        matches!(*self.trust.borrow(), Trust::Trusted)
     }
 
     pub fn is_fenced(&self) -> bool {
-        matches!(*self.standing.borrow(), Standing::Fenced)
+        matches!(*self.trust.borrow(), Trust::Fenced)
     }
 
     pub fn trust(&self) {
-        self.standing.replace(Standing::Trusted);
+        self.trust.replace(Trust::Trusted);
     }
 
     /// The end of the wait, if this cluster is a clone or a restore and it is not known which.
     pub fn waits_until(&self) -> Option<Instant> {
-        match *self.standing.borrow() {
-            Standing::Waiting(until, _) => Some(until),
+        match *self.trust.borrow() {
+            Trust::Waiting(until, _) => Some(until),
             _ => None,
         }
     }
@@ -122,28 +122,26 @@ impl Lineage {
     pub async fn judge(&self, key: &Key, lease: Option<&Lease>) -> Result<Verdict, Problem> {
         let mut record = self.read(key).await?;
         if record.annotations().contains_key(annotation::FENCED) {
-            self.standing.replace(Standing::Fenced);
+            self.trust.replace(Trust::Fenced);
             return Ok(Verdict::Abstain);
         }
         let seen = self.renewal(lease);
         let author = seen.as_ref().map(|seen| self.author(seen, &record));
-        let (seen, standing) = (seen.unwrap_or_default(), self.standing.borrow().clone());
-        let verdict = match (author, standing) {
-            (_, Standing::Fenced) => Verdict::Abstain,
+        let (seen, trust) = (seen.unwrap_or_default(), self.trust.borrow().clone());
+        let verdict = match (author, trust) {
+            (_, Trust::Fenced) => Verdict::Abstain,
             (Some(Author::Senior), _) => return self.fence(record).await,
-            (Some(Author::Stranger), Standing::Waiting(_, first)) if seen.follows(&first) => {
+            (Some(Author::Stranger), Trust::Waiting(_, first)) if seen.follows(&first) => {
                 return self.fence(record).await;
             }
-            (None | Some(Author::Stranger), Standing::Waiting(until, _))
-                if until > Instant::now() =>
-            {
+            (None | Some(Author::Stranger), Trust::Waiting(until, _)) if until > Instant::now() => {
                 Verdict::Abstain
             }
-            (Some(Author::Stranger), Standing::Waiting(..)) => Verdict::Knock,
+            (Some(Author::Stranger), Trust::Waiting(..)) => Verdict::Challenge,
             (Some(Author::Stranger), _) => {
                 tracing::warn!(lease = %key, "this cluster is a restore or a clone; waiting to see which");
-                self.standing
-                    .replace(Standing::Waiting(Instant::now() + WAIT, seen));
+                self.trust
+                    .replace(Trust::Waiting(Instant::now() + WAIT, seen));
                 // The next process will find a fresh leader Lease.
                 if let (None, Some(known)) = (Renewal::of(&record), self.known(&record)) {
                     known.mark(&mut record);
@@ -152,10 +150,10 @@ impl Lineage {
                 Verdict::Abstain
             }
             (Some(Author::Junior), _) => Verdict::Answer,
-            (Some(Author::Cluster), Standing::Unknown | Standing::Waiting(..))
+            (Some(Author::Cluster), Trust::Unknown | Trust::Waiting(..))
                 if self.may_still_run(&seen) =>
             {
-                Verdict::Knock
+                Verdict::Challenge
             }
             (None | Some(Author::Us | Author::Cluster), _) => Verdict::Renew,
         };
@@ -262,13 +260,13 @@ impl Lineage {
     async fn fence(&self, mut record: Lease) -> Result<Verdict, Problem> {
         // Nothing crosses from now on, and until the record has it the Lease is judged again.
         if self.is_trusted() {
-            self.standing.replace(Standing::Unknown);
+            self.trust.replace(Trust::Unknown);
         }
         let marks = record.annotations_mut();
         marks.insert(annotation::FENCED.to_owned(), "true".to_owned());
         self.write(record).await?;
         tracing::warn!("another cluster with this one's identity renews its Lease; fenced");
-        self.standing.replace(Standing::Fenced);
+        self.trust.replace(Trust::Fenced);
         Ok(Verdict::Abstain)
     }
 
@@ -308,5 +306,5 @@ impl Lineage {
 
 /// A policy or a quota here must not end the heartbeat, which the provider's reaper goes by.
 fn is_refusal(failure: &Failure) -> bool {
-    matches!(failure.code(), Some(400 | 403 | 404 | 422))
+    failure.is_rejection() || failure.is_inaccessible()
 }

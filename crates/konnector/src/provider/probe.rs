@@ -19,10 +19,10 @@ use crate::changes::Marker;
 use crate::problem;
 use crate::task::Task;
 
-/// With two deadlines, a dead provider shows within a minute.
+/// It takes two failed probes to call a provider dead, which this lets happen within a minute.
 const INTERVAL: Duration = Duration::from_secs(20);
 const DEADLINE: Duration = Duration::from_secs(10);
-/// However often a probe is asked for.
+/// Probes are at least this far apart, however often one is asked for.
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
 
@@ -38,7 +38,7 @@ async fn identify(client: &Client, is_kcp: Option<bool>) -> Result<Identity, Fai
         // Without rights on it, a resource that is not served answers 403. Discovery tells the truth.
         None => match rest::get::<Value>(client, "/apis/core.kcp.io").await {
             Ok(_) => true,
-            Err(failure) if matches!(failure.code(), Some(403 | 404)) => false,
+            Err(failure) if failure.is_inaccessible() => false,
             Err(failure) => return Err(failure),
         },
     };
@@ -83,9 +83,9 @@ pub struct Probe {
 struct Findings {
     identity: RefCell<Option<Identity>>,
     problem: RefCell<Option<Problem>>,
-    /// Until the first contact, when the probe began.
+    /// When the cluster last answered. Until it first has, this is when the probe began.
     contact: Cell<Instant>,
-    poke: Rc<Notify>,
+    trigger: Rc<Notify>,
 }
 
 impl Probe {
@@ -94,7 +94,7 @@ impl Probe {
             identity: RefCell::default(),
             problem: RefCell::new(Some(Problem::transient("contacting the provider"))),
             contact: Cell::new(Instant::now()),
-            poke: Rc::default(),
+            trigger: Rc::default(),
         });
         Self {
             _task: Task::spawn(findings.clone().gather(client.clone(), marker.clone())),
@@ -116,8 +116,8 @@ impl Probe {
     }
 
     /// Notifying this brings the next probe forward.
-    pub fn poke(&self) -> Rc<Notify> {
-        self.findings.poke.clone()
+    pub fn trigger(&self) -> Rc<Notify> {
+        self.findings.trigger.clone()
     }
 }
 
@@ -143,8 +143,11 @@ impl Findings {
                         marker.now();
                     }
                     sleep(MIN_INTERVAL).await;
-                    let _ =
-                        timeout(INTERVAL.saturating_sub(MIN_INTERVAL), self.poke.notified()).await;
+                    let _ = timeout(
+                        INTERVAL.saturating_sub(MIN_INTERVAL),
+                        self.trigger.notified(),
+                    )
+                    .await;
                 }
                 Err(failure) => {
                     // One lost answer is no outage.

@@ -108,7 +108,7 @@ impl Endpoint {
         state.problem = probe
             .problem()
             .or_else(|| state.fence(&pinned.provider))
-            .or_else(|| heartbeat.doubt())
+            .or_else(|| heartbeat.uncertainty())
             .or_else(|| pinned.provider.claims.as_ref()?.problem());
         state.pinned = Some(pinned.clone());
         self.pinned = Some(pinned);
@@ -128,7 +128,7 @@ impl Endpoint {
             &self.client,
             &self.place(&state.object, &identity.uid, &context.cluster),
             state.object.spec.consumer_id.is_some(),
-            probe.poke(),
+            probe.trigger(),
         ));
         let marker = context.changes.marker(Mark::Connection(state.name.clone()));
         Rc::new(Pinned {

@@ -84,7 +84,7 @@ fn plan(caches: &Caches, state: &ConnectionState, key: &Key) -> Option<Step> {
     })
 }
 
-/// A restore drops the owner, and Go kbind's has no annotation.
+/// Either mark will do, because a restore drops the owner, and Go kbind sets no annotation.
 fn is_automatic(binding: &Binding, state: &ConnectionState) -> bool {
     is_annotated(binding, state) || has_connection_as_owner(binding)
 }
@@ -118,7 +118,7 @@ fn marks(state: &ConnectionState, owners: &[OwnerReference]) -> Value {
     })
 }
 
-/// The exports that a ClusterBinding would not be refused.
+/// The exports for which a ClusterBinding would not be refused.
 fn bindable<'a>(caches: &Caches, state: &'a ConnectionState) -> Vec<&'a str> {
     let spec = &state.object.spec;
     let offers = state

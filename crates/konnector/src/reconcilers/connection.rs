@@ -29,7 +29,7 @@ pub async fn reconcile(shared: &SharedSnapshot, key: Key) -> Outcome {
 
 fn plan(snapshot: &Snapshot, entry: &ConnectionEntry) -> Step<ConnectionStatus> {
     let (state, connection) = (&entry.state, &entry.state.object);
-    if snapshot.may_let_go(state) {
+    if snapshot.may_remove_finalizer(state) {
         return Step::RemoveFinalizer;
     }
     if !state.leaving && !connection.has_finalizer(CLEANUP) {

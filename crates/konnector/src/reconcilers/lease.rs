@@ -42,7 +42,9 @@ pub async fn reconcile(shared: &SharedSnapshot, name: Arc<str>) -> Outcome {
 }
 
 fn plan(snapshot: &Snapshot, state: &ConnectionState) -> Option<(Rc<Heartbeat>, Step)> {
-    let heartbeat = state.heartbeat().filter(|_| !snapshot.may_let_go(state))?;
+    let heartbeat = state
+        .heartbeat()
+        .filter(|_| !snapshot.may_remove_finalizer(state))?;
     let step = if let Some(holder) = &state.fenced_by {
         let is_asked = state.take_over() == Some(holder) && !state.object.spec.suspend;
         is_asked.then(|| Step::TakeOver(holder.clone()))?

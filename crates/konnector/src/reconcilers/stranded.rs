@@ -20,7 +20,7 @@ use crate::snapshot::{Bound, BoundApi, SettleAttempt, SharedSnapshot, Snapshot};
 
 /// Queues what the binding asks for, once all copies are known. Gives what stands in the way.
 pub fn request(queues: &Queues, bound: &Bound<'_>) -> Option<Problem> {
-    let mut attempt = bound.entry.settling.borrow_mut();
+    let mut attempt = bound.entry.settle_attempt.borrow_mut();
     let request = match due(bound) {
         Ok(Some((request, _))) => request,
         not_due => {
@@ -98,7 +98,7 @@ fn plan(snapshot: &Snapshot, key: &Key) -> Option<Plan> {
 pub async fn reconcile(shared: &SharedSnapshot, key: Key) -> Outcome {
     let outcome = settle(shared, &key).await;
     let record = |snapshot: &Snapshot| {
-        let mut attempt = snapshot.bindings.get(&key)?.settling.borrow_mut();
+        let mut attempt = snapshot.bindings.get(&key)?.settle_attempt.borrow_mut();
         match &outcome {
             Ok(_) => *attempt = None,
             Err(problem) => attempt.as_mut()?.problem = Some(problem.clone()),

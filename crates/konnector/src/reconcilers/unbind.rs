@@ -32,7 +32,7 @@ pub fn blocker(snapshot: &Snapshot, queues: &Queues, bound: &Bound<'_>) -> Optio
             "nothing is deleted while spec.suspend is set, here or on the Connection".to_owned(),
         );
     }
-    if let Some(api) = bound.apis.iter().find(|api| !api.is_let_go()) {
+    if let Some(api) = bound.apis.iter().find(|api| !api.is_released()) {
         return waiting(objects(api));
     }
     // Without a place, the binding has never written anything.

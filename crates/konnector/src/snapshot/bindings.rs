@@ -31,7 +31,7 @@ pub struct BindingEntry {
     pub unreadable: bool,
     /// Since when its status has been transient.
     pub transient_since: Cell<Option<Instant>>,
-    pub settling: RefCell<Option<SettleAttempt>>,
+    pub settle_attempt: RefCell<Option<SettleAttempt>>,
 }
 
 /// A request to settle stranded copies that has been queued.
@@ -104,15 +104,15 @@ impl Bindings {
             return;
         };
         self.index(&object, true);
-        let (transient_since, settling) = old
+        let (transient_since, settle_attempt) = old
             .filter(|old| old.object.uid() == object.uid())
-            .map(|old| (old.transient_since, old.settling))
+            .map(|old| (old.transient_since, old.settle_attempt))
             .unwrap_or_default();
         let entry = BindingEntry {
             object,
             unreadable,
             transient_since,
-            settling,
+            settle_attempt,
         };
         self.entries.insert(key.clone(), entry);
     }

@@ -132,7 +132,7 @@ impl Bound<'_> {
     /// Whether it is leaving, and no object is left to wait for.
     pub fn is_drained(&self) -> bool {
         self.binding.metadata.deletion_timestamp.is_some()
-            && self.apis.iter().all(BoundApi::is_let_go)
+            && self.apis.iter().all(BoundApi::is_released)
     }
 
     /// Whether it is draining, and it is not yet known if any object is left, as after a restart.
@@ -143,15 +143,16 @@ impl Bound<'_> {
             && all_counts.all(|counts| counts.remaining.is_empty())
     }
 
-    /// Whether each object that can be synced has had its reconcile. Unless `impatient`, none is pending.
-    pub fn has_caught_up(&self, impatient: bool) -> bool {
+    /// Whether each object that can be synced has had its reconcile, and none is pending. Once the
+    /// wait `is_overdue`, pending objects no longer count.
+    pub fn has_caught_up(&self, is_overdue: bool) -> bool {
         self.apis.iter().all(
             |api| match (api.route.mode, &api.counts, &api.eligibility) {
                 (Mode::Sync, Some(counts), _) => {
-                    counts.is_synced && !counts.busy && (impatient || counts.pending == 0)
+                    counts.is_synced && !counts.busy && (is_overdue || counts.pending == 0)
                 }
                 (Mode::Paused, _, Eligibility::Closed(problem)) => {
-                    problem.reason != Reason::Pending || impatient
+                    problem.reason != Reason::Pending || is_overdue
                 }
                 (mode, ..) => mode == Mode::Release,
             },
@@ -161,7 +162,7 @@ impl Bound<'_> {
 
 impl BoundApi<'_> {
     /// Whether no object holds a finalizer on this route's account, or is still to be deleted.
-    pub fn is_let_go(&self) -> bool {
+    pub fn is_released(&self) -> bool {
         match &self.counts {
             // A CRD that was never ours to sync may not even be readable.
             _ if matches!(self.eligibility, Eligibility::Refused(_))

@@ -27,7 +27,7 @@ pub fn of_binding(
     let apis: Vec<_> = bound
         .apis
         .iter()
-        .filter(|api| api.listed || !api.is_let_go())
+        .filter(|api| api.listed || !api.is_released())
         .collect();
     status.bound_apis = apis.iter().map(|api| entry(snapshot, bound, api)).collect();
     let all_counts = || {
@@ -107,7 +107,7 @@ pub fn of_binding(
     }
     Problem::report(unready, &mut setter, READY, "its APIs are being synced");
 
-    let cold = |api: &&BoundApi<'_>| {
+    let is_pending = |api: &&BoundApi<'_>| {
         let schema = snapshot
             .crd(api.name)
             .and_then(|schema| schema.problem.as_ref());
@@ -118,7 +118,7 @@ pub fn of_binding(
                 .chain(schema)
                 .any(|problem| problem.is_transient)
     };
-    let transient = apis.iter().any(cold)
+    let transient = apis.iter().any(is_pending)
         || !related.objects.is_synced
         || unready.is_some_and(|problem| problem.is_transient);
     (status, transient)
