@@ -132,7 +132,7 @@ impl Triggers {
         };
         Self {
             controllers: Kind::CUSTOM.map(controller).into(),
-            pull_secrets: Queue::default(),
+            pull_secrets: Queue::default().with_rate_limit(RECONCILES_PER_WINDOW, WINDOW),
             dependents: Dependents::default(),
         }
     }

@@ -94,7 +94,7 @@ impl Reconcile<'_> {
         self.read("a Secret", &self.secrets(), at).await
     }
 
-    /// The Secret of the object's own name, if it exists. One that it does not own is a error.
+    /// The Secret of the object's own name, if it exists. One that it does not own is an error.
     pub async fn own_secret(&self, owner: &Object) -> Result<Option<Secret>, Error> {
         let Some(secret) = self.secret(&self.request.key).await? else {
             return Ok(None);

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use kbind_controller::{Attempt, Limits, Outcome, Requeue, Retry};
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::context::Context;
@@ -13,18 +14,24 @@ use crate::{cluster_instance, collections, instance, metrics, template};
 pub async fn run(context: &Arc<Context>, concurrency: u16) -> Infallible {
     let triggers = &context.triggers;
     context.enqueue_all();
+    // Templates and tasks together stay within `--concurrency`.
+    let places = Semaphore::new(concurrency.into());
     let templates = triggers
         .templates
         .run(&context.caches.templates.writer.cache, |row| {
             let context = context.clone();
-            spawn("template", async move {
+            spawn(&places, "template", async move {
                 template::reconcile(&context, &row).await
             })
         });
     let tasks = triggers
         .queue
         .run(Limits::total(concurrency.into()), |task, attempt| {
-            spawn(task.controller(), reconcile(context.clone(), task, attempt))
+            spawn(
+                &places,
+                task.controller(),
+                reconcile(context.clone(), task, attempt),
+            )
         });
     tokio::select! {
         never = templates => never,
@@ -34,9 +41,11 @@ pub async fn run(context: &Arc<Context>, concurrency: u16) -> Infallible {
 
 /// Each reconcile gets a task of its own, because `block_in_place` holds up all else in its task.
 async fn spawn(
+    places: &Semaphore,
     controller: &str,
     reconcile: impl Future<Output = Outcome> + Send + 'static,
 ) -> Outcome {
+    let _place = places.acquire().await;
     let _timer = metrics::RECONCILE_SECONDS
         .with_label_values(&[controller])
         .start_timer();

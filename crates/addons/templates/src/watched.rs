@@ -52,7 +52,7 @@ impl Watched {
             };
             let status = cache.status(ALL_NAMESPACES).unwrap_or_default();
             match change {
-                // A list does not echo our own writes, which other reconciles may be waiting for.
+                // A reconcile may have been waiting for the list to end.
                 Change::Synced(_) | Change::Relisted(_) => {
                     cache.all().iter().for_each(|row| trigger(&triggers, row));
                 }

@@ -201,7 +201,7 @@ impl<T: Live> Applier<T> {
         Ok(live.filter(|live| live.object().uid == cached.object().uid))
     }
 
-    /// While a cache lists again, it does not take in our own writes.
+    /// While a cache lists again, what it has may have been undone by a restore of etcd.
     fn can_use(&self, cached: &T) -> bool {
         let status = self.writer.cache.status(cached.object().namespace());
         cached.is_whole() && status.is_some_and(|status| !status.is_listing)

@@ -322,12 +322,9 @@ impl<K: Item, T> Cache<K, T> {
     fn write(&self, key: &Key, write: impl Fn(&mut Scope<T>)) {
         let mut scopes = lock(&self.0.scopes);
         for name in [ALL_NAMESPACES, &key.namespace] {
-            // A list that is under way may be from before the write, and must win all the same: it
-            // is how a restore of etcd shows.
-            let scope = scopes.get_mut(name).filter(|scope| {
-                let status = &scope.health.status;
-                status.is_synced && !status.is_listing
-            });
+            let scope = scopes
+                .get_mut(name)
+                .filter(|scope| scope.health.status.is_synced);
             scope.into_iter().for_each(&write);
         }
     }

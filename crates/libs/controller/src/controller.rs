@@ -5,7 +5,7 @@
 //! names: the object itself comes from the cache, which knows of our own writes and of objects that
 //! cannot be read.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -28,6 +28,7 @@ use tokio::time::Instant;
 use crate::cache::{ALL_NAMESPACES, Cache, Change, Lookup};
 use crate::lock;
 use crate::outcome::{Outcome, Requeue, Retries};
+use crate::rate_limit::RateLimit;
 use crate::writer::Writer;
 
 const CONCURRENCY: u16 = 8;
@@ -48,14 +49,7 @@ struct Shared {
     /// The keys that are enqueued and whose reconcile has not begun, if a gauge counts them.
     waiting: Mutex<Option<(BTreeSet<Key>, IntGauge)>>,
     retries: Mutex<Retries<Key>>,
-    rate: Mutex<Option<RateLimit>>,
-}
-
-struct RateLimit {
-    most: u32,
-    window: Duration,
-    window_end: Instant,
-    counts: HashMap<Key, u32>,
+    rate: Mutex<Option<RateLimit<Key>>>,
 }
 
 impl Controller {
@@ -102,12 +96,7 @@ impl Controller {
     /// waking each other.
     #[must_use]
     pub fn with_rate_limit(self, most: u32, window: Duration) -> Self {
-        *lock(&self.shared.rate) = Some(RateLimit {
-            most,
-            window,
-            window_end: Instant::now(),
-            counts: HashMap::new(),
-        });
+        *lock(&self.shared.rate) = Some(RateLimit::new(most, window));
         self
     }
 
@@ -162,7 +151,11 @@ impl Controller {
                 (Some(delay), _) => Some(delay),
                 (None, Lookup::Present(object)) => {
                     let outcome = reconcile(object).await;
-                    lock(&self.shared.retries).note(&key, outcome)
+                    // kube-runtime does not come back to an object that went meanwhile.
+                    match cache.get(&key) {
+                        Lookup::Present(_) => lock(&self.shared.retries).note(&key, outcome),
+                        _ => self.forget(&key),
+                    }
                 }
                 (None, _) => self.forget(&key),
             };
@@ -257,15 +250,8 @@ impl Controller {
         lock(&self.shared.retries).note(key, Ok(Requeue::OnChange))
     }
 
-    /// Counts a reconcile. If it is one too many, this gives the time that it has to wait.
     fn rate_limited(&self, key: &Key) -> Option<Duration> {
-        let (mut limit, now) = (lock(&self.shared.rate), Instant::now());
-        let limit = limit.as_mut()?;
-        if now >= limit.window_end {
-            (limit.window_end, limit.counts) = (now + limit.window, HashMap::new());
-        }
-        let count = limit.counts.entry(key.clone()).or_default();
-        *count += 1;
-        (*count > limit.most).then(|| limit.window_end - now)
+        let until = lock(&self.shared.rate).as_mut()?.delay(key)?;
+        Some(until - Instant::now())
     }
 }

@@ -16,6 +16,7 @@ pub mod events;
 mod outcome;
 mod problem;
 pub mod queue;
+mod rate_limit;
 mod repairs;
 mod watch;
 mod writer;

@@ -12,6 +12,7 @@ mod tests;
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -25,6 +26,7 @@ use self::state::State;
 pub use self::state::{Attempt, Limits};
 use crate::lock;
 use crate::outcome::Outcome;
+use crate::rate_limit::RateLimit;
 
 /// Clones share one queue. The log names a key that keeps failing by its `Display`.
 pub struct Queue<K>(Arc<(Mutex<State<K>>, Notify)>);
@@ -46,6 +48,13 @@ impl<K: Clone + Ord + Display> Queue<K> {
     #[must_use]
     pub fn with_backoff(self, backoff: Backoff) -> Self {
         self.change(|state| state.retries.backoff = backoff);
+        self
+    }
+
+    /// Gives each key at most so many reconciles in each `window`.
+    #[must_use]
+    pub fn with_rate_limit(self, most: u32, window: Duration) -> Self {
+        self.change(|state| state.rate = Some(RateLimit::new(most, window)));
         self
     }
 

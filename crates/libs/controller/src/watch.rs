@@ -99,7 +99,9 @@ impl Health {
         self.failures = self.failures.saturating_add(1);
         (status.last_error, status.failed_at) = (Some(failure.clone()), Some(Instant::now()));
         // Through an outage, what was listed still serves, and no other replica does better.
-        let is_refusal = failure.class() != Class::Unavailable;
+        // A proxy's 403 counts as a refusal too.
+        let is_forbidden = failure.code() == Some(403);
+        let is_refusal = is_forbidden || failure.class() != Class::Unavailable;
         if self.query.essential && (!status.is_synced || (is_refusal && self.failures >= PATIENCE))
         {
             self.obstacle = Some(Obstacle::new(format!("cannot watch {resource}: {failure}")));
@@ -108,7 +110,7 @@ impl Health {
         if self.failures < PATIENCE && *failure != Failure::timed_out() {
             return false;
         }
-        if matches!(failure.class(), Class::Denied | Class::NotFound) {
+        if is_forbidden || failure.class() == Class::NotFound {
             status.refusal = Some(failure.clone());
         }
         let before = status.error.replace(failure.clone());

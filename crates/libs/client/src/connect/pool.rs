@@ -20,6 +20,7 @@ use tokio::time::{Instant, timeout};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
+use crate::backoff::Backoff;
 use crate::failure::Failure;
 
 /// A connection that breaks takes all of its watches with it, so none carries more than this.
@@ -198,8 +199,9 @@ impl Pool {
         let (sender, mut driver) = handshake.await?;
         // The limit stays at zero until the server's settings arrive. hyper has no way to wait
         // for them, so we look again until they have.
+        let mut pause = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
         while driver.current_max_send_streams() == 0 {
-            if let Ok(ended) = timeout(Duration::from_millis(1), &mut driver).await {
+            if let Ok(ended) = timeout(pause.failed(), &mut driver).await {
                 ended?;
                 return Err("the server closed the connection".into());
             }

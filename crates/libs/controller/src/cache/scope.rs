@@ -42,6 +42,8 @@ struct Slot<T> {
     /// A version that is not a number is 0, and then only the watch is believed.
     version: u64,
     round: u32,
+    /// It comes from a write of ours, which the watch has not shown yet.
+    is_own: bool,
 }
 
 impl<T> Drop for Scope<T> {
@@ -103,7 +105,7 @@ impl<T> Scope<T> {
 
     pub fn observe(&mut self, key: &Key, version: u64, item: Option<Arc<T>>) {
         if version > self.position && version > self.version_of(key) {
-            self.put(key, version, item);
+            self.put(key, version, item, true);
         }
     }
 
@@ -116,7 +118,7 @@ impl<T> Scope<T> {
             .is_some_and(|slot| slot.version <= version)
             && version > 0
         {
-            self.put(&seen.key, version, None);
+            self.put(&seen.key, version, None, true);
         }
     }
 
@@ -141,17 +143,23 @@ impl<T> Scope<T> {
     }
 
     fn applied(&mut self, Projected { key, version, item }: Projected<T>) -> Option<Change<T>> {
-        // A list is believed even if it is older than what we have: etcd may have been restored.
         let is_listing = self.health.status.is_listing;
         let was_unreadable = self.unreadable.remove(&key).is_some();
         let (held, old) = (self.version_of(&key), self.last_read(&key));
-        self.position = version;
+        let own = self.slots.get(&key).filter(|slot| slot.is_own);
+        let was_own = own.is_some();
+        // A list is believed even if it is older than what we have, since etcd may have been
+        // restored. Only what we have written since the list began can be ahead of it.
+        let may_be_ahead = !is_listing || own.is_some_and(|slot| slot.round == self.round);
+        if !is_listing {
+            self.position = version;
+        }
         let is_same = version > 0 && version == held;
         let is_behind =
-            !is_listing && (version < held || (is_same && old.is_none() && item.is_some()));
+            may_be_ahead && (version < held || (is_same && old.is_none() && item.is_some()));
         if !is_behind {
             match &item {
-                Some(_) => self.put(&key, version, item.clone()),
+                Some(_) => self.put(&key, version, item.clone(), false),
                 None => drop(self.take(&key)),
             }
         }
@@ -160,7 +168,7 @@ impl<T> Scope<T> {
         if was_unreadable || (!is_known && (old.is_some() || new.is_some())) {
             return Some(Change::Object { key, old, new });
         }
-        item.filter(|_| !is_listing)
+        item.filter(|_| was_own || !is_listing)
             .map(|object| Change::Echo { key, object })
     }
 
@@ -180,9 +188,6 @@ impl<T> Scope<T> {
     }
 
     fn became_unreadable(&mut self, key: Key) -> Option<Change<T>> {
-        if let Some(slot) = self.slots.get_mut(&key) {
-            slot.round = self.round;
-        }
         let is_news = self.unreadable.insert(key.clone(), self.round).is_none();
         let last = self.last_read(&key);
         is_news.then_some(Change::Unreadable { key, last })
@@ -190,11 +195,21 @@ impl<T> Scope<T> {
 
     fn listed(&mut self, version: u64, was_synced: bool) -> Vec<Change<T>> {
         self.position = version;
-        let slots = self.slots.iter().map(|(key, slot)| (key, &slot.round));
-        let unseen = slots
-            .chain(&self.unreadable)
+        // What we wrote during the list is in it, unless it came later or has gone again.
+        let is_missing =
+            |slot: &Slot<T>| slot.round != self.round || (slot.is_own && slot.version <= version);
+        let slots = self
+            .slots
+            .iter()
+            .filter(|(key, slot)| is_missing(slot) && !self.unreadable.contains_key(key));
+        let unreadable = self
+            .unreadable
+            .iter()
             .filter(|(_, round)| **round != self.round);
-        let unseen: BTreeSet<_> = unseen.map(|(key, _)| key.clone()).collect();
+        let unseen = slots
+            .map(|(key, _)| key)
+            .chain(unreadable.map(|(key, _)| key));
+        let unseen: Vec<_> = unseen.cloned().collect();
         let mut changes: Vec<_> = unseen.into_iter().map(|key| self.gone(key)).collect();
         if !was_synced {
             return vec![Change::Synced(self.name.clone())];
@@ -217,7 +232,7 @@ impl<T> Scope<T> {
         self.slots.get(key).map_or(0, |slot| slot.version)
     }
 
-    fn put(&mut self, key: &Key, version: u64, item: Option<Arc<T>>) {
+    fn put(&mut self, key: &Key, version: u64, item: Option<Arc<T>>, is_own: bool) {
         self.take(key);
         self.index.extend(
             item.iter()
@@ -230,6 +245,7 @@ impl<T> Scope<T> {
                 item,
                 version,
                 round,
+                is_own,
             },
         );
     }

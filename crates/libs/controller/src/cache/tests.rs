@@ -235,3 +235,38 @@ async fn an_index_follows_edits_own_writes_and_what_the_projection_drops() {
     assert_eq!([owned("ann"), owned("anna")], ["[]", "[b/x@12, c/x@3]"]);
     assert_eq!(fed.told(), ["Some(a/x@1) > None"]);
 }
+
+#[tokio::test]
+async fn a_relist_echoes_the_own_write_that_the_watch_never_showed() {
+    let fed = Fed::listed(&[object("a/x", 1, ""), object("a/undone", 2, "")]);
+    fed.cache.observe(object("a/x", 11, ""));
+    fed.cache.observe(object("a/undone", 13, ""));
+    fed.list(
+        ALL_NAMESPACES,
+        &[object("a/x", 11, ""), object("a/undone", 2, "")],
+        12,
+    );
+    assert_eq!(
+        fed.told(),
+        [
+            "echo a/x@11",
+            "Some(a/undone@13) > Some(a/undone@2)",
+            "relisted"
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_write_during_a_relist_stays_unless_the_list_is_later() {
+    let fed = Fed::listed(&[object("a/edited", 1, "")]);
+    fed.send(Event::Listing);
+    for (key, version) in [("a/brief", 11), ("a/edited", 21), ("a/new", 22)] {
+        fed.cache.observe(object(key, version, ""));
+    }
+    fed.send(Event::Applied(object("a/edited", 1, "")));
+    fed.send(Event::Listed("20".to_owned()));
+    assert_eq!(
+        [fed.get("a/brief"), fed.get("a/edited"), fed.get("a/new")],
+        ["absent", "21", "22"]
+    );
+}

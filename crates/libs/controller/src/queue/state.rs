@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::lines::{Lines, Priority};
 use crate::outcome::{Outcome, Retries};
+use crate::rate_limit::RateLimit;
 
 /// How many reconciles run at once.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +64,7 @@ pub struct State<K> {
     timers: BTreeMap<(Instant, K), Arc<str>>,
     timer_of: BTreeMap<K, Instant>,
     pub retries: Retries<K>,
+    pub rate: Option<RateLimit<K>>,
     pub depth: Option<IntGauge>,
 }
 
@@ -77,6 +79,7 @@ impl<K> Default for State<K> {
             timers: BTreeMap::new(),
             timer_of: BTreeMap::new(),
             retries: Retries::default(),
+            rate: None,
             depth: None,
         }
     }
@@ -157,6 +160,11 @@ impl<K: Clone + Ord + Display> State<K> {
         {
             self.depth.iter().for_each(IntGauge::dec);
             self.clear_timer(&key);
+            if let Some(until) = self.rate.as_mut().and_then(|rate| rate.delay(&key)) {
+                self.lines(ticket.is_heavy).finished(&ticket.group);
+                self.add_at(key, ticket.group, until);
+                continue;
+            }
             self.has_heavy_turn |= ticket.is_heavy;
             let attempt = Attempt {
                 since: ticket.since,

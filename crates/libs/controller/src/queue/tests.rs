@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use super::*;
 use crate::outcome::{Requeue, Retry};
 
@@ -101,6 +99,21 @@ fn a_failing_key_backs_off_honours_retry_after_and_starts_afresh_after_a_success
         seen,
         [(0, 1, 1), (1, 2, 1), (2, 30, 1), (3, 7, 0), (0, 1, 1)]
     );
+}
+
+#[test]
+fn a_key_that_keeps_waking_itself_waits_for_the_next_window() {
+    let mut state = State::default();
+    state.rate = Some(RateLimit::new(2, Duration::from_hours(1)));
+    for expected in [vec![1], vec![1], vec![]] {
+        add(&mut state, [1], "a", Priority::Normal);
+        assert_eq!(start(&mut state, Limits::total(1)), expected);
+        state.finish(1, DONE);
+    }
+    add(&mut state, [2], "a", Priority::Normal);
+    let (started, timer) = state.start(Limits::total(1));
+    assert_eq!(started[0].0, 2);
+    assert!(timer.unwrap() > Instant::now() + Duration::from_mins(30));
 }
 
 #[tokio::test]
