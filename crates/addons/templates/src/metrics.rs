@@ -13,20 +13,20 @@ static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
 pub static RECONCILE_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
     let opts = HistogramOpts::new(
         "kbind_templates_pass_seconds",
-        "How long one pass over one object took.",
+        "How long one reconcile took.",
     );
     register(HistogramVec::new(opts, &["controller"]))
 });
 pub static QUEUE: LazyLock<IntGauge> = LazyLock::new(|| {
     register(IntGauge::new(
         "kbind_templates_queue_depth",
-        "Objects that wait for a pass.",
+        "Objects that wait for a reconcile.",
     ))
 });
 pub static RETRYING: LazyLock<IntGauge> = LazyLock::new(|| {
     register(IntGauge::new(
         "kbind_templates_retrying",
-        "Objects whose last pass was held up and will be tried again.",
+        "Objects whose last reconcile was held up and will be tried again.",
     ))
 });
 
