@@ -10,9 +10,14 @@ use crate::{Cluster, Run, documents, environment::repository};
 /// Where both charts are installed.
 pub const NAMESPACE: &str = "kbind";
 
-/// `helm template` of `charts/<chart>` with these values.
+/// Helm with an empty kubeconfig, for a command that needs no cluster.
+pub fn helm() -> Run {
+    Run::new("helm").env("KUBECONFIG", "/dev/null")
+}
+
+/// `helm template` of `charts/<chart>`, or of the chart at an absolute path, with these values.
 pub fn template(chart: &str, values: &Value) -> Run {
-    Run::new("helm")
+    helm()
         .args([
             "template",
             "kbind",

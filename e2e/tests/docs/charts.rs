@@ -32,28 +32,14 @@ fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a 
 
 #[tokio::test]
 async fn the_generated_files_of_the_charts_are_current() -> Result<()> {
-    for shared in ["_helpers.tpl", "secretgen.yaml"] {
-        let text =
-            fs::read_to_string(repository().join("charts/konnector/templates").join(shared))?;
-        generated(&format!("charts/provider/templates/{shared}"), &text)?;
-    }
     for (side, part, file) in [
         ("consumer", "core", "konnector/files/crds.yaml"),
-        (
-            "consumer",
-            "secretgen",
-            "konnector/files/secretgen-crds.yaml",
-        ),
+        ("consumer", "secretgen", "shared/files/secretgen-crds.yaml"),
         ("provider", "core", "provider/files/crds.yaml"),
         (
             "provider",
             "templates",
             "provider/files/templates-crds.yaml",
-        ),
-        (
-            "provider",
-            "secretgen",
-            "provider/files/secretgen-crds.yaml",
         ),
     ] {
         let print = Run::new(binary("kbind")?).args(["crds", side, "--only", part]);
@@ -87,7 +73,7 @@ async fn the_generated_files_of_the_charts_are_current() -> Result<()> {
 async fn the_charts_lint_have_this_version_and_render_the_same_each_time() -> Result<()> {
     for name in ["provider", "konnector"] {
         let (folder, values) = (repository().join("charts").join(name), everything(name)?);
-        Run::new("helm")
+        chart::helm()
             .args(["lint", "--strict", "--values=-"])
             .arg(&folder)
             .stdin(values.to_string())
@@ -96,6 +82,28 @@ async fn the_charts_lint_have_this_version_and_render_the_same_each_time() -> Re
         let about = &documents(&fs::read_to_string(folder.join("Chart.yaml"))?)?[0];
         assert_eq!([&about["version"], &about["appVersion"]], [VERSION; 2]);
         assert!(chart::render(name, &values).await? == chart::render(name, &values).await?);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_packaged_chart_holds_what_its_folder_links_to() -> Result<()> {
+    for name in ["provider", "konnector"] {
+        let (folder, values) = (scratch_dir("package")?, everything(name)?);
+        let package = chart::helm()
+            .args(["package", "--destination"])
+            .arg(&folder);
+        package
+            .arg(repository().join("charts").join(name))
+            .ok()
+            .await?;
+        let archive = folder.join(format!("kbind-{name}-{VERSION}.tgz"));
+        let objects = chart::render(&archive.to_string_lossy(), &values).await?;
+        assert!(objects == chart::render(name, &values).await?);
+        for shared in ["kbind-secretgen", "passwords.secretgen.k14s.io"] {
+            let is_it = |object: &Value| object["metadata"]["name"] == shared;
+            assert!(objects.iter().any(is_it), "{name} lacks {shared}");
+        }
     }
     Ok(())
 }

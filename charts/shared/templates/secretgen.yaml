@@ -1,4 +1,4 @@
-{{- /* hack/generate copies this file from charts/konnector to charts/provider. */}}
+{{- /* Either chart can run secretgen. Each links to this folder as templates/shared. */}}
 {{- if .Values.secretgen.enabled }}
 {{- $service := list $ "secretgen" }}
 {{ include "kbind.crds" (list $ "files/secretgen-crds.yaml") }}

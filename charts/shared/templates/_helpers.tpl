@@ -1,5 +1,5 @@
 {{/*
-What both charts share. hack/generate copies this file from charts/konnector to charts/provider.
+What both charts share. Each links to this folder as templates/shared.
 Unless it says otherwise, a template takes the root and a service's short name: (list $ "issuer").
 Objects have fixed names, because a cluster runs each service once.
 */}}
