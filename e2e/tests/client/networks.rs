@@ -79,7 +79,7 @@ async fn a_watch_whose_packets_an_http_1_proxy_drops_is_noticed_within_a_minute(
 }
 
 /// Tunnels every CONNECT to `target`. Gives its `host:port` and its count of tunnels.
-async fn connect_proxy(target: &str) -> Result<(String, Arc<AtomicUsize>)> {
+pub async fn connect_proxy(target: &str) -> Result<(String, Arc<AtomicUsize>)> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let (target, count) = (target.to_owned(), Arc::<AtomicUsize>::default());
     let answer = (listener.local_addr()?.to_string(), count.clone());
