@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
-use crate::{Cluster, Run, documents, environment::repository};
+use crate::{Cluster, Run, documents, machine::repository};
 
 /// Where both charts are installed.
 pub const NAMESPACE: &str = "kbind";

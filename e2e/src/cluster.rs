@@ -14,7 +14,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub use audit::AuditEntry;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use control_plane::ControlPlane;
@@ -23,12 +23,12 @@ pub use etcd::Backup;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 pub use object::{Object, condition, is_ready};
 pub use rest::{Answer, documents};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::{
     command::Run,
-    environment::{lock, scratch_dir, unique},
+    machine::{lock, scratch_dir, unique},
     pki::Authority,
     wait::eventually,
 };
@@ -93,12 +93,16 @@ impl Cluster {
     }
 
     /// The cluster called `name` that this binary's tests share. The first to ask runs `set_up`.
-    pub async fn shared(name: &str, set_up: impl AsyncFnOnce(&Self) -> Result<()>) -> Result<Self> {
+    pub(crate) async fn shared(
+        name: &str,
+        options: Options,
+        set_up: impl AsyncFnOnce(&Self) -> Result<()>,
+    ) -> Result<Self> {
         static SHARED: Mutex<BTreeMap<String, Arc<OnceCell<Arc<Servers>>>>> =
             Mutex::new(BTreeMap::new());
         let cell = Arc::clone(lock(&SHARED).entry(name.into()).or_default());
         let start = async || {
-            let cluster = Self::start().await?;
+            let cluster = options.start().await?;
             set_up(&cluster).await?;
             anyhow::Ok(cluster.servers)
         };
@@ -239,6 +243,42 @@ impl Cluster {
             .as_str()
             .context("no token in the answer")?
             .into())
+    }
+
+    /// The token of a ServiceAccount that has these RBAC rules in the whole cluster. Its
+    /// ClusterRole has the account's name.
+    pub async fn account_with(&self, namespace: &str, name: &str, rules: Value) -> Result<String> {
+        let (group, metadata) = ("rbac.authorization.k8s.io", json!({"name": name}));
+        let version = format!("{group}/v1");
+        let role = json!({"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
+        let binding = json!({
+            "apiVersion": version, "kind": "ClusterRoleBinding", "metadata": metadata,
+            "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": name}],
+        });
+        self.apply(&role).await?;
+        self.apply(&binding).await?;
+        self.account_token(namespace, name).await
+    }
+
+    /// Waits for exactly this many Warning Events with this reason, and gives their messages.
+    pub async fn warnings(
+        &self,
+        namespace: &str,
+        name: &str,
+        reason: &str,
+        count: usize,
+    ) -> Result<String> {
+        eventually(&format!("{count} Events {reason} on {name}"), async || {
+            let mut events = self.events(namespace, name).await?;
+            events.retain(|event| event["reason"] == reason && event["type"] == "Warning");
+            ensure!(events.len() == count, "{events:?}");
+            Ok(events
+                .iter()
+                .map(|event| event["message"].to_string())
+                .collect())
+        })
+        .await
     }
 
     /// The process ID of kube-apiserver.

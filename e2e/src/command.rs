@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::environment::binary;
+use crate::machine::binary;
 
 const LIMIT: Duration = Duration::from_mins(5);
 

@@ -1,7 +1,8 @@
 //! Real clusters for black-box tests of the built binaries.
 //!
-//! A [`Cluster`] is etcd, kube-apiserver and kube-controller-manager on loopback. Tests install the
-//! charts' accounts into it, run the services under those accounts, and watch [`Object`]s as JSON.
+//! A [`Cluster`] is etcd, kube-apiserver and kube-controller-manager on loopback. An [`Environment`]
+//! installs the charts' accounts into it and runs the services under those accounts. Tests then apply
+//! [`samples`], and watch [`Object`]s as JSON.
 //! Nothing is built here: the binaries come from `target/debug`, or from `KBIND_BIN_DIR`.
 //! Every process and file goes when the test binary ends, however it ends; `KBIND_KEEP=1` keeps the logs.
 
@@ -9,12 +10,18 @@ pub mod chart;
 mod cluster;
 mod command;
 mod environment;
+pub mod gateway;
+mod machine;
 pub mod oidc;
 pub mod pki;
 mod process;
 pub mod relay;
+pub mod resources;
+pub mod samples;
+pub mod servers;
 mod service;
 mod user;
+mod values;
 mod wait;
 mod widgets;
 
@@ -23,12 +30,15 @@ pub use cluster::{
     Answer, AuditEntry, Backup, Cluster, Object, Options, condition, documents, is_ready,
 };
 pub use command::{Output, Run, kbind};
-pub use environment::{
-    binary, fixtures, free_port, generated, http_client, repository, scratch_dir, skip, unique,
+pub use environment::{Environment, Launcher};
+pub use machine::{
+    binary, fixtures, free_port, generated, http_client, is_full, repository, scratch_dir, skip,
+    unique,
 };
 pub use process::Process;
 pub use serde_json::{Value, json};
 pub use service::{Launch, Service};
 pub use user::User;
+pub use values::{is_deleting, items, merged, saved, text};
 pub use wait::{TIMEOUT, eventually, eventually_within, holds};
 pub use widgets::Widgets;

@@ -17,7 +17,7 @@ pub use request::Request;
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Cluster, environment::lock};
+use crate::{Cluster, machine::lock};
 
 type Rule = Arc<dyn Fn(&Request) -> Action + Send + Sync>;
 

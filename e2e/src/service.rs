@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use crate::{
     Cluster,
     chart::NAMESPACE,
-    environment::{binary, free_port, http_client, lock},
+    machine::{binary, free_port, http_client, lock},
     process::{Process, read_log, tail},
 };
 
@@ -64,6 +64,7 @@ pub struct Launch {
     cluster: Cluster,
     name: &'static str,
     args: Vec<String>,
+    files: Vec<(String, String)>,
     env: Vec<(String, String)>,
     port: Option<u16>,
     program: Option<PathBuf>,
@@ -75,6 +76,7 @@ impl Launch {
             cluster: cluster.clone(),
             name,
             args: Vec::new(),
+            files: Vec::new(),
             env: Vec::new(),
             port: None,
             program: None,
@@ -84,6 +86,12 @@ impl Launch {
     /// Adds flags, each as `--name=value`. One that the harness would set replaces the harness's.
     pub fn args(mut self, args: impl IntoIterator<Item: Into<String>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds a flag whose value is the path of a new file with this content.
+    pub fn file(mut self, flag: &str, content: &str) -> Self {
+        self.files.push((flag.into(), content.into()));
         self
     }
 
@@ -116,11 +124,18 @@ impl Launch {
         let Self {
             cluster,
             name,
-            args,
+            mut args,
+            files,
             env,
             port,
             program,
         } = self;
+        for (flag, content) in files {
+            args.push(format!(
+                "{flag}={}",
+                cluster.save("file", content)?.display()
+            ));
+        }
         let token = cluster.account_token(NAMESPACE, name).await?;
         let kubeconfig = cluster.save("kubeconfig", cluster.kubeconfig_for(&token, NAMESPACE))?;
         let [port, probes, metrics] =
@@ -285,7 +300,7 @@ impl Service {
     }
 
     /// Leaves it running until the test binary ends, for a shared cluster.
-    pub fn keep(self) -> &'static Self {
+    pub(crate) fn keep(self) -> &'static Self {
         for (owner, _) in lock(&LOGS).iter_mut().filter(|(_, path)| *path == self.log) {
             *owner = None;
         }

@@ -4,7 +4,7 @@ use std::{ffi::OsStr, path::PathBuf};
 
 use anyhow::Result;
 
-use crate::{Cluster, Run, command::kbind, environment::scratch_dir};
+use crate::{Cluster, Run, command::kbind, machine::scratch_dir};
 
 pub struct User {
     home: PathBuf,

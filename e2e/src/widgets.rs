@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::{Cluster, Object, eventually, unique};
+use crate::{Cluster, Object, eventually, samples, unique};
 
 /// Widgets in a group of their own, with an Export of them.
 pub struct Widgets {
@@ -20,29 +20,14 @@ impl Widgets {
             group: format!("{export}.example.com"),
             export,
         };
-        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        let crd = json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": widgets.api(), "labels": {"core.kbind.io/exported": "true"}},
-            "spec": {
-                "group": widgets.group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
-                "versions": [{
-                    "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
-                    "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": schema, "status": schema}}},
-                }],
-            },
+        let crd = samples::crd(&widgets.group, "Widget", json!({}));
+        provider.apply(&samples::exported(crd)).await?;
+        let login = json!({
+            "resource": "secrets", "direction": "FromProvider",
+            "selector": {"references": [{"api": widgets.api(), "name": "{.metadata.name}-login"}]},
         });
-        provider.apply(&crd).await?;
-        let export = json!({
-            "apiVersion": "catalog.kbind.io/v1alpha1", "kind": "Export", "metadata": {"name": widgets.export},
-            "spec": {
-                "title": "Widgets", "apis": [{"name": widgets.api()}],
-                "defaults": {"relatedResources": [{
-                    "resource": "secrets", "direction": "FromProvider",
-                    "selector": {"references": [{"api": widgets.api(), "name": "{.metadata.name}-login"}]},
-                }]},
-            },
-        });
+        let spec = json!({"defaults": {"relatedResources": [login]}});
+        let export = samples::export(&widgets.export, "Widgets", &widgets.api(), spec);
         provider.apply(&export).await?.ready().await?;
         Ok(widgets)
     }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kbind_api::crds;
-use kbind_e2e::{Cluster, Context, Result, Value, fixtures, json};
+use kbind_e2e::{Context, Environment, Result, Value, fixtures, json};
 
 fn ours() -> Vec<CustomResourceDefinition> {
     [crds::consumer(), crds::provider(), crds::secretgen()].concat()
@@ -78,8 +78,7 @@ fn every_field_has_a_description_and_every_kind_is_in_the_category() {
 /// Go kbind publishes no CRD files for these kinds, so this manifest has every field of its reference.
 #[tokio::test]
 async fn the_providers_kinds_keep_every_field_of_go_kbind_and_default_none_of_them() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster.install_provider(json!({})).await?;
+    let cluster = Environment::provider().cluster().await?;
     let apis = json!([{"name": "databases.example.com"}]);
     let selector = json!({"names": ["a"], "labelSelector": {"matchLabels": {"a": "b"}, "matchExpressions": [{"key": "c", "operator": "In", "values": ["d"]}]}});
     let rules = json!([{"group": "", "resource": "secrets", "direction": "FromProvider", "selector": selector}]);

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use kbind_e2e::{Cluster, Process, Result, ensure, eventually, json, scratch_dir};
+use kbind_e2e::{Environment, Process, Result, ensure, eventually, json, scratch_dir};
 
 #[tokio::test]
 async fn a_dropped_process_takes_its_children_along() -> Result<()> {
@@ -27,11 +27,8 @@ async fn a_dropped_process_takes_its_children_along() -> Result<()> {
 
 #[tokio::test]
 async fn a_cluster_keeps_its_data_and_audit_log_across_an_outage() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    tokio::try_join!(
-        cluster.install_provider(json!({})),
-        cluster.install_konnector(json!({}))
-    )?;
+    let both = Environment::provider().konnector_chart(json!({}));
+    let cluster = both.cluster().await?;
     let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
     let object = cluster.apply(&manifest).await?;
     let uid = object.uid().await?;

@@ -16,7 +16,7 @@ use super::{
     etcd::{Backup, Etcd},
 };
 use crate::{
-    environment::{free_port, lock},
+    machine::{free_port, lock},
     pki::{Authority, password},
     process::Process,
 };

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 
 use super::control_plane::server;
 use crate::{
-    environment::{free_port, lock, scratch_dir},
+    machine::{free_port, lock, scratch_dir},
     process::Process,
 };
 

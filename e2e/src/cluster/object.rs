@@ -7,7 +7,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{Answer, Cluster};
-use crate::wait::{eventually, holds};
+use crate::{
+    values::{merged, saved},
+    wait::{eventually, holds},
+};
 
 /// The condition of this type in an object's status, or null.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
@@ -132,6 +135,17 @@ impl Object {
             .as_str()
             .context("no UID")?
             .into())
+    }
+
+    /// The object as a backup tool would restore it. That is [`saved`], without the owners, whose
+    /// UIDs a restore changes.
+    pub async fn back_up(&self) -> Result<Value> {
+        let dropped =
+            json!({"ownerReferences": null, "creationTimestamp": null, "generation": null});
+        Ok(merged(
+            saved(self.get().await?),
+            json!({"metadata": dropped}),
+        ))
     }
 
     /// The decoded value of a Secret's key.

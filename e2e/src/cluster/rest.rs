@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Cluster, Object, condition};
 use crate::{
-    environment::{lock, unique},
+    machine::{lock, unique},
     wait::eventually,
 };
 

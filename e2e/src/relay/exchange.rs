@@ -15,7 +15,7 @@ use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use tokio_util::sync::CancellationToken;
 
 use super::{Request, Shared, feed};
-use crate::environment::lock;
+use crate::machine::lock;
 
 pub(super) type Upstream = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 

@@ -25,7 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::{Shared, exchange};
-use crate::{Cluster, environment::lock};
+use crate::{Cluster, machine::lock};
 
 /// As kube-apiserver.
 const STREAMS: u32 = 100;

@@ -4,7 +4,7 @@ use axum::{
     Json, Router,
     routing::{get, post},
 };
-use kbind_e2e::{Cluster, Result, Run, Value, free_port, json, unique};
+use kbind_e2e::{Cluster, Result, Run, Value, free_port, json, samples, unique};
 
 use crate::world::{User, consumer, says, transcript};
 
@@ -15,17 +15,10 @@ fn bundle(name: &str, server: &str) -> Vec<Value> {
         "clusters": [{"name": "c", "cluster": {"server": server}}],
         "users": [{"name": "u", "user": {"token": "t"}}],
     });
-    let core = |kind, spec| json!({"apiVersion": "core.kbind.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     vec![
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"kubeconfig": kubeconfig.to_string()}}),
-        core(
-            "Connection",
-            json!({"kubeconfigSecretRef": {"namespace": "kbind", "name": name}}),
-        ),
-        core(
-            "ClusterBinding",
-            json!({"connectionRef": {"name": name}, "apis": [{"name": "caches.example.com"}]}),
-        ),
+        samples::connection(name, json!({})),
+        samples::cluster_binding(name, json!({"apis": [{"name": "caches.example.com"}]})),
     ]
 }
 

@@ -4,12 +4,11 @@ use std::{
     fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::OnceLock,
 };
 
 use kbind_e2e::{
-    Cluster, Context, Object, Output, Result, Run, Value, binary, ensure, eventually, json, kbind,
-    scratch_dir, unique,
+    Cluster, Context, Environment, Object, Output, Result, Run, Value, binary, ensure, eventually,
+    gateway::Client, json, kbind, samples, scratch_dir, unique,
 };
 
 /// Asserts that a text has each of some fragments.
@@ -155,25 +154,20 @@ impl Provider {
     pub const IMAGE: &str = "registry.example.com/kbind-konnector:1.0";
 
     pub async fn shared() -> Result<Self> {
-        static URL: OnceLock<&str> = OnceLock::new();
-        let cluster = Cluster::shared("provider", async |cluster| {
-            cluster.install_provider(json!({})).await?;
+        let gateway = |cluster: &Cluster| {
             let image = format!("--konnector-image={}", Self::IMAGE);
-            let gateway = cluster.gateway().args([
+            cluster.gateway().args([
                 "--kubernetes-auth",
                 "--rate-limit=0",
                 "--provider-name=Platform",
                 &image,
-            ]);
-            let (issuer, gateway) = tokio::try_join!(cluster.issuer().start(), gateway.start())?;
-            issuer.keep();
-            URL.get_or_init(|| gateway.keep().url());
-            Ok(())
-        })
-        .await?;
+            ])
+        };
+        let shared = Environment::provider().shared("provider", [Cluster::issuer, gateway]);
+        let (cluster, [_, gateway]) = shared.await?;
         Ok(Self {
             cluster,
-            url: URL.get().context("no gateway")?,
+            url: gateway.url(),
         })
     }
 
@@ -194,17 +188,12 @@ impl Provider {
     }
 
     /// Offers a new API. `spec` adds to its Export.
-    pub async fn offer(&self, mut spec: Value) -> Result<Service> {
+    pub async fn offer(&self, spec: Value) -> Result<Service> {
         let service = Service::new();
-        let mut crd = service.crd();
-        crd["metadata"]["labels"] = json!({"core.kbind.io/exported": "true"});
-        self.cluster.apply(&crd).await?;
-        spec["apis"] = json!([{"name": service.api}]);
-        if spec["title"].is_null() {
-            spec["title"] = "Databases".into();
-        }
-        let metadata = json!({"name": service.name});
-        let export = json!({"apiVersion": "catalog.kbind.io/v1alpha1", "kind": "Export", "metadata": metadata, "spec": spec});
+        self.cluster
+            .apply(&samples::exported(service.crd()))
+            .await?;
+        let export = samples::export(&service.name, "Databases", &service.api, spec);
         self.cluster.create(&export).await?.ready().await?;
         self.listed(&service, |_| true).await?;
         Ok(service)
@@ -212,21 +201,9 @@ impl Provider {
 
     /// Waits until the gateway's catalog has the service as `check` wants it.
     pub async fn listed(&self, service: &Service, check: impl Fn(&Value) -> bool) -> Result<()> {
-        let url = format!("{}/api/catalog/{}", self.url, service.name);
-        let (client, token) = (kbind_e2e::http_client()?, self.cluster.user_token("alice")?);
-        eventually("the catalog entry", async || {
-            let detail = client
-                .get(&url)
-                .bearer_auth(&token)
-                .send()
-                .await?
-                .error_for_status()?
-                .json()
-                .await?;
-            ensure!(check(&detail), "{detail}");
-            Ok(())
-        })
-        .await
+        let alice = Client::new(self.url, Some(&self.cluster.user_token("alice")?));
+        let path = format!("/api/catalog/{}", service.name);
+        alice.until(&path, check).await.map(drop)
     }
 
     pub async fn grants(&self, service: &Service) -> Result<Vec<Value>> {
@@ -247,36 +224,19 @@ impl Provider {
 
     /// Waits for the copy of the service's object with this name.
     pub async fn copy(&self, service: &Service, name: &str) -> Result<Object> {
-        eventually(&format!("the copy of {name}"), async || {
-            let copies = self.cluster.list(&service.api, "", "").await?;
-            let copy = copies
-                .iter()
-                .find(|copy| copy["metadata"]["name"] == name)
-                .context("there is none")?;
-            Ok(self.cluster.object(
-                &service.api,
-                copy["metadata"]["namespace"].as_str().unwrap_or_default(),
-                name,
-            ))
-        })
-        .await
+        let is_named = |copy: &Value| copy["metadata"]["name"] == name;
+        self.cluster.find(&service.api, is_named).await
     }
 }
 
 /// The consumer that tests share, with a running konnector.
 pub async fn consumer() -> Result<Cluster> {
-    Cluster::shared("consumer", async |cluster| {
-        cluster.install_konnector(json!({})).await?;
-        cluster
-            .konnector()
-            .args(["--leader-elect"])
-            .start()
-            .await?
-            .keep();
+    let konnector = |cluster: &Cluster| cluster.konnector().args(["--leader-elect"]);
+    let shared = Environment::consumer().shared_with("consumer", [konnector], async |cluster| {
         let leader = cluster.object("leases.coordination.k8s.io", "kbind", "kbind-konnector");
         leader.exists().await.map(drop)
-    })
-    .await
+    });
+    Ok(shared.await?.0)
 }
 
 /// An API, and the Export of that name.
@@ -299,19 +259,8 @@ impl Service {
             "size": {"type": "string", "description": "How much storage it gets.", "enum": ["small", "large"]},
             "note": {"type": "string"},
         }});
-        let status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": self.api},
-            "spec": {
-                "group": format!("{}.example.com", self.name), "scope": "Namespaced",
-                "names": {"kind": "Database", "plural": "databases"},
-                "versions": [{
-                    "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
-                    "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec, "status": status}}},
-                }],
-            },
-        })
+        let spec = json!({"versions": [samples::version("v1", &spec)]});
+        samples::crd(&format!("{}.example.com", self.name), "Database", spec)
     }
 
     pub fn object(&self, name: &str, size: &str) -> Value {

@@ -6,16 +6,15 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use kbind_client::{kubeconfig, rest};
-use kbind_e2e::{Cluster, Options, Result, Value};
+use kbind_e2e::{Cluster, Options, Result, Value, servers};
 use kube::client::Body;
 use tokio::net::TcpListener;
 
-use crate::networks::connect_proxy;
 use crate::shared;
 
 /// Opens `limit` watches at once and then one more, and counts the connections after each step.
 async fn fills_one_connection_at(cluster: &Cluster, limit: usize) -> Result<()> {
-    let (proxy, tunnels) = connect_proxy(cluster.server().trim_start_matches("https://")).await?;
+    let (proxy, tunnels) = servers::proxy(cluster.server().trim_start_matches("https://")).await?;
     let file = cluster.kubeconfig_for(&cluster.user_token("admin")?, "default");
     let mut config = kubeconfig::parse(file.as_bytes(), kubeconfig::Allow::default())?;
     config.proxy_url = Some(format!("http://{proxy}").parse()?);

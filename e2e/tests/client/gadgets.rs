@@ -1,7 +1,7 @@
 //! A kind with a status subresource, which no service reconciles.
 
 use kbind_client::{Api, Key};
-use kbind_e2e::{Result, json, relay::Relay};
+use kbind_e2e::{Result, json, relay::Relay, samples};
 use serde::{Deserialize, Serialize};
 
 use crate::relayed;
@@ -31,10 +31,13 @@ pub struct Gadgets {
 impl Gadgets {
     pub async fn new() -> Result<Self> {
         let (relay, client, namespace) = relayed("gadgets").await?;
-        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}, "subresources": {"status": {}}});
-        let spec = json!({"group": "client.kbind.test", "scope": "Namespaced", "names": {"plural": "gadgets", "kind": "Gadget"}, "versions": [version]});
-        let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "gadgets.client.kbind.test"}, "spec": spec});
+        let mut version = samples::bare_version("v1", &samples::open());
+        version["subresources"] = json!({"status": {}});
+        let crd = samples::crd(
+            "client.kbind.test",
+            "Gadget",
+            json!({"versions": [version]}),
+        );
         relay.cluster().apply(&crd).await?;
         Ok(Self {
             api: Api::of::<Gadget>(&client, "test"),

@@ -14,20 +14,17 @@ mod watches;
 mod writes;
 
 use kbind_client::kubeconfig;
-use kbind_e2e::relay::Relay;
-use kbind_e2e::{Cluster, Result, json};
+use kbind_e2e::{Cluster, Environment, Result, json, relay::Relay, samples};
 
-/// Installs both charts with every add-on.
-async fn install(cluster: &Cluster) -> Result<()> {
+/// A cluster that has both charts, with every add-on.
+fn environment() -> Environment {
     let enabled = json!({"enabled": true});
-    let values = json!({"templates": enabled, "secretgen": enabled});
-    cluster.install_provider(values).await?;
-    cluster.install_konnector(json!({})).await
+    Environment::consumer().provider_chart(json!({"templates": enabled, "secretgen": enabled}))
 }
 
 /// A cluster that tests share. Each starts the services that it needs.
 async fn shared() -> Result<Cluster> {
-    Cluster::shared("client", install).await
+    Ok(environment().shared("client", []).await?.0)
 }
 
 /// A relay before the shared cluster, the admin's client through it, and a new namespace.
@@ -42,8 +39,7 @@ async fn relayed(prefix: &str) -> Result<(Relay, kube::Client, String)> {
 
 /// Orders a Password and waits for secretgen to make its Secret.
 async fn secretgen_works(cluster: &Cluster, name: &str) -> Result<()> {
-    let password = json!({"apiVersion": "secretgen.k14s.io/v1alpha1", "kind": "Password", "metadata": {"name": name}, "spec": {}});
-    cluster.apply(&password).await?;
+    cluster.apply(&samples::password(name)).await?;
     let secret = cluster.object("secrets", "default", name);
     secret.exists().await.map(drop)
 }

@@ -1,10 +1,7 @@
 //! Proxies, busy servers and kubeconfigs as companies have them.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::atomic::{AtomicUsize, Ordering},
     time::{Duration, Instant},
 };
 
@@ -14,10 +11,10 @@ use kbind_e2e::{
     Cluster, Object, Options, Process, Result, Value, ensure, eventually_within, free_port, json,
     kbind,
     relay::{Action, Relay},
-    scratch_dir, unique,
+    samples, scratch_dir, servers, unique,
 };
 use tokio::{
-    io::{self, AsyncBufReadExt, AsyncWriteExt, BufReader},
+    io::{self},
     net::{TcpListener, TcpStream},
     sync::watch,
 };
@@ -62,8 +59,7 @@ async fn a_watch_whose_packets_an_http_1_proxy_drops_is_noticed_within_a_minute(
 
     drop_packets.send(())?;
     let dropped = Instant::now();
-    let password = json!({"apiVersion": "secretgen.k14s.io/v1alpha1", "kind": "Password", "metadata": {"name": "unheard"}, "spec": {}});
-    cluster.apply(&password).await?;
+    cluster.apply(&samples::password("unheard")).await?;
     let secret = cluster.object("secrets", "default", "unheard");
     // The margin is for a busy machine to do the work once it has noticed.
     eventually_within(Duration::from_secs(70), "the Secret", async || {
@@ -78,40 +74,21 @@ async fn a_watch_whose_packets_an_http_1_proxy_drops_is_noticed_within_a_minute(
     Ok(())
 }
 
-/// Tunnels every CONNECT to `target`. Gives its `host:port` and its count of tunnels.
-pub async fn connect_proxy(target: &str) -> Result<(String, Arc<AtomicUsize>)> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let (target, count) = (target.to_owned(), Arc::<AtomicUsize>::default());
-    let answer = (listener.local_addr()?.to_string(), count.clone());
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let target = target.clone();
-            count.fetch_add(1, Ordering::Relaxed);
-            tokio::spawn(async move {
-                let (mut stream, mut head) = (BufReader::new(stream), String::new());
-                while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).await? > 0 {}
-                stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-                io::copy_bidirectional(&mut stream, &mut TcpStream::connect(target).await?).await
-            });
-        }
-    });
-    Ok(answer)
-}
-
 /// A Connection that only a konnector with the selector `test=<name>` serves.
 async fn connection(cluster: &Cluster, name: &str, kubeconfig: &str) -> Result<Object> {
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "kbind", "name": name}, "stringData": {"kubeconfig": kubeconfig}});
-    cluster.apply(&secret).await?;
-    let spec = json!({"kubeconfigSecretRef": {"namespace": "kbind", "name": name}});
-    let metadata = json!({"name": name, "labels": {"test": name}});
-    cluster.apply(&json!({"apiVersion": "core.kbind.io/v1alpha1", "kind": "Connection", "metadata": metadata, "spec": spec})).await
+    cluster
+        .apply(&samples::kubeconfig_secret(name, kubeconfig))
+        .await?;
+    cluster
+        .apply(&samples::labelled_connection(name, json!({})))
+        .await
 }
 
 #[tokio::test]
 async fn the_proxy_variables_mean_what_they_do_to_kubectl() -> Result<()> {
     let cluster = shared().await?;
     let address = cluster.server().trim_start_matches("https://");
-    let (proxy, tunnels) = connect_proxy(address).await?;
+    let (proxy, tunnels) = servers::proxy(address).await?;
     let token = cluster.user_token("admin")?;
     let direct = cluster.kubeconfig_for(&token, "default");
     // Only the proxy knows this name.

@@ -1,8 +1,8 @@
 //! A leader that cannot list is not ready, and says why.
 
-use kbind_e2e::{Cluster, Result, Service, ensure, eventually, http_client, json};
+use kbind_e2e::{Result, Service, ensure, eventually, http_client, json};
 
-use crate::install;
+use crate::environment;
 
 async fn is_unready(service: &Service, cause: &str) -> Result<()> {
     let url = format!("{}/readyz", service.probe_url());
@@ -20,8 +20,7 @@ async fn is_unready(service: &Service, cause: &str) -> Result<()> {
 
 #[tokio::test]
 async fn a_leader_is_not_ready_while_a_crd_or_a_right_is_missing() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    install(&cluster).await?;
+    let cluster = environment().cluster().await?;
     let leader = ["--leader-elect"];
     let cases = [
         (cluster.konnector().args(leader), "bindings.core.kbind.io"),
@@ -52,7 +51,7 @@ async fn a_leader_is_not_ready_while_a_crd_or_a_right_is_missing() -> Result<()>
         let plural = crd.split('.').next().unwrap_or_default();
         is_unready(service, &format!("cannot watch {plural}")).await?;
     }
-    install(&cluster).await?;
+    environment().start_on(&cluster, []).await?;
     for (service, _) in &mut services {
         service.ready().await?;
     }

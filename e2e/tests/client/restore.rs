@@ -1,13 +1,12 @@
 //! A restored etcd is behind every watch that was open on it.
 
-use kbind_e2e::{Cluster, Result, User, Widgets, eventually, json};
+use kbind_e2e::{Result, User, Widgets, eventually, json};
 
-use crate::{install, secretgen_works, shared};
+use crate::{environment, secretgen_works, shared};
 
 #[tokio::test]
 async fn all_five_services_go_on_after_the_providers_etcd_is_restored() -> Result<()> {
-    let (provider, consumer) = tokio::try_join!(Cluster::start(), shared())?;
-    install(&provider).await?;
+    let (provider, consumer) = tokio::try_join!(environment().cluster(), shared())?;
     let shard = "--watch-label-selector=!test";
     let (_issuer, gateway, _templates, _secretgen, _konnector) = tokio::try_join!(
         provider.issuer().start(),

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use kbind_e2e::{Result, Value, generated};
+use kbind_e2e::{Result, Value, generated, text};
 
 const INTRODUCTION: &str = "# API reference
 
@@ -12,10 +12,6 @@ Every field of every kind, as `kubectl explain` also gives it. All are in versio
 category `kbind`, so `kubectl get kbind` lists them. `conditions` are standard Kubernetes conditions, whose
 reasons are in [Troubleshooting](../troubleshooting.md).
 ";
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)

@@ -8,7 +8,7 @@ mod manifests;
 use std::{fs, path::PathBuf};
 
 use kbind_api::conditions::Reason;
-use kbind_e2e::{Cluster, Result, fixtures, json, repository};
+use kbind_e2e::{Cluster, Environment, Result, fixtures, json, repository};
 
 struct Page {
     path: PathBuf,
@@ -76,18 +76,14 @@ impl Page {
 
 /// One cluster with both sides' CRDs, the demo's APIs and a running issuer.
 async fn cluster() -> Result<Cluster> {
-    Cluster::shared("docs", async |cluster| {
-        tokio::try_join!(
-            cluster.install_provider(json!({"templates": {"enabled": true}})),
-            cluster.install_konnector(json!({"secretgen": {"enabled": true}}))
-        )?;
-        cluster
-            .apply_yaml(include_str!("../../demo/src/catalog.yaml"))
-            .await?;
-        cluster.issuer().start().await?.keep();
-        Ok(())
-    })
-    .await
+    let environment = Environment::default()
+        .provider_chart(json!({"templates": {"enabled": true}}))
+        .konnector_chart(json!({"secretgen": {"enabled": true}}));
+    let shared = environment.shared_with("docs", [Cluster::issuer], async |cluster| {
+        let catalog = include_str!("../../demo/src/catalog.yaml");
+        cluster.apply_yaml(catalog).await.map(drop)
+    });
+    Ok(shared.await?.0)
 }
 
 /// Installs a CRD of the corpus. False, after naming the test as skipped, if there is no corpus.

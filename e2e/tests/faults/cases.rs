@@ -10,7 +10,7 @@ use futures::{
     future::{LocalBoxFuture, join_all, try_join_all},
     stream,
 };
-use kbind_e2e::{Context, Result, bail, ensure};
+use kbind_e2e::{Context, Result, ensure};
 
 /// Several of the services' deadlines in a row, on a loaded machine. A passing case never waits it out.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -22,14 +22,6 @@ pub type Group<'a> = LocalBoxFuture<'a, Result<Vec<Case<'a>>>>;
 
 pub fn case<'a>(name: impl Into<String>, work: impl Future<Output = Result<()>> + 'a) -> Case<'a> {
     (name.into(), work.boxed_local())
-}
-
-pub fn is_full() -> Result<bool> {
-    match env::var("KBIND_FAULTS").unwrap_or_default().as_str() {
-        "" => Ok(false),
-        "full" => Ok(true),
-        other => bail!("KBIND_FAULTS is {other:?}, and can only be \"full\""),
-    }
 }
 
 /// A pattern for the names of the only cases to run.

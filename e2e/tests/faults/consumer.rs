@@ -5,12 +5,17 @@ use std::time::Instant;
 use futures::future::try_join_all;
 use kbind_api::{core::NamespaceMapping, names};
 use kbind_e2e::{
-    Cluster, Object, Result, Value, chart::NAMESPACE, ensure, is_ready, json, relay::Relay,
+    Cluster, Object, Result, Value,
+    chart::NAMESPACE,
+    ensure, is_ready, json,
+    relay::Relay,
+    resources::{CLAIMS, CRDS},
+    samples,
 };
 
 use crate::{
     cases::until,
-    site::{CLAIMS, CRDS, Clusters, Site, await_object, kind, put},
+    site::{Clusters, Site, await_object, kind, put},
     state::{State, Words},
     supervised::{QUIET, Supervised, count, last_writes, quiet_for},
 };
@@ -136,20 +141,19 @@ impl Consumer {
         plurals: &[&str],
         related: Value,
     ) -> Result<()> {
-        let (site, version) = (&self.site, "core.kbind.io/v1alpha1");
-        let secret = json!({"namespace": NAMESPACE, "name": name});
+        let site = &self.site;
         let kubeconfig = relay.kubeconfig_for(&site.token, &site.home);
         let id = (self.id != self.cluster.uid().await?).then_some(&self.id);
         let bundle = [
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": secret, "stringData": {"kubeconfig": kubeconfig}}),
-            json!({
-                "apiVersion": version, "kind": "Connection", "metadata": {"name": name},
-                "spec": {"kubeconfigSecretRef": secret, "namespaceMapping": site.mapping, "consumerID": id},
-            }),
-            json!({
-                "apiVersion": version, "kind": "ClusterBinding", "metadata": {"name": name},
-                "spec": {"connectionRef": {"name": name}, "apis": site.apis(plurals), "relatedResources": related},
-            }),
+            samples::kubeconfig_secret(name, &kubeconfig),
+            samples::connection(
+                name,
+                json!({"namespaceMapping": site.mapping, "consumerID": id}),
+            ),
+            samples::cluster_binding(
+                name,
+                json!({"apis": site.apis(plurals), "relatedResources": related}),
+            ),
         ];
         for manifest in &bundle {
             self.cluster.apply(manifest).await?;

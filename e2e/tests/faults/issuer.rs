@@ -6,10 +6,12 @@ use kbind_api::names::{self, label};
 use kbind_e2e::{
     Cluster, Object, Options, Result, Value, bail, ensure, is_ready, json,
     relay::{Relay, Request},
+    resources::{CLAIMS, GRANTS},
+    samples,
 };
 
 use crate::{
-    site::{self, CLAIMS, GRANTS, await_object, one_at_a_time},
+    site::{self, await_object, one_at_a_time},
     state::{State, Words},
     strike::Link,
     supervised::Supervised,
@@ -102,11 +104,8 @@ impl Story for Run {
         let create = async |manifest: Value| self.provider.create(&manifest).await.map(drop);
         match phase {
             "issue" | "reissue" => {
-                let spec = json!({
-                    "identity": {"subject": self.subject}, "exportName": "widgets", "apis": [{"name": API}],
-                    "limits": {"objectsPerNamespace": 5},
-                });
-                create(json!({"apiVersion": version, "kind": "Grant", "metadata": {"name": grant.name()}, "spec": spec})).await
+                let spec = json!({"apis": [{"name": API}], "limits": {"objectsPerNamespace": 5}});
+                create(samples::grant(grant.name(), &self.subject, "widgets", spec)).await
             }
             "claim" => {
                 let metadata = json!({"namespace": claim.namespace(), "name": claim.name(), "annotations": {names::annotation::CONNECTION: grant.name()}});

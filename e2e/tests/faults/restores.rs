@@ -9,7 +9,7 @@ use std::{
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use kbind_e2e::{Backup, Cluster, Context, Options, Result, ensure, json};
+use kbind_e2e::{Backup, Cluster, Context, Environment, Options, Result, ensure, json};
 
 use crate::{
     cases::{Case, case},
@@ -205,8 +205,9 @@ async fn provider(clusters: &Clusters) -> Result<()> {
         one_at_a_time(Cluster::start()).await?,
         &clusters.consumers[1],
     );
-    provider.install_provider(json!({})).await?;
-    let _issuer = provider.issuer().start().await?;
+    let _issuer = Environment::provider()
+        .start_on(&provider, [Cluster::issuer])
+        .await?;
     let mut parties = parties(&provider, consumer).await?;
     // The backup has its Grant, but not its Lease, claim or namespace, which the issuer must make again.
     let site = Site::issued(&provider, &["widgets"], &[]).await?;

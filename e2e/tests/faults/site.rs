@@ -3,14 +3,13 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use kbind_api::{core::NamespaceMapping, names};
-use kbind_e2e::{Cluster, Context, Object, Result, Value, ensure, is_ready, json, relay::Relay};
+use kbind_e2e::{
+    Cluster, Context, Environment, Object, Result, Value, ensure, is_ready, json, relay::Relay,
+    resources::GRANTS, samples,
+};
 use tokio::sync::Mutex;
 
 use crate::{cases::until, supervised::Supervised};
-
-pub const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
-pub const GRANTS: &str = "grants.iam.kbind.io";
-pub const CLAIMS: &str = "namespaceclaims.iam.kbind.io";
 
 /// Every name of a case has its tag, which begins with this.
 const TAG: &str = "case0";
@@ -41,40 +40,20 @@ impl Clusters {
 
     pub async fn named(name: &str) -> Result<Self> {
         let [provider, a, b] = ["provider", "a", "b"].map(|role| format!("{name} {role}"));
-        let provider = Cluster::shared(&provider, async |cluster| {
-            cluster.install_provider(json!({})).await?;
-            cluster.issuer().start().await?.keep();
-            Ok(())
-        });
-        let consumer = async |name: &str| {
-            Cluster::shared(name, async |cluster| {
-                cluster.install_konnector(json!({})).await
-            })
-            .await
-        };
+        let provider = Environment::provider().shared(&provider, [Cluster::issuer]);
+        let consumer = async |name: &str| Environment::consumer().shared(name, []).await;
         Ok(Self {
-            provider: one_at_a_time(provider).await?,
+            provider: one_at_a_time(provider).await?.0,
             consumers: [
-                one_at_a_time(consumer(&a)).await?,
-                one_at_a_time(consumer(&b)).await?,
+                one_at_a_time(consumer(&a)).await?.0,
+                one_at_a_time(consumer(&b)).await?.0,
             ],
         })
     }
 }
 
 pub fn crd(group: &str, plural: &str) -> Value {
-    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}"), "labels": {"core.kbind.io/exported": "true"}},
-        "spec": {
-            "group": group, "scope": "Namespaced", "names": {"kind": kind(plural), "plural": plural},
-            "versions": [{
-                "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": schema, "status": schema}}},
-            }],
-        },
-    })
+    samples::exported(samples::crd(group, &kind(plural), json!({})))
 }
 
 pub fn kind(plural: &str) -> String {
@@ -131,11 +110,9 @@ impl Site {
     /// Exports `granted` and `others`, and has the issuer make credentials for the first.
     pub async fn issued(provider: &Cluster, granted: &[&str], others: &[&str]) -> Result<Self> {
         let mut site = Self::export(provider, &[granted, others].concat()).await?;
-        let spec = json!({
-            "identity": {"subject": site.tag}, "exportName": site.tag,
-            "apis": site.apis(granted), "relatedResources": site.related(granted[0]),
-        });
-        let grant = json!({"apiVersion": "iam.kbind.io/v1alpha1", "kind": "Grant", "metadata": {"name": site.tag}, "spec": spec});
+        let spec =
+            json!({"apis": site.apis(granted), "relatedResources": site.related(granted[0])});
+        let grant = samples::grant(&site.tag, &site.tag, &site.tag, spec);
         let grant = await_object(&provider.apply(&grant).await?, is_ready).await?;
         let text = |key| grant["status"][key].as_str().context("no credentials");
         site.home = text("namespace")?.into();
@@ -147,22 +124,14 @@ impl Site {
     /// Exports widgets under the same names on both sides, to an account that an admin has made.
     pub async fn hand_made(provider: &Cluster) -> Result<Self> {
         let mut site = Self::export(provider, &["widgets"]).await?;
-        let (name, rbac) = (&site.tag, "rbac.authorization.k8s.io");
+        let name = &site.tag;
         let rules = json!([
             {"apiGroups": [site.group()], "resources": ["widgets"], "verbs": ["*"]},
             {"apiGroups": ["", "coordination.k8s.io"], "resources": ["secrets", "leases"], "verbs": ["*"]},
             {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "create"]},
             {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["get", "list", "watch"]},
         ]);
-        let role = json!({"apiVersion": format!("{rbac}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules});
-        let binding = json!({
-            "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": name},
-            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": name}],
-        });
-        provider.apply(&role).await?;
-        provider.apply(&binding).await?;
-        site.token = provider.account_token("default", name).await?;
+        site.token = provider.account_with("default", name, rules).await?;
         site.home = format!("{name}-home");
         site.mapping = NamespaceMapping::Identity;
         Ok(site)

@@ -6,7 +6,7 @@
 use std::{ops::RangeFrom, time::Duration};
 
 use fastrand::Rng;
-use kbind_e2e::Result;
+use kbind_e2e::{Result, is_full};
 use nix::sys::signal::Signal;
 
 use crate::{
@@ -62,7 +62,7 @@ pub async fn run() -> Result<()> {
     };
     let [a, b] = soak.parties.each_ref().map(|party| party.replicas.clone());
     let rounds = async {
-        let rounds = if cases::is_full()? { ROUNDS.len() } else { 1 };
+        let rounds = if is_full()? { ROUNDS.len() } else { 1 };
         for steps in ROUNDS.into_iter().take(rounds) {
             Box::pin(soak.round(steps)).await?;
         }

@@ -12,7 +12,7 @@ use std::{
 use anyhow::anyhow;
 use kbind_api::names::digest;
 use kbind_e2e::{
-    Cluster, Context, Result, bail, ensure,
+    Cluster, Context, Result, bail, ensure, is_full,
     relay::{Exchange, Relay, Request},
 };
 use tokio::time::timeout;
@@ -123,7 +123,7 @@ pub async fn cases<'a, S: Story>(
             }
             ensure!(all.len() > before, "{} has no write to aim at", script.name);
         }
-        if !cases::is_full()? && cases::only().is_none() {
+        if !is_full()? && cases::only().is_none() {
             // Timing decides whether a play has the others, and a seed must always give the same sample.
             all.retain(|aim| aim.write.which == Which::First && !aim.write.is_renewal());
             all.sort_by_cached_key(rank);

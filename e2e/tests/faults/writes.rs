@@ -11,8 +11,9 @@ use std::{
 
 use kbind_api::names::annotation::TAKEN_FROM;
 use kbind_e2e::{
-    Result, Value,
+    Result, Value, items,
     relay::{Exchange, Request},
+    text,
 };
 
 use crate::{
@@ -169,12 +170,4 @@ fn gist(request: &Request, words: &Words) -> String {
             .collect(),
     };
     words.apply(&Vec::from_iter(parts).join(" and "))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

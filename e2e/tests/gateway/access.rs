@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use kbind_e2e::{Result, Value, Widgets, json, repository, unique};
+use kbind_e2e::{Result, Value, Widgets, gateway::Client, items, json, repository, text, unique};
 
-use crate::{Client, Provider, gateway, items, refused, text};
+use crate::{Provider, gateway, refused};
 
 const CALLERS: [&str; 5] = ["nobody", "alice", "bob", "carol", "dana"];
 

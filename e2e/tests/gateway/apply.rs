@@ -1,9 +1,9 @@
 //! The gateway writes into a consumer's cluster. Here the provider's cluster stands in for one.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kbind_e2e::{Result, Value, json};
+use kbind_e2e::{Result, Value, items, json, text};
 
-use crate::{Provider, gateway, items, refused, text};
+use crate::{Provider, gateway, refused};
 
 #[tokio::test]
 async fn apply_installs_the_konnector_and_a_bundle_with_inline_credentials_on_listed_hosts_only()

@@ -1,8 +1,8 @@
 //! Malformed, oversized and too frequent requests.
 
-use kbind_e2e::{Result, ensure, eventually, json};
+use kbind_e2e::{Result, ensure, eventually, gateway::answer, json};
 
-use crate::{Provider, answer, refused};
+use crate::{Provider, refused};
 
 #[tokio::test]
 async fn a_malformed_or_oversized_request_gets_a_4xx_that_names_the_cause() -> Result<()> {

@@ -3,12 +3,14 @@
 use kbind_e2e::{
     Answer, Result, Service, Value, Widgets,
     chart::NAMESPACE,
-    ensure, eventually, json,
+    ensure, eventually, items, json,
     relay::{Action, Relay},
+    resources::GRANTS,
+    text,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{GRANTS, Provider, gateway, grants::add_api, refused, text};
+use crate::{Provider, gateway, grants::add_api, refused};
 
 /// alice's open request, and a second gateway whose writes can be held back.
 struct Case {
@@ -116,7 +118,7 @@ async fn a_denial_that_comes_second_to_an_approval_says_so_and_changes_nothing()
         refused(&denial, 409, "no open request")?;
         let grant = case.stored().await?.ok()?;
         assert_eq!(grant["metadata"]["deletionTimestamp"], Value::Null);
-        assert_eq!(crate::items(&grant["spec"]["apis"]).count(), apis);
+        assert_eq!(items(&grant["spec"]["apis"]).count(), apis);
     }
     Ok(())
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use kbind_e2e::{
-    Cluster, Result, Value, Widgets, ensure, eventually, eventually_within, json, unique,
+    Cluster, Environment, Result, Value, Widgets, ensure, eventually, eventually_within,
+    gateway::Client, is_full, items, json, resources::GRANTS, text, unique,
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -12,11 +13,10 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{Client, GRANTS, Provider, gateway, items, refused, text};
+use crate::{Provider, gateway, refused};
 
-fn size(usual: usize, full: usize) -> usize {
-    let is_full = std::env::var("KBIND_FAULTS").is_ok_and(|extent| extent == "full");
-    if is_full { full } else { usual }
+fn size(usual: usize, full: usize) -> Result<usize> {
+    Ok(if is_full()? { full } else { usual })
 }
 
 /// A new tenant with one namespace.
@@ -77,10 +77,9 @@ async fn order(provider: &Provider, widgets: &Widgets) -> Result<()> {
 
 #[tokio::test]
 async fn what_a_tenant_writes_into_metadata_is_not_kept() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster.install_provider(json!({})).await?;
-    let (mut issuer, mut service) =
-        tokio::try_join!(cluster.issuer().start(), gateway(&cluster).start())?;
+    let (cluster, [mut issuer, mut service]) = Environment::provider()
+        .start([Cluster::issuer, gateway])
+        .await?;
     let url = service.url().to_owned();
     let provider = Provider { cluster, url };
     let widgets = provider.offer().await?;
@@ -105,10 +104,10 @@ async fn what_a_tenant_writes_into_metadata_is_not_kept() -> Result<()> {
     };
     let names = |count| (0..count).map(|n| format!("large-{n}"));
     // The quota allows 600 claims, and the tenant has one.
-    let objects = names(size(60, 599))
+    let objects = names(size(60, 599)?)
         .map(|name| tenant.claim(&name))
-        .chain(names(size(5, 10)).map(lease))
-        .chain(names(size(5, 10)).map(|name| tenant.widget(&widgets, &name)));
+        .chain(names(size(5, 10)?).map(lease))
+        .chain(names(size(5, 10)?).map(|name| tenant.widget(&widgets, &name)));
     let flood = stream::iter(objects)
         .map(async |mut object| {
             object["metadata"]["annotations"] = annotations.clone();
@@ -174,9 +173,9 @@ async fn connections_that_stall_are_shed_while_others_are_served() -> Result<()>
     let unread = "GET /assets/portal.css HTTP/1.1\r\nHost: a\r\n\r\n".repeat(100);
     // The preface, empty SETTINGS, and the HEADERS of a POST whose body never comes.
     let http2 = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x03\x01\x04\0\0\0\x01\x83\x86\x84";
-    let many = size(1200, 6000);
+    let many = size(1200, 6000)?;
     for (what, count, bytes) in [
-        ("uploads", size(600, 6000), upload.as_bytes()),
+        ("uploads", size(600, 6000)?, upload.as_bytes()),
         ("headers", many, header.as_bytes()),
         ("idle connections", many, b""),
         ("HTTP/2 streams", many, http2),
@@ -225,7 +224,7 @@ async fn parallel_binds_at_two_replicas_get_exactly_the_grants_that_are_left() -
     let widgets = shared.at(replicas[0].url()).offer().await?;
     let second = shared.at(replicas[1].url());
     second.await_export(&widgets, "alice", |_| true).await?;
-    for _ in 0..size(2, 10) {
+    for _ in 0..size(2, 10)? {
         let account = unique("robot");
         let token = shared.cluster.account_token("default", &account).await?;
         let bind = async |n: usize| {

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use kbind_api::names;
-use kbind_e2e::{Cluster, Result, Value, Widgets, ensure, eventually, json};
+use kbind_e2e::{
+    Cluster, Result, Value, Widgets, ensure, eventually, gateway::Client, json, resources::GRANTS,
+    samples, text,
+};
 
-use crate::{GRANTS, Provider, gateway, kubeconfig, refused, text};
+use crate::{Provider, gateway, kubeconfig, refused};
 
 /// The status of a request that all issued credentials may make.
 async fn probe(tenant: &Cluster) -> Result<u16> {
@@ -197,8 +200,9 @@ async fn a_grant_of_the_same_name_for_another_tenant_is_left_alone() -> Result<(
         &widgets.export,
         &names::tenant_hash("kubernetes#alice", None),
     );
-    let spec = json!({"identity": {"subject": "kubernetes#carol"}, "exportName": widgets.export, "apis": [{"name": widgets.api()}]});
-    provider.cluster.apply(&json!({"apiVersion": "iam.kbind.io/v1alpha1", "kind": "Grant", "metadata": {"name": name}, "spec": spec})).await?;
+    let spec = json!({"apis": [{"name": widgets.api()}]});
+    let grant = samples::grant(&name, "kubernetes#carol", &widgets.export, spec);
+    provider.cluster.apply(&grant).await?;
     let answer = provider
         .user("alice")?
         .post("/api/bind", json!({"export": widgets.export}))
@@ -214,7 +218,7 @@ async fn one_subject_holds_a_limited_number_of_grants() -> Result<()> {
         .start()
         .await?;
     let widgets = shared.at(service.url()).offer().await?;
-    let robot = crate::Client::new(
+    let robot = Client::new(
         service.url(),
         Some(
             &shared

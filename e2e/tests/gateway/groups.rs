@@ -1,8 +1,14 @@
 //! Which groups are teams and admins, and logins of the last release.
 
-use kbind_e2e::{Context, Result, chart, json, oidc::IdentityProvider, oidc::Visitor};
+use kbind_e2e::{
+    Context, Result, chart,
+    gateway::{Client, answer},
+    items, json,
+    oidc::{IdentityProvider, Visitor},
+    text,
+};
 
-use crate::{Client, Provider, answer, items, refused, text};
+use crate::{Provider, refused};
 
 #[tokio::test]
 async fn an_admin_group_keeps_its_commas() -> Result<()> {

@@ -11,10 +11,10 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{HeaderMap, StatusCode};
-use kbind_e2e::{Answer, Context, Result, Service, Value, json, oidc::Visitor};
+use kbind_e2e::{Answer, Context, Result, Service, Value, gateway::Client, json, oidc::Visitor};
 use sha2::{Digest, Sha256};
 
-use crate::{Client, Provider, refused};
+use crate::{Provider, refused};
 
 type Fields = BTreeMap<String, String>;
 

@@ -1,9 +1,9 @@
 //! Clusters and instances. Each tenant here writes with its issued credentials what a konnector would.
 
 use jiff::{SignedDuration, Timestamp};
-use kbind_e2e::{Cluster, Result, Value, Widgets, json, unique};
+use kbind_e2e::{Cluster, Result, Value, Widgets, items, json, text, unique};
 
-use crate::{Provider, items, text};
+use crate::Provider;
 
 struct Tenant {
     cluster: Cluster,

@@ -2,12 +2,14 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kbind_e2e::{
-    Cluster, Launch, Result, Value, ensure, eventually, free_port, json,
+    Cluster, Launch, Result, Value, ensure, eventually, free_port,
+    gateway::{Client, answer},
+    json,
     oidc::{IdentityProvider, Visitor},
-    unique,
+    text, unique,
 };
 
-use crate::{Client, Provider, answer, refused, text};
+use crate::{Provider, refused};
 
 const LOGIN: &str = "/api/auth/oidc/login";
 const CALLBACK: &str = "/api/auth/oidc/callback";

@@ -15,15 +15,10 @@ mod pickup;
 mod serving;
 mod throttling;
 
-use std::sync::OnceLock;
-
 use kbind_e2e::{
-    Answer, Cluster, Context, Launch, Object, Result, Value, Widgets, ensure, eventually,
-    http_client, json,
+    Answer, Cluster, Environment, Launch, Object, Result, Value, Widgets, ensure, gateway::Client,
+    resources::EXPORTS, text,
 };
-
-const EXPORTS: &str = "exports.catalog.kbind.io";
-const GRANTS: &str = "grants.iam.kbind.io";
 
 /// A provider whose gateway takes the cluster's tokens: alice and bob are in `team-a`, carol is in
 /// `team-b`, and dana is an admin.
@@ -43,19 +38,11 @@ fn gateway(cluster: &Cluster) -> Launch {
 
 impl Provider {
     async fn shared() -> Result<Self> {
-        static URL: OnceLock<String> = OnceLock::new();
-        let cluster = Cluster::shared("provider", async |cluster| {
-            cluster.install_provider(json!({})).await?;
-            let (issuer, gateway) =
-                tokio::try_join!(cluster.issuer().start(), gateway(cluster).start())?;
-            issuer.keep();
-            URL.get_or_init(|| gateway.keep().url().to_owned());
-            Ok(())
-        })
-        .await?;
+        let shared = Environment::provider().shared("provider", [Cluster::issuer, gateway]);
+        let (cluster, [_, gateway]) = shared.await?;
         Ok(Self {
             cluster,
-            url: URL.get().context("no gateway")?.clone(),
+            url: gateway.url().to_owned(),
         })
     }
 
@@ -107,14 +94,6 @@ impl Provider {
     }
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
 fn kubeconfig(bundle: &Value) -> Result<String> {
     use base64::{Engine, prelude::BASE64_STANDARD};
     Ok(String::from_utf8(BASE64_STANDARD.decode(text(
@@ -130,74 +109,4 @@ fn refused(answer: &Answer, code: u16, words: &str) -> Result<()> {
         "expected {code} with {words:?}, got {answer:?}"
     );
     Ok(())
-}
-
-async fn answer(response: reqwest::Response) -> Result<Answer> {
-    let (code, body) = (response.status().as_u16(), response.text().await?);
-    Ok(Answer {
-        code,
-        body: serde_json::from_str(&body).unwrap_or(body.into()),
-    })
-}
-
-struct Client {
-    url: String,
-    token: Option<String>,
-}
-
-impl Client {
-    fn new(url: &str, token: Option<&str>) -> Self {
-        Self {
-            url: url.to_owned(),
-            token: token.map(str::to_owned),
-        }
-    }
-
-    fn request(&self, method: &str, path: &str) -> Result<reqwest::RequestBuilder> {
-        let request = http_client()?.request(method.parse()?, format!("{}{path}", self.url));
-        Ok(self
-            .token
-            .iter()
-            .fold(request, reqwest::RequestBuilder::bearer_auth))
-    }
-
-    async fn call(&self, method: &str, path: &str, body: &Value) -> Result<Answer> {
-        let request = self
-            .request(method, path)?
-            .header("accept", "application/json");
-        answer(
-            if body.is_null() {
-                request
-            } else {
-                request.json(body)
-            }
-            .send()
-            .await?,
-        )
-        .await
-    }
-
-    async fn get(&self, path: &str) -> Result<Answer> {
-        self.call("GET", path, &Value::Null).await
-    }
-
-    async fn post(&self, path: &str, body: Value) -> Result<Answer> {
-        self.call("POST", path, &body).await
-    }
-
-    async fn bind(&self, request: Value) -> Result<Value> {
-        let answer = self.post("/api/bind", request).await?;
-        ensure!(answer.code == 200, "bind: {answer:?}");
-        Ok(answer.body)
-    }
-
-    /// Polls a route until it answers 200 with a body that passes `check`.
-    async fn until(&self, path: &str, check: impl Fn(&Value) -> bool) -> Result<Value> {
-        eventually(path, async || {
-            let answer = self.get(path).await?;
-            ensure!(answer.code == 200 && check(&answer.body), "{answer:?}");
-            Ok(answer.body)
-        })
-        .await
-    }
 }

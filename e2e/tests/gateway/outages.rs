@@ -1,23 +1,22 @@
 //! The API server or the issuer is down.
 
-use kbind_e2e::{Cluster, Result, Value, eventually, json};
+use kbind_e2e::{Cluster, Environment, Result, Value, eventually, gateway::Client, json, text};
 
-use crate::{Provider, gateway, refused, text};
+use crate::{Provider, gateway, refused};
 
 #[tokio::test]
 async fn an_outage_is_named_and_spends_no_pickup_url() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster.install_provider(json!({})).await?;
-    let (mut issuer, service) = tokio::try_join!(
-        cluster.issuer().start(),
-        gateway(&cluster).args(["--oidc-mock"]).start()
-    )?;
+    let (cluster, [mut issuer, service]) = Environment::provider()
+        .start([Cluster::issuer, |cluster| {
+            gateway(cluster).args(["--oidc-mock"])
+        }])
+        .await?;
     let provider = Provider {
         cluster,
         url: service.url().to_owned(),
     };
     let request = json!({"export": provider.offer().await?.export});
-    let demo = crate::Client::new(
+    let demo = Client::new(
         service.url(),
         Some(
             &kbind_e2e::oidc::Visitor::new("", &[])?

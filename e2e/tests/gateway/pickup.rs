@@ -2,9 +2,11 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::try_join_all;
-use kbind_e2e::{Result, Value, documents, ensure, eventually, json, pki::Authority};
+use kbind_e2e::{
+    Result, Value, documents, ensure, eventually, json, pki::Authority, resources::GRANTS, text,
+};
 
-use crate::{GRANTS, Provider, gateway, kubeconfig, refused, text};
+use crate::{Provider, gateway, kubeconfig, refused};
 
 #[tokio::test]
 async fn of_fifty_racing_pickups_on_two_replicas_exactly_one_wins() -> Result<()> {

@@ -1,6 +1,6 @@
 //! Export readiness and schema history.
 
-use kbind_e2e::{Result, json};
+use kbind_e2e::{Environment, Result, json};
 
 use crate::{Api, provider, refusal, related};
 
@@ -160,7 +160,7 @@ async fn a_real_crd_has_the_same_hash_as_a_file_and_in_the_cluster() -> Result<(
     let Some(fixtures) = kbind_e2e::fixtures()? else {
         return Ok(());
     };
-    let provider = crate::own_provider().await?;
+    let provider = Environment::provider().cluster().await?;
     let _issuer = provider.issuer().start().await?;
     let mut seen = 0;
     for entry in std::fs::read_dir(fixtures.join("corpus"))? {

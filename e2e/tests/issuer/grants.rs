@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use kbind_api::names;
 use kbind_e2e::{
-    Result, Value, condition, ensure, eventually, eventually_within, is_ready, json, unique,
+    Result, Value, condition, ensure, eventually, eventually_within, is_ready, json,
+    resources::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS},
+    unique,
 };
 
-use crate::{
-    Api, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, Tenant, no_trace_of, provider,
-    refusal, text,
-};
+use crate::{Api, Tenant, no_trace_of, provider, refusal, text};
 
 const IDENTITY: &str = "/api/v1/namespaces/kube-system";
 

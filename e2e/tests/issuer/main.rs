@@ -13,14 +13,12 @@ mod shared;
 mod syncing;
 
 use kbind_api::names;
-use kbind_e2e::{Cluster, Context, Object, Result, Value, eventually, json, unique};
+use kbind_e2e::{
+    Cluster, Context, Environment, Object, Result, Value, eventually, json,
+    resources::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, ROLES},
+    samples, unique,
+};
 use tokio::sync::{Mutex, MutexGuard};
-
-const GRANTS: &str = "grants.iam.kbind.io";
-const ROLES: &str = "roles.rbac.authorization.k8s.io";
-const ROLE_BINDINGS: &str = "rolebindings.rbac.authorization.k8s.io";
-const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
-const CLUSTER_ROLE_BINDINGS: &str = "clusterrolebindings.rbac.authorization.k8s.io";
 
 const TEMPLATE: &str = "
 labels: {example.com/tier: tenant}
@@ -41,36 +39,23 @@ objects:
 
 /// The provider that most tests share. Its issuer has a namespace template and a cap of 4.
 async fn provider() -> Result<Cluster> {
-    Cluster::shared("provider", async |cluster| {
-        cluster.install_provider(json!({})).await?;
-        let template = format!(
-            "--namespace-template={}",
-            cluster.save("template", TEMPLATE)?.display()
-        );
+    let issuer = |cluster: &Cluster| {
         cluster
             .issuer()
-            .args([&template, "--max-namespaces-per-tenant=4"])
-            .start()
-            .await?
-            .keep();
-        Ok(())
-    })
-    .await
-}
-
-/// A provider with no issuer running.
-async fn own_provider() -> Result<Cluster> {
-    let cluster = Cluster::start().await?;
-    cluster.install_provider(json!({})).await?;
-    Ok(cluster)
+            .file("--namespace-template", TEMPLATE)
+            .args(["--max-namespaces-per-tenant=4"])
+    };
+    Ok(Environment::provider()
+        .shared("provider", [issuer])
+        .await?
+        .0)
 }
 
 /// A provider with no issuer running, for one test at a time.
 async fn idle_provider() -> Result<(Cluster, MutexGuard<'static, ()>)> {
     static TURN: Mutex<()> = Mutex::const_new(());
     let turn = TURN.lock().await;
-    let install = async |cluster: &Cluster| cluster.install_provider(json!({})).await;
-    Ok((Cluster::shared("idle", install).await?, turn))
+    Ok((Environment::provider().shared("idle", []).await?.0, turn))
 }
 
 fn text(value: &Value) -> Result<String> {
@@ -96,10 +81,6 @@ fn related(rules: &[(&str, &str)]) -> Value {
     json!({"relatedResources": rules})
 }
 
-fn secret(namespace: &str, name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}})
-}
-
 /// An exported CRD in a group of its own.
 #[derive(Clone)]
 struct Api {
@@ -122,19 +103,9 @@ impl Api {
             export,
         };
         let spec = json!({"type": "object", "properties": {"size": {"type": "string"}}});
-        let status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        let crd = json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": api.name, "labels": {"core.kbind.io/exported": "true"}},
-            "spec": {
-                "group": api.group(), "scope": scope, "names": {"kind": "Database", "plural": "databases"},
-                "versions": [{
-                    "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
-                    "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec, "status": status}}},
-                }],
-            },
-        });
-        provider.apply(&crd).await?;
+        let spec = json!({"scope": scope, "versions": [samples::version("v1", &spec)]});
+        let crd = samples::crd(&api.group(), "Database", spec);
+        provider.apply(&samples::exported(crd)).await?;
         Ok(api)
     }
 
@@ -154,22 +125,15 @@ impl Api {
     }
 
     async fn offer(&self, more: Value) -> Result<Object> {
-        let spec = with(
-            json!({"title": "Databases", "apis": [{"name": self.name}]}),
-            &more,
-        );
-        let export = json!({"apiVersion": "catalog.kbind.io/v1alpha1", "kind": "Export", "metadata": {"name": self.export}, "spec": spec});
+        let export = samples::export(&self.export, "Databases", &self.name, more);
         self.provider.apply(&export).await
     }
 
     fn grant_manifest(&self, subject: &str, more: &Value) -> Value {
-        let spec = with(
-            json!({"identity": {"subject": subject}, "exportName": self.export, "apis": [{"name": self.name}]}),
-            more,
-        );
+        let spec = with(json!({"apis": [{"name": self.name}]}), more);
         let hash = names::tenant_hash(subject, spec["consumerID"].as_str());
-        let name = names::grant(spec["exportName"].as_str().unwrap_or_default(), &hash);
-        json!({"apiVersion": "iam.kbind.io/v1alpha1", "kind": "Grant", "metadata": {"name": name}, "spec": spec})
+        let name = names::grant(spec["exportName"].as_str().unwrap_or(&self.export), &hash);
+        samples::grant(&name, subject, &self.export, spec)
     }
 
     /// Writes a Grant as an admin would.

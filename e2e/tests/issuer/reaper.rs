@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use kbind_e2e::{Cluster, Launch, Object, Result, Value, condition, json, unique};
+use kbind_e2e::{
+    Cluster, Environment, Launch, Object, Result, Value, condition, json, resources::GRANTS, unique,
+};
 
-use crate::{Api, GRANTS, Tenant, own_provider};
+use crate::{Api, Tenant};
 
 const TTL: Duration = Duration::from_secs(3);
 const REAPER: [&str; 3] = [
@@ -55,7 +57,7 @@ async fn deleted(namespace: &Object) -> Result<()> {
 
 #[tokio::test]
 async fn the_reaper_marks_silent_grants_and_deletes_only_what_it_is_told_to() -> Result<()> {
-    let provider = own_provider().await?;
+    let provider = Environment::provider().cluster().await?;
     let api = Api::install(&provider).await?;
     let mut issuer = reaper(&provider, &[]).start().await?;
     let (gone, back) = (
@@ -142,7 +144,7 @@ async fn the_reaper_marks_silent_grants_and_deletes_only_what_it_is_told_to() ->
 #[tokio::test]
 async fn no_consumer_is_reaped_for_a_lease_that_is_odd_old_or_gone_or_for_a_dead_token()
 -> Result<()> {
-    let provider = own_provider().await?;
+    let provider = Environment::provider().cluster().await?;
     let api = Api::install(&provider).await?;
     let mut issuer = provider.issuer().start().await?;
     let (mut tenants, silent) = (Vec::new(), api.issue("silent", json!({})).await?);

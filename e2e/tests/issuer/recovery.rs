@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use kbind_e2e::{
     Cluster, Object, Result, Value, condition, ensure, eventually, eventually_within, holds, json,
+    resources::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, ROLES},
     unique,
 };
 
-use crate::{
-    Api, CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, ROLES, Tenant, endpoints,
-    idle_provider, no_trace_of, text,
-};
+use crate::{Api, Tenant, endpoints, idle_provider, no_trace_of, text};
 
 const IDENTITY: &str = "/api/v1/namespaces/kube-system";
 
@@ -18,17 +16,7 @@ const IDENTITY: &str = "/api/v1/namespaces/kube-system";
 async fn restore(provider: &Cluster, objects: &[Object]) -> Result<()> {
     let mut saved = Vec::new();
     for object in objects {
-        let mut copy = object.get().await?;
-        copy["status"].take();
-        for field in [
-            "uid",
-            "resourceVersion",
-            "creationTimestamp",
-            "managedFields",
-            "ownerReferences",
-        ] {
-            copy["metadata"][field].take();
-        }
+        let mut copy = object.back_up().await?;
         // With this, Kubernetes would itself delete the dead token.
         if let Some(marks) = copy["metadata"]["annotations"].as_object_mut() {
             marks.remove("kubernetes.io/service-account.uid");

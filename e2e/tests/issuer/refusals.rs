@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use kbind_e2e::{
     Cluster, Object, Result, condition, ensure, eventually, eventually_within, is_ready, json,
+    resources::{CLUSTER_ROLES, ROLE_BINDINGS},
     unique,
 };
 
-use crate::{Api, CLUSTER_ROLES, ROLE_BINDINGS, Tenant, no_trace_of, provider};
+use crate::{Api, Tenant, no_trace_of, provider};
 
 /// Refuses to change or delete the Grant's RoleBindings and quotas, until the result is deleted.
 async fn protect(provider: &Cluster, tenant: &Tenant) -> Result<Object> {

@@ -2,9 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use kbind_e2e::{Cluster, Result, Run, TIMEOUT, binary, ensure, eventually, is_ready, json};
+use kbind_e2e::{
+    Cluster, Environment, Result, Run, TIMEOUT, binary, ensure, eventually, is_ready, json,
+    resources::CLUSTER_ROLES,
+};
 
-use crate::{Api, CLUSTER_ROLES, Tenant, no_trace_of, own_provider};
+use crate::{Api, Tenant, no_trace_of};
 
 /// Starts an issuer and kills it at its `writes`-th write. False if it finished the work first.
 async fn interrupt(
@@ -36,7 +39,7 @@ async fn interrupt(
 
 #[tokio::test]
 async fn an_issuer_killed_at_any_write_finishes_issuing_and_revoking() -> Result<()> {
-    let provider = own_provider().await?;
+    let provider = Environment::provider().cluster().await?;
     let api = Api::install(&provider).await?;
     let (mut while_issuing, mut while_revoking) = (0, 0);
     // A slow test sees a write late, so tenants follow until enough kills have landed.
@@ -81,7 +84,7 @@ async fn an_issuer_killed_at_any_write_finishes_issuing_and_revoking() -> Result
 
 #[tokio::test]
 async fn what_a_grant_forced_away_leaves_behind_is_removed() -> Result<()> {
-    let provider = own_provider().await?;
+    let provider = Environment::provider().cluster().await?;
     let api = Api::install(&provider).await?;
     let mut issuer = provider.issuer().start().await?;
     let tenant = api.issue("alice", json!({})).await?;
@@ -145,7 +148,7 @@ async fn bad_flags_and_a_bad_template_stop_the_issuer_with_the_cause() -> Result
 
 #[tokio::test]
 async fn while_a_watch_is_denied_nothing_is_pruned_and_grants_are_still_revoked() -> Result<()> {
-    let provider = own_provider().await?;
+    let provider = Environment::provider().cluster().await?;
     let api = Api::install(&provider).await?;
     let issuer = provider.issuer().start().await?;
     let (alice, bob) =

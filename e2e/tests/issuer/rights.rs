@@ -3,9 +3,14 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kbind_e2e::{Cluster, Result, Value, json, unique};
+use kbind_e2e::{
+    Cluster, Result, Value, json,
+    resources::{CLUSTER_ROLES, ROLE_BINDINGS},
+    samples::secret,
+    unique,
+};
 
-use crate::{Api, provider, refusal, related, secret, text, with};
+use crate::{Api, provider, refusal, related, text, with};
 
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &[
@@ -184,7 +189,7 @@ async fn the_services_reach_secrets_and_objects_only_where_they_must() -> Result
     assert_eq!(token.secret_value("token").await?, tenant.token);
     tenant.revoke().await?;
     provider
-        .object(crate::ROLE_BINDINGS, &tenant.home, "kbind:gateway")
+        .object(ROLE_BINDINGS, &tenant.home, "kbind:gateway")
         .gone()
         .await
 }
@@ -223,7 +228,7 @@ async fn only_labelled_crds_are_granted_whatever_a_grant_says() -> Result<()> {
     );
     let role = provider
         .object(
-            crate::CLUSTER_ROLES,
+            CLUSTER_ROLES,
             "",
             &format!("kbind:grant:{}:tenant", tenant.grant.name()),
         )

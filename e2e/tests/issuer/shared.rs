@@ -1,9 +1,9 @@
 //! `Shared` isolation, and Grants that Go kbind provisioned.
 
 use kbind_api::names;
-use kbind_e2e::{Cluster, Object, Result, Value, json, unique};
+use kbind_e2e::{Cluster, Environment, Object, Result, Value, json, samples::secret, unique};
 
-use crate::{Api, Tenant, no_trace_of, own_provider, provider, refusal, related, secret, with};
+use crate::{Api, Tenant, no_trace_of, provider, refusal, related, with};
 
 fn shared(more: &Value) -> Value {
     with(json!({"isolation": "Shared"}), more)
@@ -146,7 +146,7 @@ async fn provision_as_go(
 
 #[tokio::test]
 async fn a_grant_that_go_kbind_provisioned_keeps_its_token_and_rights() -> Result<()> {
-    let provider = own_provider().await?;
+    let provider = Environment::provider().cluster().await?;
     let (api, other) = tokio::try_join!(Api::install(&provider), Api::install(&provider))?;
     let (export, fenced) = (api.offer(json!({})).await?, other.offer(json!({})).await?);
     let (grant, objects) = provision_as_go(&provider, &api, "alice").await?;
@@ -199,7 +199,7 @@ async fn a_grant_that_go_kbind_provisioned_keeps_its_token_and_rights() -> Resul
 
 #[tokio::test]
 async fn flags_decide_how_far_a_new_shared_grant_reaches() -> Result<()> {
-    let provider = own_provider().await?;
+    let provider = Environment::provider().cluster().await?;
     let api = Api::install(&provider).await?;
     let secrets = related(&[("secrets", "FromProvider")]);
     let mut issuer = provider

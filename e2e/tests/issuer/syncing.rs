@@ -1,16 +1,14 @@
 //! What a tenant with a running konnector notices of the issuer.
 
-use kbind_e2e::{Cluster, Object, Result, condition, ensure, eventually, json, unique};
+use kbind_e2e::{
+    Cluster, Environment, Object, Result, condition, ensure, eventually, json, samples, unique,
+};
 
-use crate::{Api, Tenant, provider, secret, with};
+use crate::{Api, Tenant, provider, with};
 
 async fn consumer() -> Result<Cluster> {
-    Cluster::shared("consumer", async |cluster| {
-        cluster.install_konnector(json!({})).await?;
-        cluster.konnector().start().await?.keep();
-        Ok(())
-    })
-    .await
+    let shared = Environment::consumer().shared("consumer", [Cluster::konnector]);
+    Ok(shared.await?.0)
 }
 
 /// Applies the Secret, Connection and binding of a bundle.
@@ -21,16 +19,14 @@ async fn bind(consumer: &Cluster, tenant: &Tenant) -> Result<Object> {
         .provider
         .kubeconfig_for(&tenant.token, &tenant.home);
     consumer
-        .apply(&with(
-            secret("kbind", name),
-            &json!({"stringData": {"kubeconfig": kubeconfig}}),
-        ))
+        .apply(&samples::kubeconfig_secret(name, &kubeconfig))
         .await?;
-    let object = |kind: &str, spec| json!({"apiVersion": "core.kbind.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    let connection = json!({"kubeconfigSecretRef": {"namespace": "kbind", "name": name}, "namespaceMapping": "Claimed", "consumerID": "prod"});
-    consumer.apply(&object("Connection", connection)).await?;
-    let binding = json!({"connectionRef": {"name": name}, "apis": [{"name": tenant.api.name}], "deletionPolicy": "Orphan"});
-    let binding = consumer.apply(&object("ClusterBinding", binding)).await?;
+    let spec = json!({"namespaceMapping": "Claimed", "consumerID": "prod"});
+    consumer.apply(&samples::connection(name, spec)).await?;
+    let spec = json!({"apis": [{"name": tenant.api.name}], "deletionPolicy": "Orphan"});
+    let binding = consumer
+        .apply(&samples::cluster_binding(name, spec))
+        .await?;
     binding.ready().await?;
     Ok(binding)
 }

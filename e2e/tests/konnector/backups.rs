@@ -1,8 +1,12 @@
 //! Objects and copies that a backup tool has restored: new UIDs, no status, and other managers.
 
-use kbind_e2e::{Cluster, Object, Result, Value, ensure, json};
+use kbind_e2e::{
+    Cluster, Object, Result, Value, ensure, json, merged,
+    samples::{open, version},
+    saved,
+};
 
-use crate::pair::{Pair, QUIET, annotation, force_away, merged, open, saved, version};
+use crate::pair::{Pair, QUIET, annotation, force_away};
 
 /// Puts a backup in the object's place, while no konnector runs.
 async fn put_back(cluster: &Cluster, object: &Object, backup: &Value, managed: bool) -> Result<()> {

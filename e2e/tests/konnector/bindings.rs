@@ -1,8 +1,8 @@
 //! Which binding answers for an object.
 
-use kbind_e2e::{Cluster, Result, ensure, eventually, json};
+use kbind_e2e::{Cluster, Result, ensure, eventually, json, merged};
 
-use crate::pair::{Pair, QUIET, account, consumer, is_held, merged, shows};
+use crate::pair::{Pair, QUIET, account, consumer, is_held, shows};
 
 #[tokio::test]
 async fn a_binding_syncs_and_watches_only_its_namespace() -> Result<()> {

@@ -1,22 +1,17 @@
 //! `Claimed` mapping, against the real issuer.
 
-use kbind_e2e::{Cluster, Result, User, Widgets, ensure, eventually, json};
+use kbind_e2e::{Cluster, Environment, Result, User, Widgets, ensure, eventually, json, merged};
 
-use crate::pair::{QUIET, merged};
+use crate::pair::QUIET;
 
 #[tokio::test]
 async fn a_namespace_is_claimed_with_its_first_object_and_given_back_when_nothing_is_left()
 -> Result<()> {
-    let (provider, consumer) = tokio::try_join!(Cluster::start(), Cluster::start())?;
-    tokio::try_join!(
-        provider.install_provider(json!({})),
-        consumer.install_konnector(json!({}))
-    )?;
-    let gateway = provider.gateway().args(["--kubernetes-auth"]).start();
-    let (gateway, _issuer, konnector) = tokio::try_join!(
-        gateway,
-        provider.issuer().start(),
-        consumer.konnector().start()
+    let ((provider, [_issuer, gateway]), (consumer, [konnector])) = tokio::try_join!(
+        Environment::provider().start([Cluster::issuer, |cluster| cluster
+            .gateway()
+            .args(["--kubernetes-auth"])]),
+        Environment::consumer().start([Cluster::konnector])
     )?;
     let widgets = Widgets::offer(&provider).await?;
     User::log_in(&consumer, gateway.url(), &provider.user_token("alice")?)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kbind_e2e::{
-    Backup, Cluster, Object, Options, Result, Service, binary, ensure, eventually,
+    Backup, Cluster, Environment, Object, Options, Result, Service, binary, ensure, eventually,
     eventually_within, json,
 };
 use tokio::time::timeout;
@@ -18,8 +18,7 @@ const NO_WAIT: Duration = Duration::from_secs(35);
 
 /// A consumer of its own, since its etcd is copied.
 async fn production() -> Result<Pair> {
-    let (provider, consumer) = tokio::try_join!(provider(), Cluster::start())?;
-    consumer.install_konnector(json!({})).await?;
+    let (provider, consumer) = tokio::try_join!(provider(), Environment::consumer().cluster())?;
     Pair::between(provider, consumer).await
 }
 

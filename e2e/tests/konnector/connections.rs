@@ -3,10 +3,13 @@
 use std::sync::atomic::Ordering;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kbind_e2e::{Cluster, Result, Value, ensure, eventually, json, scratch_dir};
+use kbind_e2e::{
+    Cluster, Result, Value, ensure, eventually, json, merged,
+    samples::{self, open},
+    scratch_dir, servers,
+};
 
-use crate::pair::{Pair, QUIET, account, annotation, consumer, merged, open, shows};
-use crate::servers;
+use crate::pair::{Pair, QUIET, account, annotation, consumer, shows};
 
 fn kubeconfig(pair: &Pair, cluster: Value, user: Value) -> Result<Value> {
     let mut config: Value = serde_json::from_str(&pair.kubeconfig())?;
@@ -19,7 +22,8 @@ fn kubeconfig(pair: &Pair, cluster: Value, user: Value) -> Result<Value> {
 async fn a_kubeconfig_that_kubectl_accepts_works_however_it_was_saved() -> Result<()> {
     let pair = Pair::bound().await?;
     let address = pair.provider.server().trim_start_matches("https://");
-    let (proxy, tunnels) = servers::proxy(address.to_owned()).await?;
+    let (proxy, tunnels) = servers::proxy(address).await?;
+    let proxy = format!("http://{proxy}");
     let ca = BASE64_STANDARD.encode(pair.provider.ca_pem().trim_end());
     let yaml = format!(
         "# mine\nclusters:\n- name: c\n  cluster:\n    server: {}/\n    certificate-authority-data: {ca}\n    extra: 1\nusers:\n- name: other\n  user: {{exec: {{command: x, apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never}}}}\n- name: u\n  user:\n    token: {}\ncontexts:\n- name: x\n  context: {{cluster: c, user: other}}\n- name: k\n  context: {{cluster: c, user: u, namespace: {}}}\ncurrent-context: k",
@@ -198,12 +202,10 @@ async fn the_lease_names_the_cluster_and_its_schemas_and_a_refused_one_stops_onl
 async fn where_discovery_shows_kcp_its_logical_cluster_is_the_identity_and_openapi_the_source()
 -> Result<()> {
     let (provider, cluster) = tokio::try_join!(Cluster::start(), consumer("consumer"))?;
-    let served = json!({"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": open()}});
+    let spec =
+        json!({"scope": "Cluster", "versions": [samples::bare_version("v1alpha1", &open())]});
     provider
-        .apply(&json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "logicalclusters.core.kcp.io"},
-            "spec": {"group": "core.kcp.io", "scope": "Cluster", "names": {"kind": "LogicalCluster", "plural": "logicalclusters"}, "versions": [served]},
-        }))
+        .apply(&samples::crd("core.kcp.io", "LogicalCluster", spec))
         .await?;
     let logical = provider.apply(&json!({"apiVersion": "core.kcp.io/v1alpha1", "kind": "LogicalCluster", "metadata": {"name": "cluster"}})).await?;
     let pair = Pair::between(provider, cluster).await?;

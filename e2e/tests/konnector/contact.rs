@@ -1,8 +1,8 @@
 //! What a Connection and a binding say when they first meet the provider.
 
-use kbind_e2e::{Result, Run, binary, ensure, eventually, json};
+use kbind_e2e::{Result, Run, binary, ensure, eventually, json, merged, samples::version};
 
-use crate::pair::{Pair, consumer, merged, provider, version};
+use crate::pair::{Pair, consumer, provider};
 
 #[tokio::test]
 async fn a_connection_whose_credentials_are_refused_says_permission_denied() -> Result<()> {

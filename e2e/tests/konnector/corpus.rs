@@ -2,9 +2,11 @@
 
 use std::fs;
 
-use kbind_e2e::{AuditEntry, Cluster, Object, Result, Value, documents, ensure, fixtures, json};
+use kbind_e2e::{
+    AuditEntry, Cluster, Object, Result, Value, documents, ensure, fixtures, json, merged,
+};
 
-use crate::pair::{Pair, QUIET, consumer, merged};
+use crate::pair::{Pair, QUIET, consumer};
 
 fn body(object: Value) -> Value {
     merged(object, json!({"metadata": null, "status": null}))

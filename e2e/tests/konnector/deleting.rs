@@ -1,11 +1,9 @@
 //! Every row of the table in docs/deletion.md.
 
 use futures::future::try_join_all;
-use kbind_e2e::{Cluster, Result, ensure, json};
+use kbind_e2e::{Cluster, Environment, Result, ensure, is_deleting, json, merged};
 
-use crate::pair::{
-    Pair, QUIET, SYNCER, consumer, is_deleting, is_held, merged, set_finalizers, shows,
-};
+use crate::pair::{Pair, QUIET, SYNCER, consumer, is_held, set_finalizers, shows};
 
 const OPERATOR: &str = "example.com/operator";
 
@@ -197,8 +195,8 @@ async fn deleting_the_bound_crd_strands_the_copies_and_restore_brings_the_object
 
 #[tokio::test]
 async fn deleting_our_own_crds_or_the_konnectors_namespace_deletes_no_copy() -> Result<()> {
-    let (provider, cluster) = tokio::try_join!(crate::pair::provider(), Cluster::start())?;
-    cluster.install_konnector(json!({})).await?;
+    let (provider, cluster) =
+        tokio::try_join!(crate::pair::provider(), Environment::consumer().cluster())?;
     let mut pair = Pair::between(provider, cluster)
         .await?
         .ready(json!({}), json!({}))

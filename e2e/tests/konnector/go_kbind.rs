@@ -1,8 +1,8 @@
 //! Objects with Go kbind's marks, written here by hand under its field managers.
 
-use kbind_e2e::{Cluster, Object, Result, Value, ensure, json};
+use kbind_e2e::{Cluster, Object, Result, Value, ensure, json, merged};
 
-use crate::pair::{Pair, SYNCER, annotation, merged, shows};
+use crate::pair::{Pair, SYNCER, annotation, shows};
 use crate::related::rule;
 
 async fn apply_as(cluster: &Cluster, manager: &str, manifest: &Value) -> Result<()> {

@@ -1,8 +1,11 @@
 //! A copy that someone else deletes is replaced, and never in silence.
 
-use kbind_e2e::{Cluster, Object, Result, Value, condition, ensure, eventually, json};
+use kbind_e2e::{
+    Cluster, Object, Result, Value, condition, ensure, eventually, json, merged,
+    samples::{open, version},
+};
 
-use crate::pair::{Pair, consumer, merged, open, set_finalizers, shows, version};
+use crate::pair::{Pair, consumer, set_finalizers, shows};
 
 async fn ready(pair: &Pair, name: &str) -> Result<(Object, Object)> {
     let (widget, copy) = pair.synced(name, json!({})).await?;

@@ -23,7 +23,6 @@ mod related_lifetime;
 mod related_undelivered;
 mod restored;
 mod schemas;
-mod servers;
 mod streams;
 mod unreadable;
 mod versions;

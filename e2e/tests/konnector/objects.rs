@@ -1,9 +1,12 @@
 //! Content up, status and Events down.
 
-use kbind_e2e::{Cluster, Object, Result, Value, condition, ensure, eventually, json};
+use kbind_e2e::{
+    Cluster, Object, Result, Value, condition, ensure, eventually, json, merged,
+    samples::{open, version},
+    servers,
+};
 
-use crate::pair::{Pair, QUIET, annotation, event, merged, open, set_finalizers, shows, version};
-use crate::servers;
+use crate::pair::{Pair, QUIET, annotation, event, set_finalizers, shows};
 
 #[tokio::test]
 async fn each_change_costs_the_stated_writes_and_a_restart_none() -> Result<()> {

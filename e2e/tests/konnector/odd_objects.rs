@@ -1,8 +1,8 @@
 //! Objects that an API server accepts and a parser may not.
 
-use kbind_e2e::{Object, Result, Value, ensure, eventually, json};
+use kbind_e2e::{Object, Result, Value, ensure, eventually, json, merged};
 
-use crate::pair::{Pair, event, merged, shows};
+use crate::pair::{Pair, event, shows};
 use crate::related::{rule, with_rules};
 use crate::related_lifetime::named;
 

@@ -1,9 +1,9 @@
 //! Copies that outlive their objects on purpose, and what a recovery makes of them.
 
 use futures::future::try_join_all;
-use kbind_e2e::{Object, Result, Value, condition, ensure, eventually, json};
+use kbind_e2e::{Object, Result, Value, condition, ensure, eventually, json, merged};
 
-use crate::pair::{Pair, QUIET, annotation, force_away, merged, shows};
+use crate::pair::{Pair, QUIET, annotation, force_away, shows};
 use crate::related::rule;
 
 const POLICY: &str = "core.kbind.io/deletion-policy";

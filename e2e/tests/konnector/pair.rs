@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use kbind_e2e::{
-    AuditEntry, Cluster, Object, Result, Service, Value, ensure, eventually, json, unique,
+    AuditEntry, Cluster, Environment, Object, Result, Service, Value, ensure, eventually,
+    is_deleting, json, merged, samples, unique,
 };
 
 /// Long enough for a write loop to show.
@@ -11,60 +12,21 @@ pub const QUIET: Duration = Duration::from_millis(1500);
 pub const SYNCER: &str = "core.kbind.io/syncer";
 
 pub async fn provider() -> Result<Cluster> {
-    Cluster::shared("provider", async |_| Ok(())).await
+    Ok(Environment::default().shared("provider", []).await?.0)
 }
 
 pub async fn consumer(name: &str) -> Result<Cluster> {
-    Cluster::shared(name, async |cluster| {
-        cluster.install_konnector(json!({})).await
-    })
-    .await
-}
-
-/// `base` with the fields of `extra`, as by a merge patch.
-pub fn merged(mut base: Value, extra: Value) -> Value {
-    let (Value::Object(fields), Value::Object(extras)) = (&mut base, &extra) else {
-        return extra;
-    };
-    for (name, value) in extras {
-        let old = fields.remove(name).unwrap_or_default();
-        if !value.is_null() {
-            fields.insert(name.clone(), merged(old, value.clone()));
-        }
-    }
-    base
-}
-
-pub fn open() -> Value {
-    json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-/// A served storage version with a status subresource.
-pub fn version(name: &str, spec: &Value) -> Value {
-    let schema = json!({"type": "object", "properties": {"spec": spec, "status": open()}});
-    json!({"name": name, "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}})
+    Ok(Environment::consumer().shared(name, []).await?.0)
 }
 
 pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a Value {
     &object["metadata"]["annotations"][format!("core.kbind.io/{key}")]
 }
 
-pub fn is_deleting(object: &Value) -> bool {
-    object["metadata"]["deletionTimestamp"].is_string()
-}
-
 pub fn is_held(object: &Value) -> bool {
     object["metadata"]["finalizers"]
         .as_array()
         .is_some_and(|names| names.iter().any(|name| name == SYNCER))
-}
-
-/// An object as a backup has it.
-pub fn saved(object: Value) -> Value {
-    merged(
-        object,
-        json!({"metadata": {"uid": null, "resourceVersion": null, "managedFields": null}, "status": null}),
-    )
 }
 
 pub async fn set_finalizers(object: &Object, names: &[&str]) -> Result<()> {
@@ -176,20 +138,7 @@ impl Pair {
     }
 
     pub fn crd_manifest(&self, spec: Value) -> Value {
-        let plain = json!({
-            "group": self.group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
-            "versions": [version("v1", &open())],
-        });
-        let spec = merged(plain, spec);
-        let name = format!(
-            "{}.{}",
-            spec["names"]["plural"].as_str().unwrap_or_default(),
-            self.group
-        );
-        json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": name, "labels": {"core.kbind.io/exported": "true"}}, "spec": spec,
-        })
+        samples::exported(samples::crd(&self.group, "Widget", spec))
     }
 
     pub async fn offer(&self, spec: Value) -> Result<Object> {
@@ -201,22 +150,18 @@ impl Pair {
     }
 
     pub fn secret_manifest(&self, kubeconfig: &str) -> Value {
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self.name, "namespace": "kbind"}, "stringData": {"kubeconfig": kubeconfig}})
+        samples::kubeconfig_secret(&self.name, kubeconfig)
     }
 
     pub fn connection_manifest(&self, spec: Value) -> Value {
-        json!({
-            "apiVersion": "core.kbind.io/v1alpha1", "kind": "Connection",
-            "metadata": {"name": self.name, "labels": {"test": self.name}},
-            "spec": merged(json!({"kubeconfigSecretRef": {"namespace": "kbind", "name": self.name}}), spec),
-        })
+        samples::labelled_connection(&self.name, spec)
     }
 
     pub fn binding_manifest(&self, spec: Value) -> Value {
-        json!({
-            "apiVersion": "core.kbind.io/v1alpha1", "kind": "ClusterBinding", "metadata": {"name": self.name},
-            "spec": merged(json!({"connectionRef": {"name": self.name}, "apis": [{"name": self.api()}]}), spec),
-        })
+        samples::cluster_binding(
+            &self.name,
+            merged(json!({"apis": [{"name": self.api()}]}), spec),
+        )
     }
 
     /// Applies the Secret and the Connection.
@@ -345,16 +290,7 @@ pub async fn account(provider: &Cluster, name: &str, group: &str) -> Result<Stri
         {"apiGroups": [""], "resources": ["secrets", "configmaps"], "verbs": write},
         {"apiGroups": [""], "resources": ["events"], "verbs": read},
     ]);
-    let rbac = "rbac.authorization.k8s.io/v1";
-    provider.apply(&json!({"apiVersion": rbac, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})).await?;
-    provider
-        .apply(&json!({
-            "apiVersion": rbac, "kind": "ClusterRoleBinding", "metadata": {"name": name},
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "namespace": name, "name": name}],
-        }))
-        .await?;
-    provider.account_token(name, name).await
+    provider.account_with(name, name, rules).await
 }
 
 impl Pair {

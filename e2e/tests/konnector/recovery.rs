@@ -1,8 +1,8 @@
 //! Backups, rebuilt clusters, the fence, and stranded copies.
 
-use kbind_e2e::{Result, ensure, json};
+use kbind_e2e::{Result, ensure, json, saved};
 
-use crate::pair::{Pair, QUIET, annotation, force_away, saved, shows};
+use crate::pair::{Pair, QUIET, annotation, force_away, shows};
 use crate::related::rule;
 
 const STRANDED: &str = "core.kbind.io/stranded";

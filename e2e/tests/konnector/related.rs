@@ -1,8 +1,8 @@
 //! Related Secrets and ConfigMaps.
 
-use kbind_e2e::{Cluster, Object, Result, Value, ensure, json};
+use kbind_e2e::{Cluster, Object, Result, Value, ensure, is_deleting, json, merged, saved};
 
-use crate::pair::{Pair, QUIET, is_deleting, merged, set_finalizers};
+use crate::pair::{Pair, QUIET, set_finalizers};
 
 pub fn rule(resource: &str, direction: &str, selector: Value) -> Value {
     merged(
@@ -236,7 +236,7 @@ async fn a_token_is_skipped_and_a_foreign_secret_is_a_conflict_until_adopted() -
     let duplicate = pair
         .consumer
         .create(&merged(
-            crate::pair::saved(adopted),
+            saved(adopted),
             json!({"metadata": {"name": "duplicate"}}),
         ))
         .await?;

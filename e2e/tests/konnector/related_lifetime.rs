@@ -1,8 +1,8 @@
 //! When a related copy stays, when it goes, and whose it is after a restore.
 
-use kbind_e2e::{Cluster, Object, Result, Value, ensure, json};
+use kbind_e2e::{Cluster, Object, Result, Value, ensure, json, merged, saved};
 
-use crate::pair::{Pair, QUIET, annotation, consumer, event, merged, saved, shows};
+use crate::pair::{Pair, QUIET, annotation, consumer, event, shows};
 use crate::related::{rule, with_rules};
 
 pub fn named(pair: &Pair, template: &str) -> Value {

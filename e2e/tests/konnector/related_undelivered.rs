@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use kbind_e2e::{Result, Value, ensure, eventually, json};
+use kbind_e2e::{Result, Value, ensure, eventually, json, merged};
 
-use crate::pair::{Pair, QUIET, event, merged, set_finalizers, shows};
+use crate::pair::{Pair, QUIET, event, set_finalizers, shows};
 use crate::related::{rule, with_rules};
 use crate::related_lifetime::named;
 

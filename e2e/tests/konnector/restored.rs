@@ -1,8 +1,8 @@
 //! Connections, bindings and CRDs that a backup tool has restored, and the garbage collector.
 
-use kbind_e2e::{Cluster, Result, Value, ensure, json};
+use kbind_e2e::{Cluster, Result, Value, ensure, is_deleting, json, merged, saved};
 
-use crate::pair::{Pair, consumer, force_away, is_deleting, is_held, merged, saved};
+use crate::pair::{Pair, consumer, force_away, is_held};
 
 /// `autoBind` installs all that the provider exports, so it gets a provider of its own.
 async fn auto_bound() -> Result<Pair> {

@@ -1,8 +1,11 @@
 //! How CRDs come, change and go.
 
-use kbind_e2e::{Object, Result, Value, ensure, json};
+use kbind_e2e::{
+    Object, Result, Value, ensure, json, merged,
+    samples::{open, version},
+};
 
-use crate::pair::{Pair, QUIET, annotation, is_held, merged, open, shows, version};
+use crate::pair::{Pair, QUIET, annotation, is_held, shows};
 
 fn fields(names: &[&str]) -> Value {
     let properties: Value = names

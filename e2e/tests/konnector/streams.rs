@@ -1,8 +1,8 @@
 //! Watches take streams: the provider limits those on a connection, and we those for Events.
 
-use kbind_e2e::{Object, Options, Result, ensure, eventually, json};
+use kbind_e2e::{Object, Options, Result, ensure, eventually, json, merged};
 
-use crate::pair::{Pair, consumer, event, merged};
+use crate::pair::{Pair, consumer, event};
 
 #[tokio::test]
 async fn a_provider_that_allows_fewer_streams_than_there_are_watches_is_synced() -> Result<()> {

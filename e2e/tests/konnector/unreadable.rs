@@ -1,8 +1,8 @@
 //! Connections and bindings that the konnector cannot parse.
 
-use kbind_e2e::{Cluster, Result, Value, ensure, eventually, json};
+use kbind_e2e::{Cluster, Result, Value, ensure, eventually, json, merged};
 
-use crate::pair::{Pair, QUIET, consumer, is_held, merged, provider};
+use crate::pair::{Pair, QUIET, consumer, is_held, provider};
 use crate::related::rule;
 
 /// Lets a field of one of our kinds take the value `Later`, as a later release's CRD might.

@@ -1,8 +1,11 @@
 //! A new version of a bound API, and errors that the provider has for one object alone.
 
-use kbind_e2e::{Cluster, Result, Value, condition, ensure, eventually, free_port, json};
+use kbind_e2e::{
+    Cluster, Result, Value, condition, ensure, eventually, free_port, json, merged,
+    samples::version,
+};
 
-use crate::pair::{Pair, event, merged, shows, version};
+use crate::pair::{Pair, event, shows};
 
 fn spec(more: Value) -> Value {
     let fields = json!({"size": {"type": "integer"}, "note": {"type": "string"}});

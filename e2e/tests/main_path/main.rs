@@ -5,42 +5,21 @@ mod telemetry;
 mod tenants;
 mod whole_way;
 
-use std::sync::OnceLock;
-
-use kbind_e2e::{Cluster, Context, Result, Run, Service, User, Widgets, json};
+use kbind_e2e::{Cluster, Environment, Launch, Result, Run, Service, User, Widgets};
 
 /// The flags that the charts would pass, as far as these tests depend on them.
 const JSON_LOGS: &str = "--log-format=json";
 
-/// A provider's services, as processes.
-struct Services {
-    issuer: Service,
-    gateway: Service,
+fn issuer(provider: &Cluster) -> Launch {
+    provider.issuer().args([JSON_LOGS, "--leader-elect"])
 }
 
-impl Services {
-    async fn start(provider: &Cluster) -> Result<Self> {
-        provider.install_provider(json!({})).await?;
-        let issuer = provider
-            .issuer()
-            .args([JSON_LOGS, "--leader-elect"])
-            .start();
-        let gateway = provider
-            .gateway()
-            .args([JSON_LOGS, "--kubernetes-auth"])
-            .start();
-        let (issuer, gateway) = tokio::try_join!(issuer, gateway)?;
-        Ok(Self { issuer, gateway })
-    }
+fn gateway(provider: &Cluster) -> Launch {
+    provider.gateway().args([JSON_LOGS, "--kubernetes-auth"])
 }
 
-async fn start_konnector(consumer: &Cluster) -> Result<Service> {
-    consumer.install_konnector(json!({})).await?;
-    consumer
-        .konnector()
-        .args([JSON_LOGS, "--leader-elect"])
-        .start()
-        .await
+fn konnector(consumer: &Cluster) -> Launch {
+    consumer.konnector().args([JSON_LOGS, "--leader-elect"])
 }
 
 /// The provider and the consumer that most tests share, each with an API of its own.
@@ -54,21 +33,10 @@ struct Shared {
 
 impl Shared {
     async fn get() -> Result<Self> {
-        static PROVIDER: OnceLock<[&Service; 2]> = OnceLock::new();
-        static KONNECTOR: OnceLock<&Service> = OnceLock::new();
-        let provider = Cluster::shared("provider", async |cluster| {
-            let Services { issuer, gateway } = Services::start(cluster).await?;
-            PROVIDER.get_or_init(|| [issuer.keep(), gateway.keep()]);
-            Ok(())
-        });
-        let consumer = Cluster::shared("consumer", async |cluster| {
-            let konnector = start_konnector(cluster).await?;
-            KONNECTOR.get_or_init(|| konnector.keep());
-            Ok(())
-        });
-        let (provider, consumer) = tokio::try_join!(provider, consumer)?;
-        let [issuer, gateway] = *PROVIDER.get().context("no provider services")?;
-        let konnector = KONNECTOR.get().context("no konnector")?;
+        let ((provider, [issuer, gateway]), (consumer, [konnector])) = tokio::try_join!(
+            Environment::provider().shared("provider", [issuer, gateway]),
+            Environment::consumer().shared("consumer", [konnector])
+        )?;
         Ok(Self {
             provider,
             consumer,
@@ -91,11 +59,10 @@ impl Shared {
 
 #[tokio::test]
 async fn objects_keep_syncing_with_the_gateway_and_the_issuer_stopped() -> Result<()> {
-    let (provider, Shared { consumer, .. }) = tokio::try_join!(Cluster::start(), Shared::get())?;
-    let Services {
-        mut issuer,
-        mut gateway,
-    } = Services::start(&provider).await?;
+    let ((provider, [mut issuer, mut gateway]), Shared { consumer, .. }) = tokio::try_join!(
+        Environment::provider().start([issuer, gateway]),
+        Shared::get()
+    )?;
     let widgets = Widgets::offer(&provider).await?;
     let user = User::log_in(&consumer, gateway.url(), &provider.user_token("alice")?).await?;
     user.bind(&widgets.export, "prod").await?;

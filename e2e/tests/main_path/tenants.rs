@@ -1,8 +1,8 @@
 //! Two tenants of one provider.
 
-use kbind_e2e::{Cluster, Context, Object, Result, Widgets, json};
+use kbind_e2e::{Cluster, Context, Environment, Object, Result, Widgets, json};
 
-use crate::{Shared, start_konnector};
+use crate::{Shared, konnector};
 
 struct Tenant {
     consumer: Cluster,
@@ -103,8 +103,10 @@ impl Tenant {
 #[tokio::test]
 async fn two_tenants_each_own_default_db_and_can_reach_nothing_of_the_others() -> Result<()> {
     let (shared, second) = tokio::try_join!(Shared::get(), Cluster::start())?;
-    let (widgets, _konnector) =
-        tokio::try_join!(Widgets::offer(&shared.provider), start_konnector(&second))?;
+    let (widgets, _konnector) = tokio::try_join!(
+        Widgets::offer(&shared.provider),
+        Environment::consumer().start_on(&second, [konnector])
+    )?;
     let alice = Tenant::order(&shared, &widgets, "alice", shared.consumer.clone()).await?;
     let carol = Tenant::order(&shared, &widgets, "carol", second).await?;
     assert_ne!(alice.copy.namespace(), carol.copy.namespace());

@@ -2,9 +2,12 @@
 
 use std::fs;
 
-use kbind_e2e::{Cluster, Context, Result, User, Value, documents, fixtures, json, repository};
+use kbind_e2e::{
+    Cluster, Context, Environment, Result, User, Value, documents, fixtures, json, repository,
+    samples,
+};
 
-use crate::{Services, Shared, start_konnector};
+use crate::{Shared, gateway, issuer, konnector};
 
 #[tokio::test]
 async fn cert_managers_certificate_goes_the_whole_way() -> Result<()> {
@@ -46,9 +49,11 @@ async fn the_demos_certificate_goes_the_whole_way() -> Result<()> {
     let consumer = Cluster::given("KBIND_CONSUMER_KUBECONFIG")
         .await?
         .context("KBIND_CONSUMER_KUBECONFIG is not set")?;
-    let (services, _konnector) =
-        tokio::try_join!(Services::start(&provider), start_konnector(&consumer))?;
-    go(&provider, &consumer, services.gateway.url(), &crd, example).await
+    let ([_issuer, gateway], _konnector) = tokio::try_join!(
+        Environment::provider().start_on(&provider, [issuer, gateway]),
+        Environment::consumer().start_on(&consumer, [konnector])
+    )?;
+    go(&provider, &consumer, gateway.url(), &crd, example).await
 }
 
 async fn go(
@@ -72,10 +77,7 @@ async fn go(
         .kubectl(["label", "crd", api, "core.kbind.io/exported=true"])
         .ok()
         .await?;
-    let offer = json!({
-        "apiVersion": "catalog.kbind.io/v1alpha1", "kind": "Export", "metadata": {"name": export},
-        "spec": {"title": "Certificates", "apis": [{"name": api}]},
-    });
+    let offer = samples::export(&export, "Certificates", api, json!({}));
     provider.apply(&offer).await?.ready().await?;
 
     let user = User::log_in(

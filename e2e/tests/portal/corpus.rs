@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kbind_e2e::{Result, documents, fixtures, json};
+use kbind_e2e::{Result, documents, fixtures, json, samples, text};
 
 use crate::{Portal, field};
 
@@ -24,12 +24,11 @@ async fn the_form_gives_back_each_real_example_and_the_largest_schema_can_be_bro
         let read = |file| {
             Ok::<_, anyhow::Error>(documents(&fs::read_to_string(folder.join(file))?)?.remove(0))
         };
-        let (mut crd, example) = (read("crd.yaml")?, read("example.yaml")?);
-        crd["metadata"]["labels"]["core.kbind.io/exported"] = "true".into();
+        let (crd, example) = (samples::exported(read("crd.yaml")?), read("example.yaml")?);
         provider.apply(&crd).await?;
         let name = crd["metadata"]["name"].as_str().unwrap().to_owned();
-        let spec = json!({"title": example["kind"], "apis": [{"name": name}], "isolation": "Shared", "access": {"groups": ["corpus", "team-a"]}, "example": example});
-        let export = json!({"apiVersion": "catalog.kbind.io/v1alpha1", "kind": "Export", "metadata": {"name": name}, "spec": spec});
+        let spec = json!({"isolation": "Shared", "access": {"groups": ["corpus", "team-a"]}, "example": example});
+        let export = samples::export(&name, text(&example["kind"]), &name, spec);
         offers.push((provider.apply(&export).await?, example));
     }
     assert!(offers.len() >= 16);

@@ -1,9 +1,9 @@
 //! Markup and script links in other people's text.
 
 use kbind_api::names;
-use kbind_e2e::{Result, Value, Widgets, json};
+use kbind_e2e::{Result, Value, Widgets, json, resources::EXPORTS};
 
-use crate::{EXPORTS, Portal};
+use crate::Portal;
 
 /// Breaks out of an attribute, a textarea and a title, wherever one is not escaped.
 const MARKUP: &str =

@@ -1,7 +1,7 @@
 //! From the login to a working service, and out again.
 
 use kbind_api::names;
-use kbind_e2e::{Cluster, Object, Result, Run, json};
+use kbind_e2e::{Cluster, Environment, Object, Result, Run, json};
 
 use crate::{Portal, field};
 
@@ -12,9 +12,8 @@ async fn a_user_finds_a_service_connects_it_creates_an_instance_and_revokes() ->
     let Some(portal) = Portal::start().await? else {
         return Ok(());
     };
-    let (browser, consumer) = (&portal.browser, Cluster::start().await?);
-    consumer.install_konnector(json!({})).await?;
-    let _konnector = consumer.konnector().start().await?;
+    let browser = &portal.browser;
+    let (consumer, _konnector) = Environment::consumer().start([Cluster::konnector]).await?;
     let subject = format!("group:{}#shop", portal.idp.issuer());
     let grant = names::grant("postgres", &names::tenant_hash(&subject, Some("prod-eu")));
 

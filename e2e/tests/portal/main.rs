@@ -11,12 +11,11 @@ mod many_groups;
 mod owners;
 
 use kbind_e2e::{
-    Cluster, Result, Service, Value, ensure, eventually, http_client, json, oidc::IdentityProvider,
+    Cluster, Environment, Result, Service, Value, ensure, gateway::Client, oidc::IdentityProvider,
+    resources::EXPORTS,
 };
 
 use crate::browser::Browser;
-
-const EXPORTS: &str = "exports.catalog.kbind.io";
 
 struct Portal {
     provider: Cluster,
@@ -31,16 +30,15 @@ impl Portal {
         let Some(browser) = Browser::start().await? else {
             return Ok(None);
         };
-        let provider = Cluster::shared("provider", async |provider| {
-            provider.install_provider(json!({})).await?;
-            provider.issuer().start().await?.keep();
-            provider.apply_yaml(include_str!("catalog.yaml")).await?;
-            for export in ["postgres", "buckets", "queues"] {
-                provider.object(EXPORTS, "", export).ready().await?;
-            }
-            Ok(())
-        });
-        let (provider, idp) = tokio::try_join!(provider, IdentityProvider::start())?;
+        let provider =
+            Environment::provider().shared_with("provider", [Cluster::issuer], async |provider| {
+                provider.apply_yaml(include_str!("catalog.yaml")).await?;
+                for export in ["postgres", "buckets", "queues"] {
+                    provider.object(EXPORTS, "", export).ready().await?;
+                }
+                Ok(())
+            });
+        let ((provider, _), idp) = tokio::try_join!(provider, IdentityProvider::start())?;
         let flags = [
             "--provider-name=Example Platform",
             "--kubernetes-auth",
@@ -69,15 +67,15 @@ impl Portal {
 
     /// Waits until the gateway's caches show these words in an Export, since a page is drawn only once.
     async fn await_export(&self, export: &str, words: &str) -> Result<()> {
-        let url = format!("{}/api/catalog/{export}", self.gateway.url());
-        let token = self.provider.user_token("alice")?;
-        eventually(&format!("{words} in {url}"), async || {
-            let response = http_client()?.get(&url).bearer_auth(&token).send().await?;
-            let detail = response.error_for_status()?.text().await?;
-            ensure!(detail.contains(words), "{detail:.2000}");
-            Ok(())
-        })
-        .await
+        let alice = Client::new(
+            self.gateway.url(),
+            Some(&self.provider.user_token("alice")?),
+        );
+        let has_words = |detail: &Value| detail.to_string().contains(words);
+        alice
+            .until(&format!("/api/catalog/{export}"), has_words)
+            .await
+            .map(drop)
     }
 
     /// From the login page, through the identity provider.

@@ -1,7 +1,7 @@
 //! Connecting a cluster whose data is a team's.
 
 use kbind_api::names;
-use kbind_e2e::{Result, ensure, eventually, json};
+use kbind_e2e::{Result, ensure, eventually, json, resources::EXPORTS};
 
 use crate::Portal;
 
@@ -16,10 +16,7 @@ async fn the_team_that_has_data_under_a_name_is_offered_before_an_empty_start() 
     let tenant = names::tenant_hash(&subject, Some("rebuilt"));
     let namespace = names::tenant_namespace(&tenant, "rebuilt", "default");
     provider.namespace(&namespace).await?;
-    let export = provider
-        .object(crate::EXPORTS, "", "postgres")
-        .get()
-        .await?;
+    let export = provider.object(EXPORTS, "", "postgres").get().await?;
     let mut object = export["spec"]["example"].clone();
     object["metadata"] = json!({"namespace": namespace, "name": "left-behind"});
     let object = provider.create(&object).await?;

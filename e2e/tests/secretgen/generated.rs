@@ -1,18 +1,14 @@
 //! A value is made once, and a Secret of someone else's is never touched.
 
-use kbind_e2e::{Cluster, Result, Value, json};
+use kbind_e2e::{Result, Value, json};
 
-use crate::{Place, QUIET, fails, install, succeeds};
+use crate::{Place, QUIET, environment, fails, succeeds};
 
 #[tokio::test]
 async fn neither_a_restart_nor_an_edit_changes_a_value_and_nothing_is_written_at_rest() -> Result<()>
 {
-    let cluster = Cluster::start().await?;
-    install(&cluster).await?;
-    let mut service = cluster
-        .secretgen()
-        .args(["--log-level=debug"])
-        .start()
+    let (cluster, [mut service]) = environment()
+        .start([|cluster| cluster.secretgen().args(["--log-level=debug"])])
         .await?;
     let (place, other) = (
         Place::within(&cluster).await?,

@@ -2,33 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use kbind_e2e::{Object, Result, Value, condition, ensure, eventually, json};
+use kbind_e2e::{Result, condition, ensure, eventually, json};
 
 use crate::{Place, QUIET, fails, reaches, succeeds};
 
 /// Waits for this many Warning Events with this reason, and gives their messages.
 async fn warnings(place: &Place, name: &str, reason: &str, count: usize) -> Result<String> {
-    eventually(&format!("{count} Events {reason} on {name}"), async || {
-        let mut events = place.cluster.events(&place.namespace, name).await?;
-        events.retain(|event| event["reason"] == reason && event["type"] == "Warning");
-        ensure!(events.len() == count, "{events:?}");
-        Ok(events
-            .iter()
-            .map(|event| event["message"].to_string())
-            .collect())
-    })
-    .await
-}
-
-/// As a backup tool keeps it.
-async fn saved(object: &Object) -> Result<Value> {
-    let mut saved = object.get().await?;
-    let kept = ["name", "namespace", "labels", "annotations"];
-    if let Some(metadata) = saved["metadata"].as_object_mut() {
-        metadata.retain(|key, _| kept.contains(&key.as_str()));
-    }
-    saved.as_object_mut().map(|fields| fields.remove("status"));
-    Ok(saved)
+    place
+        .cluster
+        .warnings(&place.namespace, name, reason, count)
+        .await
 }
 
 #[tokio::test]
@@ -98,7 +81,7 @@ async fn restored_owners_take_their_secrets_back_in_either_order_and_no_others()
     ] {
         let (owner, secret) = (place.apply(kind, name, spec).await?, place.secret(name));
         succeeds(&owner).await?;
-        backups.push((saved(&owner).await?, saved(&secret).await?));
+        backups.push((owner.back_up().await?, secret.back_up().await?));
         owner.delete().await?;
         secret.gone().await?;
     }

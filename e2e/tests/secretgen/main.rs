@@ -11,14 +11,13 @@ mod templates;
 
 use std::time::Duration;
 
-use kbind_e2e::{Cluster, Object, Result, Run, Value, condition, json};
+use kbind_e2e::{Cluster, Environment, Object, Result, Run, Value, condition, json};
 
 const QUIET: Duration = Duration::from_secs(1);
 
-async fn install(cluster: &Cluster) -> Result<()> {
-    cluster
-        .install_konnector(json!({"secretgen": {"enabled": true}}))
-        .await
+/// A consumer whose chart has secretgen.
+fn environment() -> Environment {
+    Environment::default().konnector_chart(json!({"secretgen": {"enabled": true}}))
 }
 
 /// A namespace of one test's own.
@@ -30,12 +29,10 @@ struct Place {
 impl Place {
     /// In the cluster that the tests share.
     async fn new() -> Result<Self> {
-        let cluster = Cluster::shared("secretgen", async |cluster| {
-            install(cluster).await?;
-            cluster.secretgen().start().await?.keep();
-            Ok(())
-        });
-        Self::within(&cluster.await?).await
+        let (cluster, _) = environment()
+            .shared("secretgen", [Cluster::secretgen])
+            .await?;
+        Self::within(&cluster).await
     }
 
     async fn within(cluster: &Cluster) -> Result<Self> {

@@ -1,9 +1,9 @@
 //! SecretExport, SecretImport and image pull Secrets.
 
 use kbind_api::secretgen::{IMAGE_PULL_SECRET, WEIGHT};
-use kbind_e2e::{Cluster, Object, Result, json};
+use kbind_e2e::{Cluster, Environment, Object, Result, json, samples};
 
-use crate::{Place, fails, succeeds};
+use crate::{Place, environment, fails, succeeds};
 
 #[tokio::test]
 async fn a_copy_follows_its_source_and_goes_when_either_side_stops_agreeing() -> Result<()> {
@@ -42,14 +42,13 @@ async fn a_copy_follows_its_source_and_goes_when_either_side_stops_agreeing() ->
 
 #[tokio::test]
 async fn a_wildcard_skips_the_namespaces_that_the_issuer_makes() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster
-        .install_provider(json!({"secretgen": {"enabled": true}}))
+    let provider = Environment::default().provider_chart(json!({"secretgen": {"enabled": true}}));
+    let (cluster, _services) = provider
+        .start([Cluster::secretgen, Cluster::issuer])
         .await?;
-    let _services = tokio::try_join!(cluster.secretgen().start(), cluster.issuer().start())?;
     let widgets = kbind_e2e::Widgets::offer(&cluster).await?;
-    let spec = json!({"identity": {"subject": "alice"}, "exportName": widgets.export, "isolation": "Tenant", "apis": [{"name": widgets.api()}]});
-    let grant = json!({"apiVersion": "iam.kbind.io/v1alpha1", "kind": "Grant", "metadata": {"name": "w"}, "spec": spec});
+    let spec = json!({"isolation": "Tenant", "apis": [{"name": widgets.api()}]});
+    let grant = samples::grant("w", "alice", &widgets.export, spec);
     let grant = cluster.apply(&grant).await?.ready().await?;
     let home = Place {
         cluster: cluster.clone(),
@@ -111,9 +110,7 @@ pub async fn put_logins(place: &Place, name: &str, config: &str) -> Result<Objec
 #[tokio::test]
 async fn the_heavier_login_wins_and_then_the_one_exported_by_name() -> Result<()> {
     // A wildcard would reach the pull Secrets of other tests.
-    let cluster = Cluster::start().await?;
-    crate::install(&cluster).await?;
-    let _service = cluster.secretgen().start().await?;
+    let (cluster, [_service]) = environment().start([Cluster::secretgen]).await?;
     let (from, to) = (
         Place::within(&cluster).await?,
         Place::within(&cluster).await?,

@@ -2,13 +2,11 @@
 
 use kbind_e2e::{Cluster, Result, Value, ensure, eventually, json};
 
-use crate::{Place, fails, install, succeeds};
+use crate::{Place, environment, fails, succeeds};
 
 #[tokio::test]
 async fn a_start_keeps_values_tells_of_losses_and_holds_little_of_large_objects() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    install(&cluster).await?;
-    let mut service = cluster.secretgen().start().await?;
+    let (cluster, [mut service]) = environment().start([Cluster::secretgen]).await?;
     let (place, to) = (
         Place::within(&cluster).await?,
         Place::within(&cluster).await?,

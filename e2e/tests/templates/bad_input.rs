@@ -1,6 +1,6 @@
 //! Mistakes of a Template's author, and values of a tenant.
 
-use kbind_e2e::{Result, Value, condition, json};
+use kbind_e2e::{Result, Value, condition, json, samples};
 
 use crate::{API_VERSION, Offer, config_map, has_text, note, provider};
 
@@ -242,10 +242,7 @@ async fn a_template_takes_over_no_crd_and_no_export() -> Result<()> {
     let refusal = second.refusal("SchemaValid").await?;
     assert!(refusal.contains("already in use"), "{refusal}");
 
-    let export = json!({
-        "apiVersion": "catalog.kbind.io/v1alpha1", "kind": "Export", "metadata": {"name": second.name},
-        "spec": {"title": "Theirs", "apis": [{"name": first.api()}]},
-    });
+    let export = samples::export(&second.name, "Theirs", &first.api(), json!({}));
     let export = cluster.apply(&export).await?;
     second.spec()["instanceCRD"] = own;
     let template = second.apply().await?;

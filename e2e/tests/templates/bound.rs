@@ -1,6 +1,6 @@
 //! From a file on the provider to a Secret on the consumer, through every service.
 
-use kbind_e2e::{Cluster, Context, Result, User, Value, eventually, json, repository};
+use kbind_e2e::{Context, Environment, Result, User, Value, eventually, json, repository};
 
 use crate::{API_VERSION, example, provider};
 
@@ -22,8 +22,7 @@ fn tutorial() -> Result<(String, String)> {
 
 #[tokio::test]
 async fn the_tutorial_and_the_examples_reach_a_consumer() -> Result<()> {
-    let (provider, consumer) = tokio::try_join!(provider(), Cluster::start())?;
-    consumer.install_konnector(json!({})).await?;
+    let (provider, consumer) = tokio::try_join!(provider(), Environment::consumer().cluster())?;
     let (gateway, _konnector) = tokio::try_join!(
         provider.gateway().args(["--kubernetes-auth"]).start(),
         consumer.konnector().args(["--leader-elect"]).start()

@@ -5,7 +5,9 @@ mod calls;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use kbind_e2e::{Answer, Cluster, Context, Result, Value, ensure, eventually, json, unique};
+use kbind_e2e::{
+    Answer, Cluster, Context, Result, Value, ensure, eventually, json, samples, unique,
+};
 use kbind_graph::expression::{self, Expression, Scope, from_typed, type_name};
 
 use crate::provider;
@@ -106,14 +108,8 @@ async fn ask(cluster: &Cluster, cases: &[Case]) -> Result<BTreeMap<usize, Result
         let rules: Vec<_> = open.iter().map(|&at| cases[at].rule(at)).collect();
         let schema =
             json!({"type": "object", "properties": properties, "x-kubernetes-validations": rules});
-        let crd = json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("probes.{group}")},
-            "spec": {
-                "group": group, "scope": "Cluster", "names": {"plural": "probes", "kind": "Probe"},
-                "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
-            },
-        });
+        let spec = json!({"scope": "Cluster", "versions": [samples::bare_version("v1", &schema)]});
+        let crd = samples::crd(&group, "Probe", spec);
         let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
         let answer = cluster.request("POST", path, Some(&crd)).await?;
         if answer.code != 422 {

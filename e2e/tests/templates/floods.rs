@@ -3,18 +3,12 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kbind_e2e::{Options, Result, Value, ensure, eventually_within, json};
+use kbind_e2e::{Options, Result, Value, ensure, eventually_within, is_full, json};
 
-use crate::{API_VERSION, Offer, config_map, example, note, start};
+use crate::{API_VERSION, Offer, config_map, environment, example, note, templates};
 
 /// Half of the chart's limit, in MiB.
 const MEMORY: u64 = 256;
-
-/// How many times the usual flood is tried.
-fn scale() -> usize {
-    let is_full = std::env::var("KBIND_FAULTS").is_ok_and(|extent| extent == "full");
-    if is_full { 10 } else { 1 }
-}
 
 /// Orders in a namespace of its own, and gives how long that took.
 async fn bystander(offer: &Offer, name: &str) -> Result<Duration> {
@@ -31,8 +25,7 @@ async fn bystander(offer: &Offer, name: &str) -> Result<Duration> {
 async fn large_orders_and_costly_expressions_hold_up_no_other_tenant() -> Result<()> {
     // Its cache would take 30 MB for each write of an order.
     let uncached = Options::default().api_server_flag("--watch-cache=false");
-    let cluster = uncached.start().await?;
-    let mut service = start(&cluster).await?;
+    let (cluster, [mut service]) = environment().options(uncached).start([templates]).await?;
     // The API server would otherwise spend seconds on the ownership of each order's variables.
     let atomic = "additionalProperties: {type: string}\n        x-kubernetes-map-type: atomic";
     let web_app = example("web-app")?.replace("additionalProperties: {type: string}", atomic);
@@ -54,7 +47,7 @@ async fn large_orders_and_costly_expressions_hold_up_no_other_tenant() -> Result
         }
         Result::<()>::Ok(())
     };
-    let count = 32 * scale();
+    let count = if is_full()? { 320 } else { 32 };
     let flood = stream::iter(0..count).map(order).buffer_unordered(2);
     let (_, during) =
         tokio::try_join!(flood.try_collect::<Vec<()>>(), bystander(&other, "during"))?;

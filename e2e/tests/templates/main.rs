@@ -19,42 +19,41 @@ mod truthful;
 
 use std::time::Duration;
 
-use kbind_e2e::{Cluster, Object, Result, Service, Value, json, repository, unique};
+use kbind_e2e::{Cluster, Environment, Launch, Object, Result, Value, json, repository, unique};
 
 const API_VERSION: &str = "infrastructure.faros.sh/v1alpha1";
 const USER: &str = "system:serviceaccount:kbind:kbind-templates";
 /// Many times what a pass takes.
 const QUIET: Duration = Duration::from_millis(1500);
 
-/// Installs the chart, and gives the running service.
-async fn start(cluster: &Cluster) -> Result<Service> {
+/// A provider whose chart has the add-ons.
+fn environment() -> Environment {
     let extra =
         json!([{"apiGroups": ["pubsub.cnrm.cloud.google.com"], "resources": ["pubsubtopics"]}]);
     let values = json!({
         "templates": {"enabled": true, "extraKinds": extra},
         "secretgen": {"enabled": true},
     });
-    cluster.install_provider(values).await?;
+    Environment::default().provider_chart(values)
+}
+
+fn templates(cluster: &Cluster) -> Launch {
     let settings = [
         "baseDomain=apps.example.com",
         "gatewayName=public",
         "gatewayNamespace=edge",
     ];
     let settings = settings.map(|setting| format!("--setting={setting}"));
-    cluster.templates().args(settings).start().await
+    cluster.templates().args(settings)
 }
 
 /// The provider that tests share, each with Templates and namespaces of its own.
 async fn provider() -> Result<Cluster> {
-    Cluster::shared("templates", async |cluster| {
-        start(cluster).await?.keep();
-        let (issuer, secretgen) =
-            tokio::try_join!(cluster.issuer().start(), cluster.secretgen().start())?;
-        issuer.keep();
-        secretgen.keep();
-        Ok(())
-    })
-    .await
+    let shared = environment().shared(
+        "templates",
+        [templates, Cluster::issuer, Cluster::secretgen],
+    );
+    Ok(shared.await?.0)
 }
 
 fn example(name: &str) -> Result<String> {
@@ -75,13 +74,10 @@ fn secret(id: &str, name: &str) -> Value {
 
 /// Waits for a Warning Event about the order `name`, and gives its message.
 async fn warning(offer: &Offer, name: &str, reason: &str) -> Result<String> {
-    kbind_e2e::eventually(reason, async || {
-        let mut events = offer.cluster.events(&offer.namespace, name).await?;
-        events.retain(|event| event["reason"] == reason && event["type"] == "Warning");
-        kbind_e2e::ensure!(events.len() == 1, "{events:?}");
-        Ok(events[0]["message"].to_string())
-    })
-    .await
+    offer
+        .cluster
+        .warnings(&offer.namespace, name, reason, 1)
+        .await
 }
 
 /// A ConfigMap that is named like its instance and holds its `text`.

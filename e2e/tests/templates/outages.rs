@@ -1,15 +1,13 @@
 //! What happens while the service is down, and what it cannot read or watch.
 
-use kbind_e2e::{Cluster, Result, json};
+use kbind_e2e::{Result, json};
 
 use crate::kept::is_kept;
-use crate::restored::back_up;
-use crate::{API_VERSION, Offer, has_text, note, secret, start};
+use crate::{API_VERSION, Offer, environment, has_text, note, secret, templates};
 
 #[tokio::test]
 async fn nothing_is_lost_or_green_for_what_the_service_has_missed() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    let mut service = start(&cluster).await?;
+    let (cluster, [mut service]) = environment().start([templates]).await?;
     let mut items = secret("items", "${schema.metadata.name}-${item}");
     items["forEach"] = json!([{"item": "${schema.spec.items}"}]);
     let mut edited = Offer::ready(&cluster, &[items.clone(), secret("data", "old")]).await?;
@@ -17,7 +15,7 @@ async fn nothing_is_lost_or_green_for_what_the_service_has_missed() -> Result<()
     let order = edited.order("a", json!({"items": ["x", "y"]})).await?;
     let served = deep.order("a", json!({"text": "1"})).await?;
     tokio::try_join!(order.ready(), served.ready())?;
-    let saved = [back_up(&served).await?, back_up(&deep.map("a")).await?];
+    let saved = [served.back_up().await?, deep.map("a").back_up().await?];
 
     service.stop().await?;
     edited.spec()["backendConfig"]["resources"] = json!([items, secret("data", "new")]);
@@ -58,8 +56,7 @@ async fn nothing_is_lost_or_green_for_what_the_service_has_missed() -> Result<()
 
 #[tokio::test]
 async fn a_watch_that_is_refused_later_leaves_nothing_green() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    let _service = start(&cluster).await?;
+    let (cluster, [_service]) = environment().start([templates]).await?;
     let children = Offer::ready(&cluster, &[secret("data", "data")]).await?;
     let published = Offer::ready(&cluster, &[note()]).await?;
     let spec = json!({"template": published.name, "values": {"text": "1"}});

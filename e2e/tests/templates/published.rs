@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kbind_e2e::{Cluster, Context, Object, Result, Value, condition, fixtures, json};
+use kbind_e2e::{Cluster, Context, Object, Result, Value, condition, fixtures, json, samples};
 
 use crate::{API_VERSION, example, provider};
 
@@ -24,16 +24,9 @@ async fn order(cluster: &Cluster, namespace: &str, kind: &str, spec: &Value) -> 
 
 /// A CRD that takes anything, in the place of another project's.
 async fn serve(cluster: &Cluster, group: &str, version: &str, kind: &str) -> Result<()> {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let crd = json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved, a test"}},
-        "spec": {
-            "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-        },
-    });
+    let spec = json!({"versions": [samples::bare_version(version, &samples::open())]});
+    let mut crd = samples::crd(group, kind, spec);
+    crd["metadata"]["annotations"] = json!({"api-approved.kubernetes.io": "unapproved, a test"});
     cluster.apply(&crd).await.map(drop)
 }
 

@@ -2,13 +2,12 @@
 
 use kbind_e2e::{AuditEntry, Cluster, Result, json};
 
-use crate::{API_VERSION, Offer, QUIET, USER, example, has_text, note, start};
+use crate::{API_VERSION, Offer, QUIET, USER, environment, example, has_text, note, templates};
 
 #[tokio::test]
 async fn a_restart_writes_nothing_and_catches_up_on_what_it_missed() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    let mut service = start(&cluster).await?;
-    let mut secretgen = cluster.secretgen().start().await?;
+    let (cluster, [mut service, mut secretgen]) =
+        environment().start([templates, Cluster::secretgen]).await?;
     let account = json!({"id": "account", "template": {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "${schema.metadata.name}"}}});
     let mut edited = Offer::ready(&cluster, &[note(), account]).await?;
     let mut broken = Offer::ready(&cluster, &[note()]).await?;

@@ -6,16 +6,6 @@ use crate::{API_VERSION, Offer, QUIET, config_map, has_text, note, provider, sec
 
 const ORIGIN: &str = "templates.kbind.io/origin";
 
-pub async fn back_up(object: &Object) -> Result<Value> {
-    let mut saved = object.get().await?;
-    let kept = ["name", "namespace", "labels", "annotations", "finalizers"];
-    if let Some(metadata) = saved["metadata"].as_object_mut() {
-        metadata.retain(|field, _| kept.contains(&field.as_str()));
-    }
-    saved.as_object_mut().map(|all| all.remove("status"));
-    Ok(saved)
-}
-
 /// As the first release made it.
 fn without_origin(mut child: Value) -> Value {
     let annotations = child["metadata"]["annotations"].as_object_mut();
@@ -48,7 +38,7 @@ async fn a_restored_instance_takes_its_children_back_in_any_order() -> Result<()
         .order("a", json!({"keys": {"a": "1", "b": "2"}}))
         .await?;
     offer.map("gate").exists().await?;
-    let saved_gate = back_up(&offer.map("gate")).await?;
+    let saved_gate = offer.map("gate").back_up().await?;
     offer
         .map("gate")
         .patch(json!({"data": {"state": "up"}}))
@@ -58,9 +48,9 @@ async fn a_restored_instance_takes_its_children_back_in_any_order() -> Result<()
         .secret("a-data")
         .patch(json!({"stringData": {"rows": "precious"}}))
         .await?;
-    let saved = back_up(&order).await?;
-    let saved_data = back_up(&offer.secret("a-data")).await?;
-    let saved_last = back_up(&offer.map("late")).await?;
+    let saved = order.back_up().await?;
+    let saved_data = offer.secret("a-data").back_up().await?;
+    let saved_last = offer.map("late").back_up().await?;
 
     for (is_first, is_old) in [(false, false), (true, false), (false, true), (true, true)] {
         let namespace = cluster.new_namespace("restored").await?;
@@ -108,8 +98,8 @@ async fn no_instance_takes_a_restored_child_of_another() -> Result<()> {
     first.ready().await?;
     let second = offer.order("second", json!({"text": "second"})).await?;
     second.condition("Ready", "False", "OwnedByAnother").await?;
-    let (first, second) = (back_up(&first).await?, back_up(&second).await?);
-    let map = back_up(&offer.map("shared")).await?;
+    let (first, second) = (first.back_up().await?, second.back_up().await?);
+    let map = offer.map("shared").back_up().await?;
     let mut copy = map.clone();
     copy["metadata"]["name"] = "someones-copy".into();
 
@@ -197,7 +187,7 @@ async fn a_restored_template_and_instance_behave_like_any_other() -> Result<()> 
         &instance,
         &template,
     ];
-    let saved = futures::future::try_join_all(all.map(back_up)).await?;
+    let saved = futures::future::try_join_all(all.map(Object::back_up)).await?;
     let remove = async || {
         instance.delete().await?;
         template.delete().await?;

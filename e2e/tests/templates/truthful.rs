@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use kbind_e2e::{Result, Value, condition, json};
+use kbind_e2e::{Result, Value, condition, json, samples};
 
 use crate::{API_VERSION, Offer, config_map, has_text, note, provider};
 
@@ -59,14 +59,15 @@ async fn a_child_whose_api_gains_a_version_is_still_applied() -> Result<()> {
         json!({"name": name, "served": true, "storage": name == "v2", "schema": {"openAPIV3Schema": schema}})
     };
     let text = json!({"type": "string"});
-    let crd = json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": "movers.infrastructure.faros.sh"},
-        "spec": {
-            "group": "infrastructure.faros.sh", "scope": "Namespaced", "names": {"kind": "Mover", "plural": "movers"},
-            "versions": [version("v1", json!({"a": text, "b": text})), version("v2", json!({"a": text, "b": text, "more": text}))],
-        },
-    });
+    let versions = [
+        version("v1", json!({"a": text, "b": text})),
+        version("v2", json!({"a": text, "b": text, "more": text})),
+    ];
+    let crd = samples::crd(
+        "infrastructure.faros.sh",
+        "Mover",
+        json!({"versions": versions}),
+    );
     cluster.apply(&crd).await?;
     let child = |version: &str, spec: Value| {
         let api_version = format!("infrastructure.faros.sh/{version}");

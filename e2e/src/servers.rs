@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use anyhow::Result;
 use axum::{Json, Router, routing::post};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::{server::conn::auto::Builder, service::TowerToHyperService};
-use kbind_e2e::{Result, Value, json, pki::Authority};
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
+
+use crate::pki::Authority;
 
 /// Serves a webhook that answers every review with this JSON patch. Gives its `clientConfig`.
 pub async fn webhook(patch: &Value) -> Result<Value> {
@@ -43,20 +46,21 @@ pub async fn webhook(patch: &Value) -> Result<Value> {
     Ok(json!({"url": url, "caBundle": BASE64_STANDARD.encode(authority.pem())}))
 }
 
-/// Serves a proxy that tunnels every CONNECT to `target`. Gives its URL and its count of tunnels.
-pub async fn proxy(target: String) -> Result<(String, Arc<AtomicUsize>)> {
+/// Serves a proxy that tunnels every CONNECT to `target`. Gives its `host:port` and its count of tunnels.
+pub async fn proxy(target: &str) -> Result<(String, Arc<AtomicUsize>)> {
     let (listener, count) = (
         TcpListener::bind("127.0.0.1:0").await?,
         Arc::<AtomicUsize>::default(),
     );
-    let answer = (format!("http://{}", listener.local_addr()?), count.clone());
+    let target = target.to_owned();
+    let answer = (listener.local_addr()?.to_string(), count.clone());
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (target, count) = (target.clone(), count.clone());
+            let target = target.clone();
+            count.fetch_add(1, Ordering::Relaxed);
             tokio::spawn(async move {
                 let (mut stream, mut head) = (BufReader::new(stream), String::new());
                 while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).await? > 0 {}
-                count.fetch_add(1, Ordering::Relaxed);
                 stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
                 copy_bidirectional(&mut stream, &mut TcpStream::connect(target).await?).await
             });
