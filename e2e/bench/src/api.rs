@@ -1,6 +1,6 @@
 //! The API that is synced: objects with a typed spec of 1 KiB, and a status as an operator writes it.
 
-use kbind_e2e::{Value, json};
+use kbind_e2e::{Value, json, samples};
 
 /// With their names, this many fields of this length make 1 KiB.
 const FIELDS: usize = 16;
@@ -51,21 +51,12 @@ impl Api {
             .map(|name| (name, json!({"type": "string"})))
             .collect();
         fields["mark"] = json!({"type": "integer"});
-        let schema = json!({"type": "object", "properties": {
-            "spec": {"type": "object", "properties": fields},
-            "status": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
-        }});
-        json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": self.name(), "labels": {"core.kbind.io/exported": "true"}},
-            "spec": {
-                "group": self.group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
-                "versions": [{
-                    "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
-                    "schema": {"openAPIV3Schema": schema},
-                }],
-            },
-        })
+        let version = samples::version("v1", &json!({"type": "object", "properties": fields}));
+        samples::exported(samples::crd(
+            &self.group,
+            "Widget",
+            json!({"versions": [version]}),
+        ))
     }
 
     /// Its objects in a namespace, or everywhere for an empty one.
@@ -102,17 +93,12 @@ pub fn export(name: &str, apis: &[Api]) -> Value {
     let apis: Vec<_> = apis.iter().map(|api| json!({"name": api.name()})).collect();
     let description =
         "A managed widget with daily backups, for teams that would rather not run one. ";
-    json!({
-        "apiVersion": "catalog.kbind.io/v1alpha1", "kind": "Export", "metadata": {"name": name},
-        "spec": {"title": name, "description": description.repeat(2), "apis": apis},
-    })
+    let spec = json!({"description": description.repeat(2), "apis": apis});
+    samples::export(name, name, "", spec)
 }
 
 pub fn grant(export: &str, subject: &str, apis: &[Api]) -> Value {
     let apis: Vec<_> = apis.iter().map(|api| json!({"name": api.name()})).collect();
     let name = kbind_api::names::grant(export, &kbind_api::names::tenant_hash(subject, None));
-    json!({
-        "apiVersion": "iam.kbind.io/v1alpha1", "kind": "Grant", "metadata": {"name": name},
-        "spec": {"identity": {"subject": subject}, "exportName": export, "apis": apis},
-    })
+    samples::grant(&name, subject, export, json!({"apis": apis}))
 }
