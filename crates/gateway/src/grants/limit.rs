@@ -10,8 +10,9 @@ use std::sync::Arc;
 use kbind_api::iam::Grant;
 use kbind_client::{Class, Failure};
 use kube::{
-    Api, ResourceExt,
-    api::{ApiResource, DeleteParams, ListParams, NotUsed, Object, Preconditions, VersionMatch},
+    Resource, ResourceExt,
+    api::{DeleteParams, ListParams, Preconditions, Request, VersionMatch},
+    core::ListMeta,
 };
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -83,23 +84,32 @@ async fn confirm(app: &App, created: &Grant) -> Result<()> {
 /// How many Grants the subject had in the moment that made this one.
 async fn count_at_creation(app: &App, created: &Grant) -> Result<usize, Failure> {
     // Only the subject is parsed, so that no other field of another's Grant can fail the count.
-    #[derive(Clone, Debug, Deserialize)]
+    #[derive(Deserialize)]
+    struct Page {
+        metadata: ListMeta,
+        items: Vec<Item>,
+    }
+    #[derive(Deserialize)]
+    struct Item {
+        spec: Spec,
+    }
+    #[derive(Deserialize)]
     struct Spec {
         identity: Identity,
     }
-    #[derive(Clone, Debug, Deserialize)]
+    #[derive(Deserialize)]
     struct Identity {
         subject: String,
     }
 
-    let resource = ApiResource::erase::<Grant>(&());
-    let grants = Api::<Object<Spec, NotUsed>>::all_with(app.client.clone(), &resource);
+    let grants = Request::new(Grant::url_path(&(), None));
     let (subject, mut count) = (&created.spec.identity.subject, 0);
     let paged = || ListParams::default().limit(250);
     let version = created.resource_version().unwrap_or_default();
     let mut params = paged().at(&version).matching(VersionMatch::Exact);
     loop {
-        let page = grants.list(&params).await?;
+        let request = grants.list(&params).map_err(kube::Error::BuildRequest)?;
+        let page: Page = app.client.request(request).await?;
         let subjects = page.items.iter().map(|item| &item.spec.identity.subject);
         count += subjects.filter(|other| *other == subject).count();
         match page.metadata.continue_.as_deref() {
