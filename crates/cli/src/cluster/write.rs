@@ -113,13 +113,7 @@ impl Cluster {
     /// Asks for deletion of the object with that `uid`, or else of the one that has the name now.
     /// One that is already gone is fine.
     pub async fn delete(&self, at: &Ref, uid: Option<&str>) -> Result<()> {
-        let uid = match uid {
-            Some(uid) => uid.to_owned(),
-            None => match self.read::<Object>(at).await? {
-                Some(live) => live.uid.into(),
-                None => return Ok(()),
-            },
-        };
+        let uid = uid.unwrap_or_default().to_owned();
         let target = &Target { uid, ..by_name(at) };
         let delete = |api: Api| async move {
             // A Deployment then stays until its pods are gone.

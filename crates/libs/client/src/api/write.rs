@@ -207,7 +207,7 @@ impl Api {
     }
 
     /// Asks for deletion, and gives what is left of the object while finalizers hold it. An object
-    /// that has gone already is no failure.
+    /// that has gone already is no failure. A target with no UID is whichever object has the name.
     pub async fn delete<T: DeserializeOwned>(
         &self,
         seen: impl Into<Target>,
@@ -215,6 +215,9 @@ impl Api {
         let seen = seen.into();
         let mut options =
             json!({"preconditions": {"uid": seen.uid, "resourceVersion": seen.version}});
+        if seen.uid.is_empty() {
+            options["preconditions"]["uid"] = Value::Null;
+        }
         if self.is_dry_run {
             options["dryRun"] = json!(["All"]);
         }
