@@ -179,6 +179,12 @@ pub fn home_namespace(tenant_hash: &str) -> String {
     format!("kbind-{tenant_hash}")
 }
 
+/// The tenant's hash, if `namespace` is named like a home or tenant namespace.
+pub fn tenant_in(namespace: &str) -> Option<&str> {
+    let hash = namespace.strip_prefix("kbind-")?.split('-').next()?;
+    (hash.len() == 10 && hash.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(hash)
+}
+
 /// The provider namespace that stands for one namespace of one consumer.
 pub fn tenant_namespace(tenant_hash: &str, consumer_id: &str, namespace: &str) -> String {
     let consumer = digest(consumer_id, 6);

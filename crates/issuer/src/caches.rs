@@ -9,14 +9,14 @@ use std::sync::Arc;
 use kbind_api::catalog::{Export, SchemaRevision};
 use kbind_api::iam::{Grant, NamespaceClaim};
 use kbind_api::names::manager::ISSUER;
-use kbind_api::names::{self, label};
+use kbind_api::names::{self, label, tenant_in};
 use kbind_client::{Api, Failure, Item, Key, Object};
 use kbind_controller::{ALL_NAMESPACES, Cache, Change, Lookup, Writer};
 use kube::Client;
 use kube::api::ApiResource;
 
 use crate::exported::{self, Crd, ExportedApi, ExportedApis};
-use crate::identity::{tenant_in, tenant_of};
+use crate::identity::tenant_of;
 use crate::kind::{Id, Kind};
 use crate::{metrics, rights};
 

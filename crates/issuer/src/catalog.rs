@@ -11,6 +11,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use kbind_api::names::tenant_in;
 use kbind_client::Key;
 use kbind_controller::{Limits, Outcome, Priority, Queue, Requeue, lock};
 
@@ -18,7 +19,6 @@ pub use self::exports::isolation;
 use crate::caches::{self, BY_API, Caches};
 use crate::context::Context;
 use crate::execute::{BACKOFF, Executor, IN_FLIGHT};
-use crate::identity::tenant_in;
 use crate::kind::Kind;
 use crate::metrics;
 

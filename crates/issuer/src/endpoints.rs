@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kbind_api::conditions::Reason;
+use kbind_api::names::tenant_in;
 use kbind_client::{Item, Object};
 use kbind_controller::{
     ALL_NAMESPACES, Cache, Change, Limits, Outcome, Priority, Queue, Requeue, lock,
@@ -26,7 +27,6 @@ use self::rows::{Instance, Service};
 use crate::caches;
 use crate::context::Context;
 use crate::execute::{BACKOFF, Executor, publish};
-use crate::identity::tenant_in;
 use crate::kind::{Id, Kind};
 
 /// How many namespaces of one tenant are reconciled at once.

@@ -69,12 +69,6 @@ pub fn tenant_of(grant: &Grant) -> String {
     )
 }
 
-/// The tenant's hash, if `namespace` is named like a home or tenant namespace.
-pub fn tenant_in(namespace: &str) -> Option<&str> {
-    let hash = namespace.strip_prefix("kbind-")?.split('-').next()?;
-    (hash.len() == 10 && hash.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(hash)
-}
-
 /// Every API that was ever granted in a tenant namespace.
 pub fn granted_apis(namespace: &Object) -> impl Iterator<Item = &str> {
     let apis = namespace.annotations.get(annotation::GRANTED_APIS);

@@ -95,13 +95,5 @@ fn is_tenant_account(user: &str) -> bool {
     let account = user
         .strip_prefix("system:serviceaccount:")
         .and_then(|rest| rest.split_once(':'));
-    account.is_some_and(|(namespace, _)| is_tenant_namespace(namespace))
-}
-
-/// Whether the name is that of a tenant's home namespace, or of one that it has claimed.
-fn is_tenant_namespace(namespace: &str) -> bool {
-    let hash = namespace
-        .strip_prefix("kbind-")
-        .and_then(|rest| rest.split('-').next());
-    hash.is_some_and(|hash| hash.len() == 10 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    account.is_some_and(|(namespace, _)| names::tenant_in(namespace).is_some())
 }

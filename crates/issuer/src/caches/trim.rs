@@ -2,13 +2,12 @@
 //! able to fill the issuer's memory through them. No token is kept either.
 
 use kbind_api::iam::NamespaceClaim;
-use kbind_api::names::{self, annotation, label};
+use kbind_api::names::{self, annotation, label, tenant_in};
 use kbind_client::Object;
 use kbind_client::object::{Json, Text};
 use kube::Resource;
 use serde_json::{Value, json};
 
-use crate::identity::tenant_in;
 use crate::kind::Kind;
 use crate::token_secret::{self, TokenInfo};
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use kbind_api::iam::Grant;
-use kbind_api::names::label;
+use kbind_api::names::{label, tenant_in};
 use kbind_client::Object;
 use kbind_controller::{ALL_NAMESPACES, Cache, Change, Priority, Queue};
 
 use crate::caches::{self, BY_API, BY_EXPORT, Caches};
-use crate::identity::{tenant_in, tenant_of};
+use crate::identity::tenant_of;
 use crate::kind::Kind;
 
 /// Queues every tenant now, and from now on each one that a change concerns.
