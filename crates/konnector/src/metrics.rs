@@ -128,6 +128,7 @@ impl ObjectGauges {
 #[cfg(test)]
 mod tests {
     use prometheus::core::Collector;
+    use prometheus::proto::MetricFamily;
 
     use super::*;
 
@@ -135,7 +136,7 @@ mod tests {
     fn the_objects_of_an_api_are_summed_over_its_bindings_and_go_with_the_last() {
         let synced = || {
             let families = OBJECTS.collect();
-            let mut series = families.iter().flat_map(|family| family.get_metric());
+            let mut series = families.iter().flat_map(MetricFamily::get_metric);
             let found = series.find(|it| it.get_label().iter().any(|it| it.value() == "synced"));
             found.map(|it| it.get_gauge().get_value())
         };
