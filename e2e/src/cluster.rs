@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-pub use audit::AuditEntry;
+pub use audit::{AuditEntry, AuditMark};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use control_plane::ControlPlane;
 pub use control_plane::Options;

@@ -27,7 +27,7 @@ mod widgets;
 
 pub use anyhow::{Context, Result, bail, ensure};
 pub use cluster::{
-    Answer, AuditEntry, Backup, Cluster, Object, Options, condition, documents, is_ready,
+    Answer, AuditEntry, AuditMark, Backup, Cluster, Object, Options, condition, documents, is_ready,
 };
 pub use command::{Output, Run, kbind};
 pub use environment::{Environment, Launcher};

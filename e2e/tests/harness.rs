@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use kbind_e2e::{Environment, Process, Result, ensure, eventually, json, scratch_dir};
+use kbind_e2e::{AuditMark, Environment, Process, Result, ensure, eventually, json, scratch_dir};
 
 #[tokio::test]
 async fn a_dropped_process_takes_its_children_along() -> Result<()> {
@@ -52,7 +52,7 @@ async fn a_cluster_keeps_its_data_and_audit_log_across_an_outage() -> Result<()>
     cluster.start_api_server().await?;
 
     assert_eq!(object.uid().await?, uid);
-    let requests = cluster.requests_since(0)?;
+    let requests = cluster.requests_since(AuditMark::START)?;
     let writers: Vec<_> = requests
         .iter()
         .filter(|r| r.is_write())

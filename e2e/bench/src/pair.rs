@@ -6,7 +6,7 @@ use std::{cell::Cell, time::Duration};
 use http::Method;
 use kbind_api::names::{annotation, finalizer, label};
 use kbind_client::rest;
-use kbind_e2e::{AuditEntry, Cluster, Result, Service, Value, json};
+use kbind_e2e::{AuditEntry, AuditMark, Cluster, Result, Service, Value, json};
 use tokio::time::Instant;
 
 use crate::{
@@ -147,7 +147,7 @@ impl Pair {
     }
 
     /// The present point in the audit logs of the consumer and the provider.
-    pub fn audit_marks(&self) -> Result<[usize; 2]> {
+    pub fn audit_marks(&self) -> Result<[AuditMark; 2]> {
         Ok([
             self.consumer.cluster.audit_mark()?,
             self.provider.cluster.audit_mark()?,
@@ -155,7 +155,10 @@ impl Pair {
     }
 
     /// The konnector's requests since then: to the consumer, and to the provider.
-    pub fn requests_since(&self, [consumer, provider]: [usize; 2]) -> Result<[Vec<AuditEntry>; 2]> {
+    pub fn requests_since(
+        &self,
+        [consumer, provider]: [AuditMark; 2],
+    ) -> Result<[Vec<AuditEntry>; 2]> {
         let both = [
             self.consumer.cluster.requests_since(consumer)?,
             self.provider.cluster.requests_since(provider)?,

@@ -4,7 +4,9 @@
 use std::time::Duration;
 
 use kbind_client::watch::{self, Query};
-use kbind_e2e::{AuditEntry, Cluster, Context, Result, Service, Value, bail, ensure, json};
+use kbind_e2e::{
+    AuditEntry, AuditMark, Cluster, Context, Result, Service, Value, bail, ensure, json,
+};
 use tokio::time::Instant;
 
 use crate::{
@@ -25,7 +27,7 @@ pub struct Stage {
     pub account: &'static str,
     pub collection: String,
     /// The audit mark from before the model was created.
-    pub mark: usize,
+    pub mark: AuditMark,
     /// Gives the object with this number. The model is number 0.
     pub object: fn(usize) -> (Value, Names),
 }
@@ -43,19 +45,19 @@ enum Verb {
 }
 
 impl Stage {
-    fn writes_since(&self, mark: usize) -> Result<Vec<AuditEntry>> {
+    fn writes_since(&self, mark: AuditMark) -> Result<Vec<AuditEntry>> {
         let mut requests = self.cluster.requests_since(mark)?;
         requests.retain(|request| request.is_write() && request.user == self.controller.user());
         Ok(requests)
     }
 
     /// The audit mark, and the API server's CPU time.
-    fn reading(&self) -> Result<(usize, Duration)> {
+    fn reading(&self) -> Result<(AuditMark, Duration)> {
         let server = Usage(self.cluster.api_server_id()?);
         Ok((self.cluster.audit_mark()?, server.cpu()?))
     }
 
-    fn cost_since(&self, (mark, cpu): (usize, Duration), count: usize) -> Result<String> {
+    fn cost_since(&self, (mark, cpu): (AuditMark, Duration), count: usize) -> Result<String> {
         let cpu = self.reading()?.1.saturating_sub(cpu).as_secs_f64() * 1000.0;
         let mut requests = self.cluster.requests_since(mark)?;
         requests.retain(|request| request.user == self.controller.user());

@@ -3,10 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Cluster;
 use crate::{process::read_log, wait::holds};
+
+/// No line is written this long after its answer, so the search for a mark can end there.
+const MAX_LOG_DELAY: Duration = Duration::from_secs(20);
 
 /// One request.
 #[derive(Debug, Clone)]
@@ -59,22 +63,37 @@ impl AuditEntry {
     }
 }
 
+/// A point in time, for [`Cluster::requests_since`]. It is not a place in the log, because a request
+/// is logged a moment after its effect can be seen.
+#[derive(Clone, Copy, Debug)]
+pub struct AuditMark(Timestamp);
+
+impl AuditMark {
+    pub const START: Self = Self(Timestamp::UNIX_EPOCH);
+}
+
+/// A time of a line of the log, found without parsing all of it.
+fn time_of(line: &str, field: &str) -> Option<Timestamp> {
+    let (_, rest) = line.rsplit_once(field)?;
+    rest.split('"').nth(2)?.parse().ok()
+}
+
 impl Cluster {
-    /// A point in the audit log, for [`requests_since`](Self::requests_since). The start is 0.
-    pub fn audit_mark(&self) -> Result<usize> {
-        let log = read_log(&self.control_plane()?.audit_log());
-        Ok(log.rfind('\n').map_or(0, |end| end + 1))
+    pub fn audit_mark(&self) -> Result<AuditMark> {
+        self.control_plane().map(|_| AuditMark(Timestamp::now()))
     }
 
-    /// The requests answered since `mark`, by anyone but the admin.
-    pub fn requests_since(&self, mark: usize) -> Result<Vec<AuditEntry>> {
+    /// The answered requests that arrived since `mark`, from anyone but the admin.
+    pub fn requests_since(&self, AuditMark(mark): AuditMark) -> Result<Vec<AuditEntry>> {
         let log = read_log(&self.control_plane()?.audit_log());
-        Ok(log
-            .get(mark..)
-            .unwrap_or_default()
-            .lines()
+        let (earliest, lines) = (mark - MAX_LOG_DELAY, log.lines().rev());
+        let mut requests: Vec<_> = lines
+            .take_while(|line| time_of(line, "stageTimestamp").is_none_or(|time| time > earliest))
+            .filter(|line| time_of(line, "requestReceivedTimestamp") >= Some(mark))
             .filter_map(AuditEntry::parse)
-            .collect())
+            .collect();
+        requests.reverse();
+        Ok(requests)
     }
 
     /// Requires that no write that `concerns` us is even attempted for all of `span`.

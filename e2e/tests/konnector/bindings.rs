@@ -1,6 +1,6 @@
 //! Which binding answers for an object.
 
-use kbind_e2e::{Cluster, Result, ensure, eventually, json, merged};
+use kbind_e2e::{AuditMark, Cluster, Result, ensure, eventually, json, merged};
 
 use crate::pair::{Pair, QUIET, account, consumer, is_held, shows};
 
@@ -28,8 +28,8 @@ async fn a_binding_syncs_and_watches_only_its_namespace() -> Result<()> {
         })
         .await?;
     let mut wide = [
-        pair.provider.requests_since(0)?,
-        pair.consumer.requests_since(0)?,
+        pair.provider.requests_since(AuditMark::START)?,
+        pair.consumer.requests_since(AuditMark::START)?,
     ]
     .concat();
     wide.retain(|request| {

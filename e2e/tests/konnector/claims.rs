@@ -1,6 +1,8 @@
 //! `Claimed` mapping, against the real issuer.
 
-use kbind_e2e::{Cluster, Environment, Result, User, Widgets, ensure, eventually, json, merged};
+use kbind_e2e::{
+    AuditMark, Cluster, Environment, Result, User, Widgets, ensure, eventually, json, merged,
+};
 
 use crate::pair::QUIET;
 
@@ -81,7 +83,7 @@ async fn a_namespace_is_claimed_with_its_first_object_and_given_back_when_nothin
             .await?;
     }
     let denied: Vec<_> = provider
-        .requests_since(0)?
+        .requests_since(AuditMark::START)?
         .into_iter()
         .filter(|r| r.code == 403 && r.namespace.is_empty() && r.user != gateway.user())
         .collect();

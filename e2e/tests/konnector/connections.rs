@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kbind_e2e::{
-    Cluster, Result, Value, ensure, eventually, json, merged,
+    AuditMark, Cluster, Result, Value, ensure, eventually, json, merged,
     samples::{self, open},
     scratch_dir, servers,
 };
@@ -114,7 +114,7 @@ async fn a_kubeconfig_that_would_run_or_read_something_is_refused_by_name() -> R
         !ran.exists()
             && !pair
                 .provider
-                .requests_since(0)?
+                .requests_since(AuditMark::START)?
                 .iter()
                 .any(|request| request.user.ends_with(&pair.name))
     );

@@ -1,7 +1,7 @@
 //! Content up, status and Events down.
 
 use kbind_e2e::{
-    Cluster, Object, Result, Value, condition, ensure, eventually, json, merged,
+    AuditMark, Cluster, Object, Result, Value, condition, ensure, eventually, json, merged,
     samples::{open, version},
     servers,
 };
@@ -14,8 +14,8 @@ async fn each_change_costs_the_stated_writes_and_a_restart_none() -> Result<()> 
     let writes = async |pair: &Pair, expected: usize| {
         pair.quiet().await?;
         let mut all = [
-            pair.provider.requests_since(0)?,
-            pair.consumer.requests_since(0)?,
+            pair.provider.requests_since(AuditMark::START)?,
+            pair.consumer.requests_since(AuditMark::START)?,
         ]
         .concat();
         all.retain(|request| {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use kbind_e2e::{
-    AuditEntry, Cluster, Environment, Object, Result, Service, Value, ensure, eventually,
-    is_deleting, json, merged, samples, unique,
+    AuditEntry, AuditMark, Cluster, Environment, Object, Result, Service, Value, ensure,
+    eventually, is_deleting, json, merged, samples, unique,
 };
 
 /// Long enough for a write loop to show.
@@ -263,7 +263,7 @@ impl Pair {
             copy["metadata"]["uid"] == uid && !is_deleting(copy)
         })
         .await?;
-        let mut requests = self.provider.requests_since(0)?;
+        let mut requests = self.provider.requests_since(AuditMark::START)?;
         requests.retain(|request| {
             request.verb == "delete" && self.concerns(request) && request.name == copy.name()
         });

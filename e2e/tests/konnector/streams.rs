@@ -1,6 +1,6 @@
 //! Watches take streams: the provider limits those on a connection, and we those for Events.
 
-use kbind_e2e::{Object, Options, Result, ensure, eventually, json, merged};
+use kbind_e2e::{AuditMark, Object, Options, Result, ensure, eventually, json, merged};
 
 use crate::pair::{Pair, consumer, event};
 
@@ -53,7 +53,7 @@ async fn events_arrive_once_from_more_namespaces_than_there_are_watches_for() ->
         pair.provider.create(&json!({"apiVersion": "v1", "kind": "Event", "metadata": metadata, "involvedObject": about, "reason": reason})).await?;
         event(&pair.consumer, widget, reason).await
     };
-    let await_reads = async |namespace: &str, verb: &str, since: usize, wanted: usize| {
+    let await_reads = async |namespace: &str, verb: &str, since: AuditMark, wanted: usize| {
         eventually(&format!("a {verb} of Events in {namespace}"), async || {
             let mut reads = pair.provider.requests_since(since)?;
             reads.retain(|r| {
@@ -65,7 +65,7 @@ async fn events_arrive_once_from_more_namespaces_than_there_are_watches_for() ->
         .await
     };
     let watched = order(&busy).await?;
-    await_reads(&busy, "watch", 0, 1).await?;
+    await_reads(&busy, "watch", AuditMark::START, 1).await?;
     let listed = order(&idle).await?;
     tell(&watched, "Watched").await?;
     tell(&listed, "Listed").await?;

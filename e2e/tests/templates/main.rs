@@ -19,7 +19,9 @@ mod truthful;
 
 use std::time::Duration;
 
-use kbind_e2e::{Cluster, Environment, Launch, Object, Result, Value, json, repository, unique};
+use kbind_e2e::{
+    AuditMark, Cluster, Environment, Launch, Object, Result, Value, json, repository, unique,
+};
 
 const API_VERSION: &str = "infrastructure.faros.sh/v1alpha1";
 const USER: &str = "system:serviceaccount:kbind:kbind-templates";
@@ -181,7 +183,7 @@ impl Offer {
     }
 
     /// The service's writes in the namespace since `mark`, as `verb resource name`.
-    fn writes(&self, mark: usize) -> Result<Vec<String>> {
+    fn writes(&self, mark: AuditMark) -> Result<Vec<String>> {
         let mut requests = self.cluster.requests_since(mark)?;
         requests.retain(|r| r.is_write() && r.user == USER && r.namespace == self.namespace);
         let own = self.api();

@@ -322,6 +322,8 @@ fn the_applied_hashes_are_those_of_earlier_releases() {
     found.dedup();
     assert_eq!(
         found,
-        Vec::from_iter(include_str!("applied-hashes.txt").lines())
+        include_str!("applied-hashes.txt")
+            .lines()
+            .collect::<Vec<_>>()
     );
 }

@@ -1,6 +1,6 @@
 //! The konnector's peak memory over a start and a relist, with more and more synced objects.
 
-use kbind_e2e::{Cluster, Result, ensure, eventually_within, json};
+use kbind_e2e::{AuditMark, Cluster, Result, ensure, eventually_within, json};
 use tokio::time::Instant;
 
 use crate::{
@@ -79,7 +79,7 @@ async fn peak(Clones { pair, api, .. }: &mut Clones) -> Result<f64> {
 }
 
 /// Waits until the konnector has followed a list of the API with a watch.
-async fn listed(cluster: &Cluster, mark: usize, api: &Api) -> Result<()> {
+async fn listed(cluster: &Cluster, mark: AuditMark, api: &Api) -> Result<()> {
     eventually_within(PATIENCE, "the konnector to list", async || {
         let requests = cluster.requests_since(mark)?.into_iter();
         let mut ours = requests.filter(|request| request.group == api.group && request.code == 200);

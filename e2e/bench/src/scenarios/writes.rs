@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 use kbind_client::rest;
-use kbind_e2e::{AuditEntry, Result, json};
+use kbind_e2e::{AuditEntry, AuditMark, Result, json};
 
 use crate::{
     Flags, api,
@@ -13,7 +13,7 @@ use crate::{
     report::{Target, judge, note, real},
 };
 
-struct Audit([usize; 2]);
+struct Audit([AuditMark; 2]);
 
 impl Audit {
     /// The konnector's requests since the last call: to the consumer, and to the provider.
