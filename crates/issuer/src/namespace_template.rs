@@ -151,10 +151,12 @@ impl NamespaceTemplate {
 }
 
 async fn dry_run(client: &Client, manifest: &Manifest) -> Result<Value, Error> {
-    let api = Api::new(client, &manifest.id.kind.resource(), ISSUER);
+    let api = Api::new(client, &manifest.id.kind.resource(), ISSUER)
+        .strict()
+        .dry_run(true);
     loop {
         match api
-            .validate(&manifest.id.key.namespace, &manifest.to_value())
+            .create(&manifest.id.key.namespace, &manifest.to_value())
             .await
         {
             Ok(stored) => return Ok(stored),

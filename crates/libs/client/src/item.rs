@@ -1,7 +1,5 @@
 //! What a cache and a write need to know of an object, whatever its type.
 
-use kube::api::ObjectMeta;
-
 use crate::key::Key;
 
 /// An object as it was read. Every typed kind is one, and so is [`crate::Object`].
@@ -61,14 +59,6 @@ impl Target {
         Self {
             version: None,
             ..self
-        }
-    }
-
-    pub fn of_metadata(metadata: &ObjectMeta) -> Self {
-        Self {
-            key: metadata.into(),
-            uid: metadata.uid.clone().unwrap_or_default(),
-            version: Some(metadata.resource_version.clone().unwrap_or_default()),
         }
     }
 }

@@ -27,7 +27,7 @@ pub use cache::{ALL_NAMESPACES, Cache, Change, Lookup};
 pub use controller::Controller;
 pub use dependents::Dependents;
 pub use events::Recorder;
-pub use outcome::{Outcome, Requeue, Retry};
+pub use outcome::{Outcome, Requeue, Retry, in_own_task};
 pub use problem::Problem;
 pub use queue::{Attempt, Limits, Priority, Queue};
 pub use repairs::{RepairLog, Repairs};

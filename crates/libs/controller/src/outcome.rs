@@ -7,6 +7,7 @@ use std::time::Duration;
 use kbind_client::Failure;
 use kbind_client::backoff::Backoff;
 use prometheus::IntGauge;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::problem::Problem;
 
@@ -16,6 +17,13 @@ pub(crate) const BACKOFF: Backoff =
 const LOGGED_FAILURE: u32 = 3;
 
 pub type Outcome = Result<Requeue, Retry>;
+
+/// Runs a reconcile in a task of its own, so that its CPU time holds up no other.
+pub async fn in_own_task(reconcile: impl Future<Output = Outcome> + Send + 'static) -> Outcome {
+    // A panic ends the process, so the task fails only at shutdown.
+    let outcome = AbortOnDropHandle::new(tokio::spawn(reconcile)).await;
+    outcome.unwrap_or_else(|_| Err(Retry::default()))
+}
 
 /// When a key wants its next reconcile. A change brings one sooner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -85,18 +85,6 @@ impl Api {
             .map(|IgnoredAny| ())
     }
 
-    /// A dry run of [`Self::create`] that also refuses unknown fields. It gives the object as the API
-    /// server would store it.
-    pub async fn validate<T: DeserializeOwned>(
-        &self,
-        namespace: &str,
-        object: &impl Serialize,
-    ) -> Result<T, Failure> {
-        let url = self.query(namespace).path + "?dryRun=All&fieldValidation=Strict";
-        let body = self.typed(object)?.to_string();
-        self.send(Method::POST, &url, JSON, body).await
-    }
-
     /// Replaces an object with an edited copy, which carries the `resourceVersion` that was read.
     pub async fn replace<T: DeserializeOwned>(
         &self,
@@ -213,6 +201,16 @@ impl Api {
         seen: impl Into<Target>,
     ) -> Result<Option<T>, Failure> {
         let seen = seen.into();
+        let outcome = self.delete_existing(seen.clone()).await;
+        Ok(self.or_absent(&seen.key, outcome)?.flatten())
+    }
+
+    /// [`Self::delete`], which fails if the object has gone already.
+    pub async fn delete_existing<T: DeserializeOwned>(
+        &self,
+        seen: impl Into<Target>,
+    ) -> Result<Option<T>, Failure> {
+        let seen = seen.into();
         let mut options =
             json!({"preconditions": {"uid": seen.uid, "resourceVersion": seen.version}});
         if seen.uid.is_empty() {
@@ -236,9 +234,7 @@ impl Api {
             self.timeout.as_secs()
         );
         let answer = self.send::<Box<RawValue>>(Method::DELETE, &url, JSON, options.to_string());
-        let Some(answer) = self.or_absent(&seen.key, answer.await)? else {
-            return Ok(None);
-        };
+        let answer = answer.await?;
         // The answer is the object, or a Status.
         let Outline { metadata } = serde_json::from_str(answer.get())?;
         let left = metadata
