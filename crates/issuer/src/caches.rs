@@ -18,7 +18,7 @@ use kube::api::ApiResource;
 use crate::exported::{self, Crd, ExportedApi, ExportedApis};
 use crate::identity::tenant_of;
 use crate::kind::{Id, Kind};
-use crate::{metrics, rights};
+use crate::rights;
 
 /// These are watched whole, so that the issuer also sees what is not its own.
 const CLUSTER_SCOPED: [Kind; 3] = [Kind::Namespace, Kind::ClusterRole, Kind::ClusterRoleBinding];
@@ -49,9 +49,9 @@ pub struct Caches {
     objects: BTreeMap<Kind, Writer<Object>>,
 }
 
-/// The calls on a resource, with each write counted.
+/// The issuer's calls on a resource.
 pub fn api(client: &Client, resource: &ApiResource) -> Api {
-    Api::new(client, resource, ISSUER).on_write(metrics::count_write)
+    Api::new(client, resource, ISSUER)
 }
 
 /// The kinds of [`Caches::objects`] that are watched cluster-wide.
@@ -132,19 +132,11 @@ impl Caches {
         &self.writer(kind).cache
     }
 
-    /// Whether the caches can say which Grants there are, and whose each namespace is.
-    pub fn knows_tenants(&self) -> bool {
+    /// Whether the caches can say which namespaces are in use.
+    pub fn knows_namespace_use(&self) -> bool {
         self.grants.cache.knows(ALL_NAMESPACES)
-            && self.objects(Kind::Namespace).knows(ALL_NAMESPACES)
-    }
-
-    /// Whether the caches can say all that decides if a built-in object is still wanted.
-    pub fn knows_if_wanted(&self, id: &Id) -> bool {
-        self.knows_tenants()
             && self.claims.cache.knows(ALL_NAMESPACES)
-            && self.crds.knows(ALL_NAMESPACES)
-            && self.objects(Kind::RoleBinding).knows(ALL_NAMESPACES)
-            && self.objects(id.kind).knows(&id.key.namespace)
+            && self.objects(Kind::Namespace).knows(ALL_NAMESPACES)
     }
 
     /// A CRD that cannot be read is still exported, so it is among these.

@@ -17,7 +17,7 @@ use kbind_api::conditions::Reason;
 use kbind_api::names::tenant_in;
 use kbind_client::{Item, Object};
 use kbind_controller::{
-    ALL_NAMESPACES, Cache, Change, Limits, Outcome, Priority, Queue, Requeue, lock,
+    ALL_NAMESPACES, Cache, Change, Limits, Outcome, Priority, Queue, Requeue, in_own_task, lock,
 };
 use kube::api::ApiResource;
 
@@ -35,8 +35,8 @@ const CONCURRENCY: usize = 4;
 /// By the namespace's name.
 type Namespaces = BTreeMap<String, Arc<WatchedNamespace>>;
 
-pub struct Endpoints<'a> {
-    context: &'a Context,
+pub struct Endpoints {
+    context: Arc<Context>,
     /// The names of namespaces, in a group for each tenant.
     queue: Queue<Arc<str>>,
     /// By the tenant's hash.
@@ -59,8 +59,8 @@ struct State {
     reported: BTreeSet<(String, Reason)>,
 }
 
-impl<'a> Endpoints<'a> {
-    pub fn new(context: &'a Context) -> Self {
+impl Endpoints {
+    pub fn new(context: &Arc<Context>) -> Self {
         let queue = Queue::default().with_backoff(BACKOFF);
         context.caches.objects(Kind::ConfigMap).subscribe({
             let queue = queue.clone();
@@ -73,23 +73,27 @@ impl<'a> Endpoints<'a> {
             }
         });
         Self {
-            context,
+            context: context.clone(),
             queue,
             tenants: Mutex::default(),
         }
     }
 
-    pub async fn run(&self) -> Infallible {
+    pub async fn run(self: &Arc<Self>) -> Infallible {
         let limits = Limits::per_group(CONCURRENCY);
         self.queue
-            .run(limits, |namespace, _| self.reconcile(namespace))
+            .run(limits, |namespace, _| {
+                in_own_task(self.clone().reconcile(namespace))
+            })
             .await
     }
 
     /// Watches these sources in these namespaces of a tenant from now on, and no others.
     pub fn watch_only(&self, tenant: &Arc<str>, wanted: &BTreeMap<String, Vec<Source>>) {
         let maps = self.context.caches.writer(Kind::ConfigMap);
-        let mut namespaces = lock(&self.tenants).remove(tenant).unwrap_or_default();
+        // The lock is held throughout, or a reconcile could miss its namespace and never come back.
+        let mut tenants = lock(&self.tenants);
+        let mut namespaces = tenants.remove(tenant).unwrap_or_default();
         namespaces.retain(|name, watched| {
             let Some(sources) = wanted.get(name) else {
                 maps.cache.unwatch(name);
@@ -105,7 +109,7 @@ impl<'a> Endpoints<'a> {
             });
         }
         if !namespaces.is_empty() {
-            lock(&self.tenants).insert(tenant.clone(), namespaces);
+            tenants.insert(tenant.clone(), namespaces);
         }
     }
 
@@ -156,7 +160,7 @@ impl<'a> Endpoints<'a> {
         cache
     }
 
-    async fn reconcile(&self, namespace: Arc<str>) -> Outcome {
+    async fn reconcile(self: Arc<Self>, namespace: Arc<str>) -> Outcome {
         let watched = tenant_in(&namespace)
             .and_then(|tenant| lock(&self.tenants).get(tenant)?.get(&*namespace).cloned());
         let Some(watched) = watched else {
@@ -172,11 +176,11 @@ impl<'a> Endpoints<'a> {
         for warning in &plan.warnings {
             let about = (warning.uid.clone(), warning.reason);
             if !earlier.contains(&about) {
-                publish(self.context, warning).await;
+                publish(&self.context, warning).await;
             }
             state.reported.insert(about);
         }
-        let outcome = state.executor.run(self.context, plan.steps).await;
+        let outcome = state.executor.run(&self.context, plan.steps).await;
         *lock(&watched.state) = state;
         Ok(outcome?.min(plan.recheck.into()))
     }

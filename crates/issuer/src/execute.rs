@@ -1,5 +1,8 @@
 //! Carries out plans. [`attempts`] picks the steps that are due, and [`write`] sends each through
 //! its kind's writer, so that the next plan sees it.
+//!
+//! While a watch is denied, plans rest on the state that it last read, and are still carried out:
+//! taking access away must not wait. Only the reaper deletes a tenant's data.
 
 mod attempts;
 mod delete;
@@ -19,9 +22,8 @@ use self::attempts::Attempts;
 pub use self::limits::{BACKOFF, IN_FLIGHT};
 use self::limits::{CACHE_PATIENCE, STEPS_PER_RECONCILE};
 pub use self::write::{publish, write};
-use crate::caches::Caches;
 use crate::context::Context;
-use crate::step::{Action, Effect, Failures, Step};
+use crate::step::{Effect, Failures, Step};
 
 /// Runs the plans of one key of a queue.
 #[derive(Default)]
@@ -33,43 +35,45 @@ impl Executor {
     }
 
     /// Takes the first steps of a plan that was made from the caches, and says when to plan again.
-    pub async fn run(&mut self, context: &Context, mut steps: Vec<Step>) -> Outcome {
-        let planned = steps.len();
-        steps.retain(|step| is_founded(&context.caches, step));
-        let withheld = Requeue::from((steps.len() < planned).then_some(CACHE_PATIENCE));
+    pub async fn run(&mut self, context: &Context, steps: Vec<Step>) -> Outcome {
         let (mut steps, next) = self.0.schedule(steps);
         if steps.is_empty() {
             let delay = next.map(|next| next.saturating_duration_since(Instant::now()));
-            return Ok(withheld.min(delay.into()));
+            return Ok(delay.into());
         }
         steps.truncate(STEPS_PER_RECONCILE);
-        let mut outcomes = stream::iter(&steps)
-            .map(|step| async move { (step, write(context, step).await) })
-            .buffer_unordered(IN_FLIGHT);
+        let writes = steps.into_iter().map(|step| async move {
+            let outcome = write(context, &step).await;
+            (step, outcome)
+        });
+        let mut outcomes = stream::iter(writes).buffer_unordered(IN_FLIGHT);
         let (mut written, mut has_news) = (Vec::new(), false);
         while let Some((step, outcome)) = outcomes.next().await {
             match outcome {
                 Ok(effect) => {
-                    self.0.succeeded(step);
+                    self.0.succeeded(&step);
                     written.push((step, effect));
                 }
                 Err(failure) => {
                     self.0
-                        .failed(step, &failure, write::is_race(step, &failure));
+                        .failed(&step, &failure, write::is_race(&step, &failure));
                     has_news = true;
                 }
             }
         }
         // The next plan counts namespaces against limits, so it must see these writes. A cache
-        // shows them at once, unless it is listing or the write was a revocation.
+        // shows them at once, unless the write was a revocation.
         let cached = written.into_iter().map(|(step, effect)| async move {
-            let shown = timeout(CACHE_PATIENCE, write::cached(&context.caches, step));
-            (effect == Effect::Unchanged || shown.await.is_ok()).then_some((step, effect))
+            let is_shown = effect == Effect::Unchanged
+                || timeout(CACHE_PATIENCE, write::cached(&context.caches, &step))
+                    .await
+                    .is_ok();
+            is_shown.then_some((step, effect))
         });
         for (step, effect) in join_all(cached).await.into_iter().flatten() {
             has_news = true;
             if effect != Effect::Missed
-                && let Some(contested) = self.0.took_effect(step)
+                && let Some(contested) = self.0.took_effect(&step)
             {
                 publish(context, &contested).await;
             }
@@ -79,14 +83,5 @@ impl Executor {
         } else {
             Err(Retry::default())
         }
-    }
-}
-
-/// A watch that has lost its right shows an ever older state, and nothing is taken away on that.
-fn is_founded(caches: &Caches, step: &Step) -> bool {
-    match step.action {
-        Action::Revoke { .. } => caches.knows_tenants(),
-        Action::Delete => caches.knows_if_wanted(&step.id),
-        _ => true,
     }
 }

@@ -28,6 +28,7 @@ mod token_secret;
 mod unreadable;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use kbind_api::names::manager::ISSUER;
 use kbind_service::Service;
@@ -59,10 +60,10 @@ fn main() -> ExitCode {
 
 async fn run(service: &Service, mut settings: Settings) -> Result<(), namespace_template::Error> {
     settings.template.normalize(&service.client).await?;
-    let context = Context::start(&service.client, settings).await;
+    let context = Arc::new(Context::start(&service.client, settings).await);
     service.set_ready(true);
     tracing::info!("watching");
-    let endpoints = Endpoints::new(&context);
+    let endpoints = Arc::new(Endpoints::new(&context));
     tokio::join!(
         catalog::run(&context),
         tenant::run(&context, &endpoints),

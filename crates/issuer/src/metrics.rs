@@ -3,9 +3,10 @@
 
 use std::sync::LazyLock;
 
-use kbind_client::{Class, Write};
 use kbind_service::metrics::register;
 use prometheus::{HistogramOpts, HistogramTimer, HistogramVec, IntCounterVec, IntGauge, Opts};
+
+use crate::kind::Kind;
 
 static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let opts = Opts::new("kbind_issuer_writes_total", "Writes to the API server.");
@@ -29,21 +30,9 @@ pub static QUEUE_DEPTH: LazyLock<IntGauge> = LazyLock::new(|| {
     ))
 });
 
-pub fn count_write(write: Write<'_>) {
-    let result = match write.failure {
-        None => "ok",
-        // An object that has gone since the plan was made is a race like any other.
-        Some(failure)
-            if failure.is_conflict()
-                || (failure.class() == Class::NotFound && !failure.is_missing_namespace()) =>
-        {
-            "conflict"
-        }
-        Some(_) => "error",
-    };
-    WRITES
-        .with_label_values(&[&write.resource.kind, result])
-        .inc();
+/// Counts one step, however many calls it took.
+pub fn count_write(kind: Kind, result: &str) {
+    WRITES.with_label_values(&[&kind.to_string(), result]).inc();
 }
 
 /// Times a reconcile until the result is dropped.

@@ -85,7 +85,13 @@ async fn sweep(
             delete_boundary(context, grant).await?;
         }
     }
-    if may_act && context.caches.knows_tenants() && !settings.delete_empty_after.is_zero() {
+    if may_act && !settings.delete_empty_after.is_zero() {
+        if !context.caches.knows_namespace_use() {
+            tracing::warn!(
+                "the reaper deletes no empty namespace until Grants, claims and namespaces can be watched"
+            );
+            return Ok(());
+        }
         for namespace in context.caches.tenant_namespaces() {
             if is_long_retained(&namespace, now, settings.delete_empty_after)
                 && is_empty(context, &namespace).await

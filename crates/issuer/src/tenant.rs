@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use kbind_api::names::label;
-use kbind_controller::{Limits, Outcome, Queue, Requeue, lock};
+use kbind_controller::{Limits, Outcome, Queue, Requeue, in_own_task, lock};
 
 use self::observed::{Question, observe};
 use self::planner::Plan;
@@ -45,33 +45,33 @@ const CONCURRENCY: usize = 8;
 /// shows.
 const RECOUNT: Duration = Duration::from_secs(15);
 
-pub async fn run(context: &Context, endpoints: &Endpoints<'_>) -> Infallible {
+pub async fn run(context: &Arc<Context>, endpoints: &Arc<Endpoints>) -> Infallible {
     let queue = Queue::default()
         .with_backoff(BACKOFF)
         .with_depth_gauge(&metrics::QUEUE_DEPTH);
     triggers::subscribe(&context.caches, &queue);
-    let reconciler = TenantReconciler {
-        context,
-        endpoints,
+    let reconciler = Arc::new(TenantReconciler {
+        context: context.clone(),
+        endpoints: endpoints.clone(),
         executors: Mutex::default(),
-    };
+    });
     queue
         .run(Limits::total(CONCURRENCY), |hash, _| {
-            reconciler.reconcile(hash)
+            in_own_task(reconciler.clone().reconcile(hash))
         })
         .await
 }
 
-struct TenantReconciler<'a> {
-    context: &'a Context,
-    endpoints: &'a Endpoints<'a>,
+struct TenantReconciler {
+    context: Arc<Context>,
+    endpoints: Arc<Endpoints>,
     /// By the tenant's hash. A reconcile takes its own out while it runs.
     executors: Mutex<BTreeMap<Arc<str>, Executor>>,
 }
 
-impl TenantReconciler<'_> {
-    async fn reconcile(&self, hash: Arc<str>) -> Outcome {
-        let (context, settings) = (self.context, &self.context.settings);
+impl TenantReconciler {
+    async fn reconcile(self: Arc<Self>, hash: Arc<str>) -> Outcome {
+        let (context, settings) = (&*self.context, &self.context.settings);
         let mut executor = lock(&self.executors).remove(&hash).unwrap_or_default();
         let mut observed = observe(context, &hash);
         if observed.is_empty() {
@@ -96,7 +96,7 @@ impl TenantReconciler<'_> {
 
     /// Answers a plan's questions with live lists. One whose list fails stays open.
     async fn answer(&self, questions: BTreeSet<Question>) -> BTreeMap<Question, bool> {
-        let Context { client, caches, .. } = self.context;
+        let Context { client, caches, .. } = &*self.context;
         let answers = stream::iter(questions).map(|(namespace, api)| async move {
             let count = caches.count_live(client, &api, &namespace).await.ok()?;
             Some(((namespace, api), count > 0))

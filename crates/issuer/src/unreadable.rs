@@ -71,7 +71,6 @@ async fn revoke_or_report(context: &Context, api: &Api, id: &Id) -> Result<(), F
         return Ok(());
     };
     if id.kind == Kind::Grant
-        && context.caches.knows_tenants()
         && let Some(step) = Step::revocation(&object, home_of(context, &object))
     {
         return write(context, &step).await.map(drop);

@@ -160,3 +160,22 @@ async fn each_status_names_the_generation_that_it_is_about() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_fight_over_the_status_of_an_export_is_reported() -> Result<()> {
+    let provider = provider().await?;
+    let api = Api::install(&provider).await?;
+    let export = api.offer(json!({})).await?;
+    export.ready().await?;
+    eventually_within(Duration::from_secs(20), "Contested", async || {
+        export.set_status(json!({"conditions": []})).await?;
+        let events = provider.events("default", export.name()).await?;
+        ensure!(
+            events.iter().any(|event| event["reason"] == "Contested"),
+            "{events:?}"
+        );
+        Ok(())
+    })
+    .await?;
+    export.ready().await.map(drop)
+}

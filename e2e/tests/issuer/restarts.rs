@@ -147,39 +147,54 @@ async fn bad_flags_and_a_bad_template_stop_the_issuer_with_the_cause() -> Result
 }
 
 #[tokio::test]
-async fn while_a_watch_is_denied_nothing_is_pruned_and_grants_are_still_revoked() -> Result<()> {
+async fn while_a_watch_is_denied_access_is_still_taken_away() -> Result<()> {
     let provider = Environment::provider().cluster().await?;
     let api = Api::install(&provider).await?;
     let issuer = provider.issuer().start().await?;
-    let (alice, bob) =
-        tokio::try_join!(api.issue("alice", json!({})), api.issue("bob", json!({})))?;
+    let issue = async |subject| api.issue(subject, json!({})).await;
+    let (alice, bob, carol) = tokio::try_join!(issue("alice"), issue("bob"), issue("carol"))?;
+    let denied = ["namespaceclaims", "namespaces", "customresourcedefinitions"];
     let role = provider.object(CLUSTER_ROLES, "", "kbind-issuer");
-    let rules = role.get().await?["rules"].take();
-    let mut fewer = rules.as_array().cloned().unwrap_or_default();
-    fewer.retain(|rule| rule["resources"] != json!(["namespaceclaims"]));
-    role.patch(json!({"rules": fewer})).await?;
+    let mut rules = role.get().await?["rules"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
+    rules.retain_mut(|rule| {
+        rule["resources"].as_array_mut().is_none_or(|resources| {
+            resources.retain(|resource| denied.iter().all(|name| resource != name));
+            !resources.is_empty()
+        })
+    });
+    role.patch(json!({"rules": rules})).await?;
     // A watch that is open outlives its right.
     provider.stop_api_server()?;
     provider.start_api_server().await?;
-    eventually("the watch to be denied", async || {
+    eventually("the watches to be denied", async || {
         let logs = issuer.logs();
-        ensure!(
-            logs.contains("cannot watch namespaceclaims: namespaceclaims"),
-            "{logs}"
-        );
+        let is_denied = |name| logs.contains(&format!("cannot watch {name}: {name}"));
+        ensure!(denied.into_iter().all(is_denied), "{logs}");
         Ok(())
     })
     .await?;
 
-    let labels = json!({"iam.kbind.io/identity": alice.home.trim_start_matches("kbind-")});
-    let metadata = json!({"namespace": alice.home, "name": "stray", "labels": labels});
-    let stray =
-        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": metadata});
-    let stray = provider.apply(&stray).await?;
-    bob.revoke().await?;
-    stray
-        .stays(Duration::from_secs(3), "there", |_| true)
+    let leaked = format!("{}-token", alice.grant.name());
+    let leaked = provider.object("secrets", &alice.home, &leaked);
+    leaked.get().await?;
+    let rotation = json!({"count": 1, "gracePeriodSeconds": 0});
+    alice
+        .grant
+        .patch(json!({"spec": {"rotation": rotation}}))
         .await?;
-    role.patch(json!({"rules": rules})).await?;
-    stray.gone().await
+    leaked.gone().await?;
+
+    let identity = "/api/v1/namespaces/kube-system";
+    carol.gets(200, identity).await?;
+    carol
+        .grant
+        .patch(json!({"spec": {"approved": false}}))
+        .await?;
+    carol.gets(403, identity).await?;
+
+    bob.revoke().await?;
+    no_trace_of(&provider, bob.grant.name()).await
 }

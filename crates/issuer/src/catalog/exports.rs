@@ -1,34 +1,32 @@
 //! From an Export, the exported CRDs and the Grants to the Export's status.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use kbind_api::catalog::{Export, ExportStatus, Isolation};
 use kbind_api::conditions::{READY, Reason, Setter};
 use kbind_api::core::RelatedKind;
 use kbind_api::iam::{Grant, Reach, Scope};
-use kbind_controller::{ALL_NAMESPACES, Change, Controller, Problem, Requeue};
+use kbind_client::{Item, Key};
+use kbind_controller::{ALL_NAMESPACES, Change, Controller, Problem, lock};
 use kube::ResourceExt;
 
 use crate::context::Context;
-use crate::execute::BACKOFF;
+use crate::execute::{BACKOFF, Executor};
 use crate::exported::ExportedApis;
+use crate::kind::Kind;
 use crate::metrics;
 use crate::rights::{Place, Rights};
 use crate::settings::Policy;
-
-/// This bounds the writes when something keeps overwriting an Export's status.
-const RECONCILES_PER_SECOND: u32 = 10;
+use crate::step::Step;
 
 pub async fn run(context: &Context) -> Infallible {
     let Context {
         caches, settings, ..
     } = context;
-    let controller = Controller::new(&caches.exports.api)
-        .with_backoff(BACKOFF)
-        .with_rate_limit(RECONCILES_PER_SECOND, Duration::from_secs(1));
+    let controller = Controller::new(&caches.exports.api).with_backoff(BACKOFF);
     let (handle, exports) = (controller.clone(), caches.exports.cache.clone());
     let enqueue_all = move || {
         for key in exports.keys(ALL_NAMESPACES) {
@@ -51,25 +49,35 @@ pub async fn run(context: &Context) -> Infallible {
                 enqueue_all();
             }
         });
-    let reconcile = |export: Arc<Export>, shown| async move {
+    // Each Export's executor slows down a fight over its status. A reconcile takes its own out.
+    let executors = Arc::new(Mutex::new(BTreeMap::<Key, Executor>::new()));
+    caches.exports.cache.subscribe({
+        let executors = executors.clone();
+        move |change| {
+            if let Change::Object { key, new: None, .. } = change {
+                lock(&executors).remove(key);
+            }
+        }
+    });
+    let executors = &executors;
+    let reconcile = |export: Arc<Export>| async move {
         let _timer = metrics::time_reconcile("catalog");
         let (grants, apis) = (caches.grants.cache.all(), caches.exported());
-        let status = status(
-            &export,
-            shown,
-            &grants,
-            &apis,
-            &settings.policy,
-            Timestamp::now(),
-        );
-        (status, Ok(Requeue::OnChange))
+        let status = status(&export, &grants, &apis, &settings.policy, Timestamp::now());
+        let step = Step::status(Kind::Export, &*export, export.status.as_ref(), &status);
+        let key = export.key();
+        let mut executor = lock(executors).remove(&key).unwrap_or_default();
+        let outcome = executor.run(context, Vec::from_iter(step)).await;
+        if caches.exports.cache.last_read(&key).is_some() {
+            lock(executors).insert(key, executor);
+        }
+        outcome
     };
-    controller.run_with_status(&caches.exports, reconcile).await
+    controller.run(&caches.exports.cache, reconcile).await
 }
 
 fn status(
     export: &Export,
-    mut status: ExportStatus,
     grants: &[Arc<Grant>],
     apis: &ExportedApis,
     policy: &Policy,
@@ -85,6 +93,7 @@ fn status(
             .filter(|_| is_isolated)
             .find_map(|grant| breach(grant, &rights, policy))
     });
+    let mut status = export.status.clone().unwrap_or_default();
     status.isolation = Some(isolation);
     status.observed_generation = export.metadata.generation;
     let mut conditions = Setter::new(&mut status.conditions, export.metadata.generation, now);

@@ -11,8 +11,24 @@ pub async fn delete_any_version<K>(writer: &Writer<K>, target: &Target) -> Resul
 where
     K: Item + Clone + DeserializeOwned,
 {
-    let left = writer.api.delete(target.clone().any_version()).await?;
-    // The cache needs the version, to tell this object from a later one of its name.
-    writer.cache.observe_delete(target, left);
-    Ok(Effect::Changed)
+    delete(writer, target, target.clone().any_version()).await
+}
+
+/// Deletes the object that was `seen`, if it is as `expected`. The cache needs the version that was
+/// seen, to tell this object from a later one of its name.
+pub async fn delete<K>(
+    writer: &Writer<K>,
+    seen: &Target,
+    expected: Target,
+) -> Result<Effect, Failure>
+where
+    K: Item + Clone + DeserializeOwned,
+{
+    let outcome = writer.api.delete_existing(expected).await;
+    let (effect, left) = match writer.api.or_absent(&seen.key, outcome)? {
+        Some(left) => (Effect::Changed, left),
+        None => (Effect::Missed, None),
+    };
+    writer.cache.observe_delete(seen, left);
+    Ok(effect)
 }

@@ -10,5 +10,5 @@ pub const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::f
 pub const IN_FLIGHT: usize = 8;
 /// A reconcile stays this short so that a revocation never waits long behind it.
 pub const STEPS_PER_RECONCILE: usize = 32;
-/// How long a reconcile waits for a cache that is listing, or that has lost its right to.
+/// How long a reconcile waits for a cache to show its writes.
 pub const CACHE_PATIENCE: Duration = Duration::from_secs(2);

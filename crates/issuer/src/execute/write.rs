@@ -1,4 +1,4 @@
-//! From one step to its call, its log line and its Event.
+//! From one step to its call, its log line, its metric and its Event.
 
 use kbind_api::conditions::Reason;
 use kbind_client::{Failure, Item, Precondition};
@@ -7,11 +7,12 @@ use kbind_controller::{Cache, Writer};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::delete::delete_any_version;
+use super::delete::{delete, delete_any_version};
 use super::{quota, revocation};
 use crate::caches::{self, Caches};
 use crate::context::Context;
 use crate::kind::Kind;
+use crate::metrics;
 use crate::step::{Action, Effect, Event, Step};
 
 pub async fn write(context: &Context, step: &Step) -> Result<Effect, Failure> {
@@ -24,13 +25,17 @@ pub async fn write(context: &Context, step: &Step) -> Result<Effect, Failure> {
         kind => send(context, caches.writer(kind), step).await,
     };
     let verb = step.action.verb();
-    match &outcome {
-        Ok(effect) => tracing::debug!(?effect, "{verb} {}", step.id),
-        Err(failure) if is_race(step, failure) => {
-            tracing::debug!("cannot {verb} {}: {failure}", step.id);
+    let result = match &outcome {
+        Ok(Effect::Changed | Effect::Unchanged) => "ok",
+        Ok(Effect::Missed) => "conflict",
+        Err(failure) if is_race(step, failure) => "conflict",
+        Err(failure) => {
+            tracing::warn!("cannot {verb} {}: {failure}", step.id);
+            "error"
         }
-        Err(failure) => tracing::warn!("cannot {verb} {}: {failure}", step.id),
-    }
+    };
+    tracing::debug!(result, "{verb} {}", step.id);
+    metrics::count_write(step.id.kind, result);
     if let (Ok(Effect::Changed | Effect::Unchanged), Some(event)) = (&outcome, &step.event) {
         publish(context, event).await;
     }
@@ -95,11 +100,9 @@ where
             Some((live, status)) => writer.observed(writer.api.set_status(live, &status).await?),
             None => return Ok(Effect::Missed),
         },
-        // Deleting one of these is a verdict on the very state that was read. Both have a
-        // finalizer, so if nothing is left of one, then someone else has deleted it.
+        // Deleting one of these is a verdict on the very state that was read.
         (Action::Delete, Some(target)) if matches!(kind, Kind::Namespace | Kind::Grant) => {
-            let left = writer.delete(target).await?;
-            return Ok(left.map_or(Effect::Missed, |_| Effect::Changed));
+            return delete(writer, &target, target.clone()).await;
         }
         (Action::Delete, Some(target)) => return delete_any_version(writer, &target).await,
         (Action::Revoke { home }, Some(target)) => {
