@@ -26,7 +26,7 @@ pub fn is_kbind_key(key: &str) -> bool {
 }
 
 /// Whether a label or an annotation is kbind's own, or a deployment tool's.
-pub fn is_ownership_mark(key: &str, value: &str) -> bool {
+pub fn is_tool_metadata(key: &str, value: &str) -> bool {
     is_kbind_key(key)
         // Argo CD's tracking label.
         || key == "app.kubernetes.io/instance"

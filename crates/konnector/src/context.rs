@@ -12,8 +12,7 @@ use kube::Client;
 
 use crate::caches::Caches;
 use crate::changes::Changes;
-use crate::copy::Skip;
-use crate::options::Options;
+use crate::options::{Options, Skip};
 
 pub struct Context {
     pub client: Client,

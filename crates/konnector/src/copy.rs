@@ -8,6 +8,6 @@ mod fields;
 mod sent;
 mod write;
 
-pub use content::{Content, Currency, Skip};
+pub use content::{Content, Currency};
 pub use sent::sent_part;
 pub use write::{Writer, is_server_error, refusal};

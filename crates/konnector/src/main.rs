@@ -5,7 +5,8 @@
 //! 1. Configuration and caches: [`options`], [`store`], [`changes`], [`caches`] and [`context`].
 //! 2. [`provider`] keeps a client, a heartbeat and the claims for each Connection.
 //! 3. [`routing`] is pure. It says which binding answers for each object.
-//! 4. [`crd`], [`objects`], [`related`] and [`events`] each keep one sort of thing in sync.
+//! 4. [`crd`], [`objects`], [`related`] and [`events`] each keep one sort of thing in sync. [`copy`]
+//!    says what of an object crosses.
 //! 5. The [`snapshot`] derives their input from the caches, and [`status`] words the result.
 //! 6. The [`reconcilers`] write to Connections, bindings, CRDs and Leases. The [`manager`] wires it all.
 //!

@@ -27,3 +27,7 @@ pub struct Options {
     #[arg(long, value_name = "SELECTOR")]
     pub watch_label_selector: Option<String>,
 }
+
+/// The prefixes of further labels and annotations that stay behind when an object is copied.
+#[derive(Clone, Debug, Default)]
+pub struct Skip(pub Vec<String>);

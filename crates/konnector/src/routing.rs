@@ -46,7 +46,7 @@ pub struct Standing {
     /// Unknown until the Connection has been reached once, and while its Secret is unusable.
     pub place: Option<Place>,
     /// The consumer ID has just been taken over.
-    pub taking_back: bool,
+    pub just_taken_over: bool,
     /// The binding's own CRD is being deleted, which is nobody's wish to unbind.
     pub uninstalling: bool,
 }
@@ -191,7 +191,7 @@ impl Route {
             leaving: binding.is_deleting(),
             deletion_policy: binding.spec.deletion_policy,
             adopt,
-            take_back: adopt || standing.taking_back,
+            take_back: adopt || standing.just_taken_over,
             place: standing.place,
         }
     }

@@ -140,7 +140,7 @@ impl Snapshot {
 
     /// Whether a take-over has brought back all the copies that it can.
     pub fn has_taken_back(&self, state: &ConnectionState) -> bool {
-        state.taking_back_since().is_some_and(|since| {
+        state.just_taken_over_since().is_some_and(|since| {
             let (mut bindings, is_overdue) =
                 (self.bound_to(&state.name), since.elapsed() > TAKE_BACK);
             state.is_ready() && bindings.all(|bound| bound.has_caught_up(is_overdue))

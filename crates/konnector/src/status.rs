@@ -1,4 +1,4 @@
-//! The status of bindings and Connections, as pure functions of the snapshot.
+//! The status of bindings and Connections, worked out from the snapshot without any call.
 
 mod binding;
 mod connection;

@@ -1,6 +1,6 @@
 //! What an object of one of our kinds says about the Secret that it owns.
 
-use kbind_api::carried::{OPENSHIFT_ACCOUNT, is_ownership_mark};
+use kbind_api::carried::{OPENSHIFT_ACCOUNT, is_tool_metadata};
 use kbind_api::secretgen::{Marks, ORIGIN, Strings};
 use kbind_client::Object;
 use kbind_client::object::Pairs;
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::Error;
 
-/// What stays behind besides [`is_ownership_mark`]: tools' copies of the whole object, the marks of
+/// What stays behind besides [`is_tool_metadata`]: tools' copies of the whole object, the marks of
 /// more tools, and what would have someone else fill the Secret.
 const STAYING: [&str; 9] = [
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -53,7 +53,7 @@ impl Owner for Object {
 
     fn marks(&self, templated: Marks) -> Marks {
         let travels = |(key, value): &(&str, &str)| {
-            !is_ownership_mark(key, value) && !STAYING.iter().any(|start| key.starts_with(start))
+            !is_tool_metadata(key, value) && !STAYING.iter().any(|start| key.starts_with(start))
         };
         let merged = |own: &Pairs, over: Strings| {
             let own = own.iter().filter(travels);

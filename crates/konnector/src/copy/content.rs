@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kbind_api::carried::is_ownership_mark;
+use kbind_api::carried::is_tool_metadata;
 use kbind_api::names::{annotation, digest};
 use kbind_client::object::{Json, Pairs};
 use kbind_client::{Api, Object};
@@ -10,16 +10,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::fields::covers;
+use crate::options::Skip;
 use crate::store::{LAST_APPLIED, ObjectExt};
-
-/// Which labels and annotations stay behind.
-#[derive(Clone, Debug, Default)]
-pub struct Skip(pub Vec<String>);
 
 impl Skip {
     fn skips(&self, key: &str, value: &str) -> bool {
         let is_listed = |prefix: &String| !prefix.is_empty() && key.starts_with(prefix);
-        key == LAST_APPLIED || is_ownership_mark(key, value) || self.0.iter().any(is_listed)
+        key == LAST_APPLIED || is_tool_metadata(key, value) || self.0.iter().any(is_listed)
     }
 
     fn carried<'a>(&self, pairs: &'a Pairs) -> BTreeMap<&'a str, &'a str> {
@@ -148,6 +145,7 @@ impl<'a> Content<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::options::Skip;
     use crate::store::object_of;
 
     #[test]

@@ -46,8 +46,8 @@ pub struct SyncCounts {
     pub unreached: Option<Problem>,
     /// Objects wait for their reconcile, or are having it.
     pub busy: bool,
-    /// Every object has had a reconcile since the routes last changed.
-    pub is_synced: bool,
+    /// Every object has had a reconcile since the routes last changed, even if that failed.
+    pub is_settled: bool,
 }
 
 impl SyncCounts {
@@ -118,7 +118,7 @@ impl ApiSyncer {
             counts.stranded.push(key);
         }
         let mut errors = counts.unseen.iter().chain(&counts.unreached);
-        counts.is_synced = !counts.busy && errors.all(|problem| !problem.is_transient);
+        counts.is_settled = !counts.busy && errors.all(|problem| !problem.is_transient);
         (counts, sources.len())
     }
 

@@ -97,12 +97,12 @@ impl Endpoint {
         let heartbeat = &pinned.heartbeat;
         state.offers = pinned.exports.offers(&connection);
         state.fenced_by = heartbeat.fenced_by();
-        state.taking_back =
+        state.just_taken_over =
             state.fenced_by.is_none() && (state.take_over().is_some() || heartbeat.was_taken());
-        let since = &pinned.taking_back_since;
+        let since = &pinned.just_taken_over_since;
         since.set(
             state
-                .taking_back
+                .just_taken_over
                 .then(|| since.get().unwrap_or_else(Instant::now)),
         );
         state.problem = probe
@@ -135,7 +135,7 @@ impl Endpoint {
             uid: identity.uid,
             heartbeat: Rc::new(Heartbeat::start(context, &provider)),
             exports: Exports::new(&self.client, &marker, identity.is_kcp),
-            taking_back_since: Cell::default(),
+            just_taken_over_since: Cell::default(),
             provider,
         })
     }

@@ -36,7 +36,7 @@ pub struct ConnectionState {
     /// The other cluster that has the consumer ID.
     pub fenced_by: Option<String>,
     /// The consumer ID has been taken over, and the copies are being taken back.
-    pub taking_back: bool,
+    pub just_taken_over: bool,
     pub offers: Result<Rc<Offers>, Problem>,
     /// It is being deleted.
     pub leaving: bool,
@@ -53,7 +53,7 @@ pub(super) struct Pinned {
     pub provider: Rc<ProviderClient>,
     pub heartbeat: Rc<Heartbeat>,
     pub exports: Exports,
-    pub taking_back_since: Cell<Option<Instant>>,
+    pub just_taken_over_since: Cell<Option<Instant>>,
 }
 
 impl ConnectionState {
@@ -67,7 +67,7 @@ impl ConnectionState {
             secret_problem: None,
             problem: None,
             fenced_by: None,
-            taking_back: false,
+            just_taken_over: false,
             offers: Err(unreached),
             leaving: object.is_deleting(),
             unreadable: context.caches.connections.is_unreadable(&object.key()),
@@ -89,7 +89,7 @@ impl ConnectionState {
                     state.in_shard,
                     state.leaving,
                     state.unreadable,
-                    state.taking_back,
+                    state.just_taken_over,
                 ),
                 (&state.place, &state.fenced_by, state.offers.as_ref().err()),
                 shown.map(|status| &status.exported_apis),
@@ -138,8 +138,8 @@ impl ConnectionState {
         self.pinned.as_ref()?.exports.active()
     }
 
-    pub fn taking_back_since(&self) -> Option<Instant> {
-        self.pinned.as_ref()?.taking_back_since.get()
+    pub fn just_taken_over_since(&self) -> Option<Instant> {
+        self.pinned.as_ref()?.just_taken_over_since.get()
     }
 
     pub fn last_contact(&self) -> Option<Instant> {

@@ -51,6 +51,6 @@ fn plan(snapshot: &Snapshot, entry: &ConnectionEntry) -> Step<ConnectionStatus> 
         is_transient: is_transient && !pins,
         is_suspended: connection.spec.suspend,
     };
-    let requeue = Requeue::from((state.leaving || state.taking_back).then_some(POLL));
+    let requeue = Requeue::from((state.leaving || state.just_taken_over).then_some(POLL));
     report.into_step(&entry.transient_since, requeue)
 }

@@ -55,7 +55,7 @@ fn plan(snapshot: &Snapshot, state: &ConnectionState) -> Option<(Rc<Heartbeat>, 
         let is_due = !heartbeat.is_removed() && !unknown.any(|problem| problem.is_transient);
         is_due.then(|| Step::Remove(state.exported_apis()))?
     } else {
-        if state.taking_back {
+        if state.just_taken_over {
             let changes = &snapshot.context.changes;
             changes.at(Mark::Lease(state.name.clone()), Instant::now() + POLL);
         }

@@ -35,7 +35,7 @@ pub fn blocker(snapshot: &Snapshot, queues: &Queues, bound: &Bound<'_>) -> Optio
     if let Some(api) = bound.apis.iter().find(|api| !api.is_released()) {
         return waiting(objects(api));
     }
-    // Without a place, the binding has never written anything.
+    // The place says where at the provider its copies are. A binding with none has never written any.
     let state = bound.connection.filter(|state| {
         state.place.is_some() && matches!(bound.mode, Mode::Drain | Mode::Paused)
     })?;

@@ -27,7 +27,7 @@ pub struct BindingFacts {
     /// It may write.
     pub active: bool,
     /// Its consumer ID has just been taken over.
-    pub taking_back: bool,
+    pub just_taken_over: bool,
     /// It is being deleted and its objects are gone, so it selects nothing any more.
     pub drained: bool,
     /// The APIs that it covers and that the provider exports.
@@ -56,7 +56,7 @@ pub struct BindingRules {
     pub in_shard: bool,
     pub active: bool,
     pub adopt: bool,
-    pub taking_back: bool,
+    pub just_taken_over: bool,
     pub drained: bool,
     pub apis: Vec<String>,
     pub rules: Rc<[Rule]>,
@@ -104,7 +104,7 @@ impl BindingRules {
             in_shard: facts.in_shard,
             active: facts.active,
             adopt: spec.conflict_policy == ConflictPolicy::Adopt,
-            taking_back: facts.taking_back,
+            just_taken_over: facts.just_taken_over,
             drained: facts.drained,
             apis: facts.apis,
             rules,

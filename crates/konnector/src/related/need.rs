@@ -21,7 +21,7 @@ pub enum Need {
     /// Only objects that are being deleted name it, so its source is expected to go.
     Ending,
     /// Nothing names it now, but a loss or a restore is the likely cause.
-    Lapsed,
+    PresumedLost,
     /// An object that is not being deleted names it.
     Named,
 }
@@ -130,7 +130,7 @@ impl BindingRules {
             _ => false,
         };
         Some(match (lapsed, namers.is_empty()) {
-            (true, _) => Need::Lapsed,
+            (true, _) => Need::PresumedLost,
             (false, false) => Need::Ending,
             (false, true) => Need::No,
         })

@@ -165,7 +165,7 @@ impl<'a> Reconcile<'a> {
                 let found = namespaces
                     .get_metadata(&Key::cluster(self.key.namespace()))
                     .await;
-                let found = found.map_err(failed(Side::Consumer, "read its bindings"))?;
+                let found = found.map_err(failed(Side::Consumer, "read its namespace"))?;
                 live.namespace = Some(LiveNamespace {
                     is_ending: found.is_none_or(|namespace| namespace.is_deleting()),
                     copies: self.holdings(binding),
@@ -219,7 +219,7 @@ impl<'a> Reconcile<'a> {
                     .get(api)?
                     .holdings(&binding.connection, namespace)?;
                 all.any |= holdings.any;
-                all.unsettled |= holdings.unsettled || binding.taking_back;
+                all.unsettled |= holdings.unsettled || binding.just_taken_over;
             }
         }
         Some(all)

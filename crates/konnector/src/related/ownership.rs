@@ -20,13 +20,13 @@ pub enum Owner {
     Us,
     Nobody,
     /// Go kbind, for a binding that is not in this owner scope.
-    Unknown,
+    GoKbind,
     /// Another consumer of this provider.
-    Neighbour,
+    OtherConsumer,
     /// One of these bindings, before the provider was rebuilt or replaced.
-    Earlier,
+    PreviousProvider,
     /// A binding to another provider.
-    Stranger,
+    OtherProvider,
 }
 
 impl RelatedKey {
@@ -61,11 +61,11 @@ impl RelatedKey {
                 }
             }
             (Some((owner_scope, _)), _) if provider(owner_scope) == provider(&self.owner_scope) => {
-                Owner::Neighbour
+                Owner::OtherConsumer
             }
-            (Some(_), _) => Owner::Stranger,
+            (Some(_), _) => Owner::OtherProvider,
             (None, Some(uid)) if is_ours(uid) => Owner::Us,
-            (None, Some(_)) => Owner::Unknown,
+            (None, Some(_)) => Owner::GoKbind,
             (None, None) => Owner::Nobody,
         }
     }

@@ -20,8 +20,8 @@ use kbind_controller::Problem;
 use super::key::RelatedKey;
 use super::need::Need;
 use super::ownership::{Owner, is_token};
-use crate::copy::Skip;
 use crate::objects::Holdings;
+use crate::options::Skip;
 
 /// What one binding makes of the name. Each `None` means that this is not known.
 #[derive(Clone, Copy, Debug)]
@@ -123,7 +123,7 @@ pub enum Step {
     PutOffRepair,
     Read(usize, Read),
     /// Record on the copy whether a restore of etcd took its source away.
-    MarkUndone(usize, bool),
+    RecordLostToRestore(usize, bool),
     Write(usize, Write),
     Delete(usize),
 }
@@ -145,14 +145,14 @@ impl Observed<'_> {
         let mark = self.key.mark();
         let (ours, found) = (Some(mark.as_str()), object.annotations.get(RELATED_OWNER));
         let [ours, found] = [ours, found].map(|mark| Some(mark?.split_once('/')?.1));
-        // In a chain of clusters, only the mark of a consumer tells which way a copy came.
+        // A cluster can be both consumer and provider. Only a copy that was sent up names a consumer.
         let came_this_way = object.annotations.get(CONSUMER).is_some() == at_provider;
-        if owner == Owner::Stranger
+        if owner == Owner::OtherProvider
             && ours == found
             && came_this_way
             && self.holder(object).is_some()
         {
-            Owner::Earlier
+            Owner::PreviousProvider
         } else {
             owner
         }
@@ -175,7 +175,7 @@ impl Observed<'_> {
         let need = selection.need?;
         let is_lost = delete::source_was_undone(self) && selection.selects_target?;
         Some(if is_lost {
-            need.max(Need::Lapsed)
+            need.max(Need::PresumedLost)
         } else {
             need
         })
@@ -214,9 +214,9 @@ pub fn plan(observed: &Observed<'_>) -> Step {
     let down = observed.direction == Direction::FromProvider;
     // A copy is never copied back.
     match observed.source.map(|source| observed.owner(source, down)) {
-        None | Some(Owner::Nobody | Owner::Stranger) => {}
-        Some(Owner::Us | Owner::Earlier) => return Step::Rest,
-        Some(Owner::Neighbour | Owner::Unknown) => {
+        None | Some(Owner::Nobody | Owner::OtherProvider) => {}
+        Some(Owner::Us | Owner::PreviousProvider) => return Step::Rest,
+        Some(Owner::OtherConsumer | Owner::GoKbind) => {
             let message = "it is itself a copy for another consumer, and those are never synced";
             return observed.needing(Need::Named).map_or(Step::Rest, |by| {
                 Step::Stuck(by, Problem::new(Reason::RelatedSkipped, message))

@@ -121,7 +121,7 @@ impl Reconcile<'_> {
                     self.read_live(by, read, direction, &mut live).await?;
                     continue;
                 }
-                Step::MarkUndone(by, is_undone) => {
+                Step::RecordLostToRestore(by, is_undone) => {
                     self.mark_undone(&bindings[by], to, is_undone).await?;
                     live = LiveReads::default();
                     continue;

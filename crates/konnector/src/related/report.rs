@@ -50,7 +50,7 @@ impl Related {
     pub fn counts(&self, binding_uid: &str) -> RelatedCounts {
         let (mut counts, mut bindings) = (RelatedCounts::default(), self.bindings.borrow_mut());
         let Some(binding) = bindings.with_uid(binding_uid).cloned() else {
-            counts.objects.is_synced = true;
+            counts.objects.is_settled = true;
             return counts;
         };
         let mut has_problems = false;
@@ -71,7 +71,7 @@ impl Related {
         if is_idle {
             bindings.synced.insert(binding.binding.clone());
         }
-        counts.objects.is_synced = has_listed && bindings.synced.contains(&binding.binding);
+        counts.objects.is_settled = has_listed && bindings.synced.contains(&binding.binding);
         counts.is_drained = binding.drained
             && binding.active
             && bindings.is_swept(&binding)

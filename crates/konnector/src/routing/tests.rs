@@ -82,7 +82,7 @@ fn case() -> impl Strategy<Value = Case> {
                 standing: Standing {
                     eligibility,
                     place,
-                    taking_back: false,
+                    just_taken_over: false,
                     uninstalling,
                 },
             }

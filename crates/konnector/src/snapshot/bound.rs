@@ -96,10 +96,10 @@ impl Bound<'_> {
             provider: state.provider().cloned(),
             in_shard: state.in_shard,
             active: self.is_active() && !self.may_be_drained(),
-            taking_back: state.taking_back,
+            just_taken_over: state.just_taken_over,
             drained: self.mode == Mode::Drain && self.is_drained(),
             apis: exported.map(|api| api.name.to_owned()).collect(),
-            objects_synced: counts.all(|counts| counts.is_synced),
+            objects_synced: counts.all(|counts| counts.is_settled),
         })
     }
 
@@ -149,7 +149,7 @@ impl Bound<'_> {
         self.apis.iter().all(
             |api| match (api.route.mode, &api.counts, &api.eligibility) {
                 (Mode::Sync, Some(counts), _) => {
-                    counts.is_synced && !counts.busy && (is_overdue || counts.pending == 0)
+                    counts.is_settled && !counts.busy && (is_overdue || counts.pending == 0)
                 }
                 (Mode::Paused, _, Eligibility::Closed(problem)) => {
                     problem.reason != Reason::Pending || is_overdue
@@ -171,7 +171,7 @@ impl BoundApi<'_> {
                 true
             }
             Some(counts) => {
-                counts.unseen.is_none() && counts.remaining.is_empty() && counts.is_synced
+                counts.unseen.is_none() && counts.remaining.is_empty() && counts.is_settled
             }
             None => {
                 !self.has_crd

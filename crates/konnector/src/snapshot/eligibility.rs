@@ -69,7 +69,7 @@ impl Snapshot {
         Standing {
             eligibility,
             place: connection.and_then(|state| state.place.clone()),
-            taking_back: connection.is_some_and(|state| state.taking_back),
+            just_taken_over: connection.is_some_and(|state| state.just_taken_over),
             uninstalling: caches.is_uninstalling(resource),
         }
     }

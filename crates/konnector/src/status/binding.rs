@@ -111,7 +111,7 @@ pub fn of_binding(
         let schema = snapshot
             .crd(api.name)
             .and_then(|schema| schema.problem.as_ref());
-        api.counts.as_ref().is_some_and(|counts| !counts.is_synced)
+        api.counts.as_ref().is_some_and(|counts| !counts.is_settled)
             || api
                 .problem()
                 .into_iter()
@@ -119,7 +119,7 @@ pub fn of_binding(
                 .any(|problem| problem.is_transient)
     };
     let transient = apis.iter().any(is_pending)
-        || !related.objects.is_synced
+        || !related.objects.is_settled
         || unready.is_some_and(|problem| problem.is_transient);
     (status, transient)
 }

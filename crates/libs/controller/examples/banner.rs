@@ -21,7 +21,9 @@ pub struct BannerSpec {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct BannerStatus {
+    observed_generation: Option<i64>,
     conditions: Vec<Condition>,
 }
 
@@ -55,8 +57,9 @@ async fn run(service: &Service) -> Infallible {
 
     let reconcile = async |banner: Arc<Banner>, mut status: BannerStatus| {
         let problem = write_map(&banner, &maps).await.err();
+        status.observed_generation = banner.metadata.generation;
         let now = jiff::Timestamp::now();
-        let mut setter = Setter::new(&mut status.conditions, banner.metadata.generation, now);
+        let mut setter = Setter::new(&mut status.conditions, status.observed_generation, now);
         Problem::report(problem.as_ref(), &mut setter, READY, "it is shown");
         let outcome = problem.map_or(Ok(Requeue::OnChange), |problem| Err(problem.into()));
         (status, outcome)

@@ -31,6 +31,7 @@ rules:
   - {apiGroups: [example.kbind.io], resources: [banners], verbs: [list, watch]}
   - {apiGroups: [example.kbind.io], resources: [banners/status], verbs: [patch]}
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -49,7 +49,7 @@ impl ApiSyncer {
     pub fn counts(&self, route: &Route) -> Option<Rc<SyncCounts>> {
         let routes = self.routes.borrow();
         let route = routes.of(&route.binding).filter(|it| it.uid == route.uid)?;
-        let (mut entries, mut was_synced) = (self.counts.0.borrow_mut(), false);
+        let (mut entries, mut was_settled) = (self.counts.0.borrow_mut(), false);
         if let Some(entry) = entries.get(&route.binding)
             && let Some(counts) = &entry.counts
         {
@@ -63,10 +63,10 @@ impl ApiSyncer {
                     .at(Mark::Progress(route.binding.clone()), expiry);
                 return Some(counts.clone());
             }
-            was_synced = counts.is_synced;
+            was_settled = counts.is_settled;
         }
         let (mut counts, objects) = self.count(&routes, route);
-        counts.is_synced |= was_synced;
+        counts.is_settled |= was_settled;
         let counts = Rc::new(counts);
         let entry = Entry {
             counts: Some(counts.clone()),

@@ -2,7 +2,9 @@
 //!
 //! A copy is deleted only because a user deleted its object, or deleted its binding under `Delete`.
 //! An object is deleted only for the second reason. Each such step is confirmed by live reads when
-//! it is carried out.
+//! it is carried out, in `execute/delete.rs`.
+//!
+//! A *stranded* copy has no object, and so no plan. `objects/stranded.rs` deletes it on request.
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::Place;

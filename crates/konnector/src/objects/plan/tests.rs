@@ -5,9 +5,9 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::copy::Skip;
 use crate::crd::Room;
 use crate::objects::ownership::{assign, is_orphaned};
+use crate::options::Skip;
 use crate::routing::tests::{Case, case_of, cases, place, routes, seeded};
 use crate::store::object_of;
 

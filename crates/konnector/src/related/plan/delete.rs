@@ -3,13 +3,15 @@
 //! The konnector never deletes a source. It deletes a copy in two cases.
 //!
 //! **To replace it** ([`must_replace`]). The source has another type, or the copy is immutable and
-//! the source has other data. The copy is then created again at once.
+//! the source has other data. The copy is then created again at once. Under `Adopt`, this also
+//! replaces a Secret or ConfigMap of that name that kbind did not make.
 //!
 //! **Because nobody wants it** ([`plan`]). All of these must hold:
 //!
 //! 1. It is a copy that these bindings made, and the binding that it names is still there and may
 //!    write. So the copies of a binding that was deleted under `Orphan` stay.
-//! 2. Its source is gone, or no binding selects the source, or the source has become a token.
+//! 2. Its source is gone, or no binding selects the source, or the source has become a token
+//!    Secret: that of a service account, or a bootstrap token.
 //! 3. No binding needs it, unless the source has become a token. It is needed while an object names
 //!    it, and when its source seems lost rather than deleted: see [`Need`] and [`track_restore`].
 //! 4. Each binding knows all this. Whatever is unknown keeps the copy.
@@ -36,7 +38,7 @@ pub fn must_replace(source: &Object, copy: &Object, same_data: bool) -> bool {
 /// The step for a copy of ours that has no source to follow. `holder` is the binding that it names.
 pub fn plan(observed: &Observed<'_>, holder: Option<usize>) -> Step {
     if observed.source.is_none()
-        && let Some(by) = observed.needing(Need::Lapsed)
+        && let Some(by) = observed.needing(Need::PresumedLost)
     {
         let message = match observed.direction {
             Direction::FromProvider => {
@@ -111,7 +113,7 @@ pub fn track_restore(observed: &Observed<'_>) -> Option<Step> {
     (is_undone != was_undone).then(|| {
         observed
             .confirm_lease(by)
-            .unwrap_or(Step::MarkUndone(by, is_undone))
+            .unwrap_or(Step::RecordLostToRestore(by, is_undone))
     })
 }
 

@@ -106,7 +106,7 @@ impl Clusters {
                 Step::Read(_, Read::Revision) => live.revision = Some(self.revision),
                 Step::Read(_, Read::Bindings) => live.bindings = Some(self.bindings),
                 Step::Read(_, Read::Namespace) => live.namespace = Some(self.namespace),
-                Step::MarkUndone(_, is_undone) => {
+                Step::RecordLostToRestore(_, is_undone) => {
                     let marks = &mut self.target.as_mut().unwrap()["metadata"]["annotations"];
                     let marks = marks.as_object_mut().unwrap();
                     marks.remove(SOURCE_UNDONE);
@@ -221,7 +221,11 @@ fn a_source_lost_to_a_restore_is_missing_until_it_is_back_or_no_rule_selects_it(
     assert!(unselected.drive().contains(&Step::Delete(0)));
 
     (restored.source, restored.selections[0].selects) = (Some(secret(&json!({}))), Some(true));
-    assert!(restored.drive().contains(&Step::MarkUndone(0, false)));
+    assert!(
+        restored
+            .drive()
+            .contains(&Step::RecordLostToRestore(0, false))
+    );
 }
 
 #[test]

@@ -29,8 +29,9 @@ pub fn over(
     match owner {
         Owner::Us => {}
         // Here it may be the last copy of what the earlier provider made.
-        Owner::Earlier if same_data || adopt || observed.direction == Direction::FromConsumer => {}
-        Owner::Earlier => {
+        Owner::PreviousProvider
+            if same_data || adopt || observed.direction == Direction::FromConsumer => {}
+        Owner::PreviousProvider => {
             return conflict(
                 Reason::OwnedByAnother,
                 format!(
@@ -54,7 +55,7 @@ pub fn over(
             );
         }
         // At the provider it could be another consumer's.
-        Owner::Unknown if adopt && observed.direction == Direction::FromProvider => {}
+        Owner::GoKbind if adopt && observed.direction == Direction::FromProvider => {}
         _ => {
             return conflict(
                 Reason::OwnedByAnother,

@@ -124,7 +124,7 @@ impl Refresh<'_> {
         let bound = bound.filter(Bound::is_in_shard);
         if let Some(bound) = &bound {
             self.add_binding(key);
-            if let Some(state) = bound.connection.filter(|state| state.taking_back) {
+            if let Some(state) = bound.connection.filter(|state| state.just_taken_over) {
                 self.add_connection(&state.name);
                 add(&self.queues.leases, &state.name);
             }
