@@ -142,7 +142,7 @@ impl Routes {
             .find(|route| route.place.as_ref() == Some(origin));
         let unknown = covering.iter().find(|route| route.place.is_none());
         match (home, unknown) {
-            // The other binding may reconcile out to keep the object.
+            // The other binding may turn out to keep the object.
             (Some(home), Some(other)) if home.leaving && !other.leaving => {
                 Assignment::Undecided(home)
             }

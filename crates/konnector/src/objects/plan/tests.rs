@@ -23,7 +23,7 @@ enum Whose {
 }
 
 #[derive(Clone, Debug)]
-struct World {
+struct Scenario {
     source: Value,
     /// At the provider `p`. The other provider starts empty.
     copy: Option<(Whose, Value)>,
@@ -60,7 +60,7 @@ fn copy_of(whose: Whose, spec: &Value, hash: Option<&str>) -> Value {
     })
 }
 
-fn world() -> impl Strategy<Value = World> {
+fn scenario() -> impl Strategy<Value = Scenario> {
     let whose = prop::sample::select(vec![
         Whose::Ours,
         Whose::Ours,
@@ -91,7 +91,7 @@ fn world() -> impl Strategy<Value = World> {
             (whose, copy)
         });
         let room = room.then(|| Room { fields: ["type", "status", "reason"].into(), required: Vec::new() });
-        World { source, copy, shape: Shape { ours, status_subresource: true, room, ..Shape::default() }, uninstalling, kept }
+        Scenario { source, copy, shape: Shape { ours, status_subresource: true, room, ..Shape::default() }, uninstalling, kept }
     })
 }
 
@@ -116,16 +116,16 @@ fn annotate(metadata: &mut Value, conflict: Option<Reason>) {
 }
 
 /// Carries out steps until the plan is to rest, and checks each. Gives their names.
-fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError> {
+fn drive(mut scenario: Scenario, cases: &[Case]) -> Result<Vec<String>, TestCaseError> {
     let (routes, skip, mut far, mut steps) = (routes(cases), Skip::default(), None, Vec::new());
     let mut hints = RetryHints::default();
-    while exists(&world.source) {
+    while exists(&scenario.source) {
         prop_assert!(steps.len() < 10, "no fixed point: {steps:?}");
-        let source = object_of(&world.source);
+        let source = object_of(&scenario.source);
         let (content, assignment) = (Content::of(&source, &skip), assign(&routes, &source));
         let route = assignment.route();
         let near = route.is_some_and(|route| route.place == Some(place("p")));
-        let there = if near { &mut world.copy } else { &mut far };
+        let there = if near { &mut scenario.copy } else { &mut far };
         let (whose, copy) = there
             .as_ref()
             .map(|(whose, copy)| (*whose, object_of(copy)))
@@ -134,17 +134,17 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
             content: &content,
             assignment,
             remote: copy.as_ref().map_or(Remote::Absent, Remote::Present),
-            shape: &world.shape,
-            uninstalling: world.uninstalling,
-            kept: world.kept,
+            shape: &scenario.shape,
+            uninstalling: scenario.uninstalling,
+            kept: scenario.kept,
             hints,
             now: jiff::Timestamp::UNIX_EPOCH,
         });
         steps.push(step.name());
         let unbinding = route.is_some_and(|route| case_of(cases, &route.uid).is_unbinding());
-        let writing = route.is_some_and(Route::is_active) && !world.uninstalling;
-        let keeps = world.kept || is_orphaned(&source);
-        let metadata = &mut world.source["metadata"];
+        let writing = route.is_some_and(Route::is_active) && !scenario.uninstalling;
+        let keeps = scenario.kept || is_orphaned(&source);
+        let metadata = &mut scenario.source["metadata"];
         match step {
             Step::Rest(outcome) => {
                 let current = copy
@@ -153,7 +153,7 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
                 prop_assert!(outcome != Outcome::Synced || (whose == Some(Whose::Ours) && current));
                 break;
             }
-            Step::Claim | Step::Migrate => prop_assert!(false, "no world needs {step:?}"),
+            Step::Claim | Step::Migrate => prop_assert!(false, "no scenario needs {step:?}"),
             Step::AnnounceLoss => {
                 prop_assert!(!source.is_deleting() && !unbinding);
                 hints.lost = true;
@@ -183,16 +183,16 @@ fn drive(mut world: World, cases: &[Case]) -> Result<Vec<String>, TestCaseError>
             }
             Step::Annotate(reason) => annotate(metadata, reason),
             Step::Status(status) => {
-                world.source["status"] = json!(status);
+                scenario.source["status"] = json!(status);
                 prop_assert!(
-                    world.source["status"]["whose"]
+                    scenario.source["status"]["whose"]
                         .as_str()
                         .is_none_or(|whose| whose == "Ours"),
                     "someone else's status"
                 );
             }
             Step::DeleteSource => {
-                prop_assert!(unbinding && writing && world.shape.ours);
+                prop_assert!(unbinding && writing && scenario.shape.ours);
                 prop_assert!(
                     has_finalizer(&source) || whose != Some(Whose::Ours) || keeps,
                     "the copy would be stranded"
@@ -222,19 +222,22 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn the_plan_comes_to_rest_with_no_delete_without_a_deletion_and_no_write_to_what_is_not_ours(world in world(), cases in cases()) {
-        drive(world, &cases)?;
+    fn the_plan_comes_to_rest_with_no_delete_without_a_deletion_and_no_write_to_what_is_not_ours(scenario in scenario(), cases in cases()) {
+        drive(scenario, &cases)?;
     }
 }
 
 #[test]
-fn the_random_worlds_reach_every_step_that_can_do_harm() {
+fn the_random_scenarios_reach_every_step_that_can_do_harm() {
     use proptest::strategy::ValueTree;
     let mut runner = proptest::test_runner::TestRunner::new(seeded());
     let mut seen = std::collections::BTreeSet::new();
     for _ in 0..seeded().cases {
-        let (world, cases) = (world(), cases()).new_tree(&mut runner).unwrap().current();
-        seen.extend(drive(world, &cases).unwrap());
+        let (scenario, cases) = (scenario(), cases())
+            .new_tree(&mut runner)
+            .unwrap()
+            .current();
+        seen.extend(drive(scenario, &cases).unwrap());
     }
     for step in [
         "Create",
