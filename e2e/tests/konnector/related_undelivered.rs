@@ -144,3 +144,45 @@ async fn a_fight_over_a_related_copy_backs_off_and_says_so() -> Result<()> {
         .await
         .map(drop)
 }
+
+#[tokio::test]
+async fn a_denial_shows_once_no_other_binding_may_watch_secrets() -> Result<()> {
+    let pair = Pair::new().await?;
+    let other = format!("{}-other", pair.name);
+    pair.provider.namespace(&other).await?;
+    pair.consumer.namespace(&other).await?;
+    // The account may use Secrets only in the other namespace.
+    pair.set_rule(5, "resources", json!(["configmaps"])).await?;
+    let rbac = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "metadata": {"name": "secrets", "namespace": other},
+    });
+    let role = json!({
+        "kind": "Role",
+        "rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"]}],
+    });
+    let role_binding = json!({
+        "kind": "RoleBinding",
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "secrets"},
+        "subjects": [{"kind": "ServiceAccount", "name": pair.name, "namespace": pair.name}],
+    });
+    for manifest in [role, role_binding] {
+        pair.provider.apply(&merged(rbac.clone(), manifest)).await?;
+    }
+    pair.offer(json!({})).await?;
+    pair.connect(json!({})).await?;
+    let rules = json!([rule("secrets", "FromProvider", named(&pair, "{.spec.out}"))]);
+    let spec = json!({"relatedResources": rules});
+    let allowed = pair.bind_in(&other, "b", spec.clone()).await?;
+    allowed.ready().await?;
+    let denied = pair.bind_in(&pair.name, "b", spec).await?;
+    denied.ready().await?;
+    // No reconcile may be left over that would find the denial by chance.
+    tokio::time::sleep(QUIET).await;
+
+    allowed.delete().await?;
+    denied
+        .condition("PermissionDenied", "True", "Forbidden")
+        .await
+        .map(drop)
+}

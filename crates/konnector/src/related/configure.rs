@@ -87,6 +87,7 @@ impl Related {
         }
         for connection in &stale.remote_watches {
             self.watch_provider(connection);
+            self.follow_denials(connection);
         }
     }
 

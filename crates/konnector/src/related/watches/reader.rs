@@ -77,8 +77,11 @@ impl Reader {
     }
 
     fn status_changed(&self) {
-        if let Some(provider) = self.provider.as_ref().filter(|_| self.scope.is_empty()) {
-            self.related.rewatch(&provider.name);
+        if let Some(provider) = &self.provider {
+            if self.scope.is_empty() {
+                self.related.rewatch(&provider.name);
+            }
+            self.related.follow_denials(&provider.name);
         }
         let namespace = self.consumer_namespace(&self.scope).unwrap_or_default();
         for binding in self.related.bindings.borrow().served_by(&namespace) {
