@@ -94,6 +94,8 @@ impl Claims {
             Change::Synced(_) | Change::Health(_) => {
                 marks.now(Mark::Connection(name.clone()));
                 marks.now(mark(&name, ALL_NAMESPACES));
+                // The removal of a deleted Connection's Lease waits until the claims are known.
+                marks.now(Mark::Lease(name.clone()));
             }
             Change::Echo { .. } => {}
             _ => {

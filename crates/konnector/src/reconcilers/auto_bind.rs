@@ -22,7 +22,7 @@ enum Step {
     Delete(Arc<Binding>),
 }
 
-/// Takes one step. The change of the ClusterBinding brings the Connection's next reconcile.
+/// Takes one step. After a patch, it queues the Connection for the next.
 pub async fn reconcile(shared: &SharedSnapshot, key: &Key) -> Result<(), Retry> {
     let (caches, own) = (&shared.context.caches, Mark::Connection(key.name.clone()));
     let plan = |snapshot: &Snapshot| plan(caches, snapshot.connection(&key.name)?, key);
@@ -30,7 +30,18 @@ pub async fn reconcile(shared: &SharedSnapshot, key: &Key) -> Result<(), Retry> 
     let (verb, written) = match shared.read_own(&own, plan).await {
         None => return Ok(()),
         Some(Step::Create(binding)) => ("create", writer.create("", &binding).await.map(drop)),
-        Some(Step::Patch(seen, patch)) => ("update", writer.patch(&*seen, patch).await.map(drop)),
+        Some(Step::Patch(seen, patch)) => {
+            let patched = writer.patch(&*seen, patch).await;
+            // This reconcile takes in the mark below, so that queues nothing. A patch that has
+            // changed nothing is not repeated at once.
+            if patched
+                .as_ref()
+                .is_ok_and(|it| it.version() != seen.version())
+            {
+                shared.queues.connections.enqueue(key.clone());
+            }
+            ("update", patched.map(drop))
+        }
         Some(Step::Delete(seen)) => ("delete", writer.delete(&*seen).await.map(drop)),
     };
     shared.context.changes.now(Mark::Binding(key.clone()));
