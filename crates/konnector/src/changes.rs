@@ -39,6 +39,8 @@ pub enum Mark {
     Crd(Arc<str>),
     /// The CRD and the syncer of this API need another look.
     Api(Arc<str>),
+    /// The CRD of this API has waited for a while, and is to be planned again.
+    CrdRecheck(Arc<str>),
     /// This Secret of the konnector's namespace has changed.
     Secret(Key),
     /// This namespace has changed.
@@ -98,6 +100,12 @@ impl Changes {
     pub fn listener<T>(&self, mark: fn(&Key) -> Mark) -> impl Fn(&Change<T>) + use<T> {
         let changes = self.clone();
         move |change| changes.now(change.key().map_or(Mark::Everything, mark))
+    }
+
+    /// Whether the snapshot has yet to take in this mark, or one that includes it.
+    pub fn is_pending(&self, mark: &Mark) -> bool {
+        let marks = lock(&self.marks.0);
+        marks.contains(mark) || marks.contains(&Mark::Everything)
     }
 
     pub fn take(&self) -> BTreeSet<Mark> {

@@ -61,6 +61,10 @@ pub fn blocker(snapshot: &Snapshot, queues: &Queues, bound: &Bound<'_>) -> Optio
 
     // Should the provider die meanwhile, the binding stops draining and leaves its claims.
     let claims = state.claims().filter(|_| bound.mode == Mode::Drain)?;
+    // This comes first because it spares each departing binding a look at all the others.
+    if !claims.may_grow() && (claims.is_release_refused.get() || claims.namespaces().is_empty()) {
+        return None;
+    }
     if !all_have_drained(snapshot, &state.name) {
         return None;
     }
@@ -70,7 +74,7 @@ pub fn blocker(snapshot: &Snapshot, queues: &Queues, bound: &Bound<'_>) -> Optio
     }
     if !claims.may_grow() {
         let releasable = without_copies(snapshot, &state.name, claims.namespaces());
-        if releasable.is_empty() || claims.is_release_refused.get() {
+        if releasable.is_empty() {
             return None;
         }
         add(&queues.claims, &state.name);

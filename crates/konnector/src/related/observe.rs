@@ -8,6 +8,7 @@ use super::key::Side;
 use super::need::{NamedBy, Need, revision};
 use super::plan::{LiveBindings, LiveNamespace, LiveReads, Observed, Read, Selection, Step, plan};
 use super::reconcile::{Interruption, Reconcile};
+use crate::changes::Mark;
 use crate::live;
 use crate::objects::Holdings;
 use crate::provider::Mapped;
@@ -181,11 +182,13 @@ impl<'a> Reconcile<'a> {
         let is_as_cached = |live: &Binding| {
             let (key, uid, generation) = (live.key(), live.uid(), live.metadata.generation);
             let cached = context.caches.binding_kind(&key).get(&key);
-            cached.is_some_and(|it| it.uid() == uid && it.metadata.generation == generation)
-                && self
-                    .bindings
-                    .iter()
-                    .all(|it| it.uid != uid || it.generation == generation)
+            let is_loaded = match self.bindings.iter().find(|it| it.uid == uid) {
+                Some(rules) => rules.generation == generation,
+                // It has no say about this name, unless its rules are still on their way here.
+                None => !context.changes.is_pending(&Mark::Binding(key)),
+            };
+            is_loaded
+                && cached.is_some_and(|it| it.uid() == uid && it.metadata.generation == generation)
         };
         let own = staying.iter().find(|live| live.uid() == holder.uid);
         Ok(LiveBindings {

@@ -116,6 +116,7 @@ impl Refresh<'_> {
                     .extend(snapshot.connections_of_api(&api));
                 stale.crds.insert(api);
             }
+            Mark::CrdRecheck(api) => drop(stale.crds.insert(api)),
             Mark::Crd(api) => self.crd_changed(api),
             Mark::Namespace(name) => self.namespace_changed(&name),
             Mark::Secret(key) => {

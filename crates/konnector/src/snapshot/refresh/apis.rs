@@ -65,7 +65,7 @@ impl Refresh<'_> {
         }
         if new.is_waiting {
             let changes = &self.snapshot.context.changes;
-            changes.at(Mark::Api(api.clone()), Instant::now() + RECHECK);
+            changes.at(Mark::CrdRecheck(api.clone()), Instant::now() + RECHECK);
         }
     }
 
