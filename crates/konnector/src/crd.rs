@@ -19,15 +19,15 @@ use kbind_client::Object;
 use kbind_controller::Problem;
 pub use local::{Local, Room, Shape};
 pub use plan::Planner;
-use pull::Pull;
+use pull::{Pull, Pulled};
 
 /// What the reads and writes of one API's CRD have found.
 #[derive(Default)]
 pub struct Findings {
     pub local: Option<Local>,
     pub read_problem: Option<Problem>,
-    /// The input of the last pull that went through, and what it held back.
-    pub pulled: Option<(String, Option<HeldSchema>)>,
+    /// The last pull that went through.
+    pub pulled: Option<Pulled>,
     pub pull_problem: Option<Problem>,
     /// This process has seen a binding or a Connection that wants the CRD.
     was_wanted: bool,

@@ -10,7 +10,7 @@ use kbind_api::names::annotation;
 use kbind_client::{Item, Object};
 use kbind_controller::Problem;
 
-use super::pull::Pull;
+use super::pull::{Input, Pull};
 use super::{CrdState, Findings, Write, is_ours};
 use crate::provider::ConnectionState;
 
@@ -103,11 +103,11 @@ impl Planner<'_> {
             .filter(|it| it.in_shard)
         {
             state.follows = Some(followed.name.clone());
-            state.held = findings.pulled.as_ref().and_then(|(_, held)| held.clone());
+            state.held = findings.pulled.as_ref().and_then(|it| it.held.clone());
             state.is_waiting = state.held.is_some();
             let done = findings.pulled.as_ref().filter(|_| self.crd.is_some());
             let pull = self.pull(followed, state.held.is_some());
-            let pull = pull.filter(|pull| done.is_none_or(|(input, _)| *input != pull.input));
+            let pull = pull.filter(|pull| done.is_none_or(|done| done.input != pull.input));
             state.write = pull.map(Write::Pull);
         }
     }
@@ -129,15 +129,17 @@ impl Planner<'_> {
         let accepted: BTreeSet<_> = own()
             .flat_map(|binding| binding.spec.accepted_schemas.clone())
             .collect();
-        let installed = self.crd.as_ref().map(|crd| (&crd.uid, crd.generation));
         // A change that is held back for the sake of stored objects can be made once they are gone.
         let is_empty = is_holding.then(self.is_empty).flatten();
         let (uid, revision) = (state.object.uid(), &offer.revision);
         Some(Pull {
-            input: format!(
-                "{:?}",
-                (uid, revision, installed, policy, &accepted, is_empty)
-            ),
+            input: Input {
+                installed: self
+                    .crd
+                    .as_ref()
+                    .map(|crd| (crd.uid.clone(), crd.generation)),
+                wanted: format!("{:?}", (uid, revision, policy, &accepted, is_empty)),
+            },
             provider: provider.clone(),
             offer: offer.clone(),
             policy,

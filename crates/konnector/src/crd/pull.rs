@@ -9,12 +9,11 @@ use kbind_api::conditions::Reason;
 use kbind_api::core::{HeldSchema, UpdatePolicy};
 use kbind_api::names::{annotation, label};
 use kbind_client::rest::{self, escape};
-use kbind_client::{Class, Failure, Key};
+use kbind_client::{Class, Failure, Key, Object};
 use kbind_controller::{ALL_NAMESPACES, Problem};
 use kbind_schema::Definition;
 use kube::api::ObjectMeta;
 use kube::{Client, ResourceExt};
-use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::api_name::is_protected;
@@ -25,10 +24,25 @@ use crate::store::resources;
 const APPROVED: &str = "api-approved.kubernetes.io";
 const LISTED_CHANGES: usize = 50;
 
+/// All that the result of a pull depends on.
+#[derive(Clone, PartialEq)]
+pub struct Input {
+    /// The UID and generation of the CRD in this cluster.
+    pub installed: Option<(Box<str>, i64)>,
+    /// What the provider offers, and what the Connection and its bindings accept.
+    pub wanted: String,
+}
+
+/// A pull that has gone through.
+pub struct Pulled {
+    /// The input on which it need not be repeated. This has the CRD as the pull left it.
+    pub input: Input,
+    pub held: Option<HeldSchema>,
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Pull {
-    /// All that the result depends on. A pull that has gone through is not repeated on the same input.
-    pub input: String,
+    pub input: Input,
     pub provider: Rc<ProviderClient>,
     pub offer: Rc<Offer>,
     pub policy: UpdatePolicy,
@@ -37,8 +51,8 @@ pub struct Pull {
 }
 
 impl Pull {
-    /// Gives what it holds back, if anything.
-    pub async fn run(&self, local: &Client) -> Result<Option<HeldSchema>, Problem> {
+    pub async fn run(&self, local: &Client) -> Result<Pulled, Problem> {
+        let mut input = self.input.clone();
         let (name, crds) = (&self.offer.api.name, resources::crds(local));
         let key = Key::cluster(name);
         let installed = crds
@@ -53,7 +67,7 @@ impl Pull {
             .as_ref()
             .is_some_and(|crd| self.policy == UpdatePolicy::Once || !is_ours(crd))
         {
-            return Ok(None);
+            return Ok(Pulled { input, held: None });
         }
         let offered = self.fetch(&key).await?;
         let hash = kbind_schema::hash(&offered);
@@ -63,25 +77,29 @@ impl Pull {
         let written = match &installed {
             None => {
                 self.refuse_if_served(local).await?;
-                crds.create::<IgnoredAny>("", &wanted).await
+                crds.create::<Object>("", &wanted).await
             }
-            Some(installed) if is_same(installed, &wanted) => return Ok(None),
+            Some(installed) if is_same(installed, &wanted) => {
+                return Ok(Pulled { input, held: None });
+            }
             Some(installed) => {
                 let changes = self.breaking(local, installed, &wanted, narrowed).await?;
                 if !changes.is_empty() && !self.accepted.contains(&hash) {
-                    return Ok(Some(HeldSchema { hash, changes }));
+                    let held = Some(HeldSchema { hash, changes });
+                    return Ok(Pulled { input, held });
                 }
                 crds.replace(&key, &wanted).await
             }
         };
-        written.map_err(|failure| self.failed(&failure))?;
+        let written = written.map_err(|failure| self.failed(&failure))?;
+        input.installed = Some((written.uid, written.generation));
         tracing::info!(
             api = name,
             hash,
             connection = &*self.provider.name,
             "installed the provider's CRD"
         );
-        Ok(None)
+        Ok(Pulled { input, held: None })
     }
 
     fn failed(&self, failure: &Failure) -> Problem {

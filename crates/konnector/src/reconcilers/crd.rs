@@ -38,15 +38,15 @@ pub async fn write(shared: &SharedSnapshot, api: Arc<str>) -> Outcome {
     };
     let outcome = match write {
         Write::Pull(pull) => {
-            let held = pull.run(&shared.context.client).await;
+            let pulled = pull.run(&shared.context.client).await;
             let earlier = findings.borrow_mut().pull_problem.take();
-            if let Some(problem) = held.as_ref().err().filter(|it| !it.is_transient)
+            if let Some(problem) = pulled.as_ref().err().filter(|it| !it.is_transient)
                 && earlier.as_ref() != Some(problem)
             {
                 tracing::warn!(api = &*api, reason = %problem.reason, "{problem}");
             }
-            findings.borrow_mut().pull_problem = held.clone().err();
-            held.map(|held| findings.borrow_mut().pulled = Some((pull.input, held)))
+            findings.borrow_mut().pull_problem = pulled.as_ref().err().cloned();
+            pulled.map(|pulled| findings.borrow_mut().pulled = Some(pulled))
         }
         Write::Remove(crd) => remove(shared, &crd).await,
     };
