@@ -146,7 +146,7 @@ async fn a_fight_over_a_related_copy_backs_off_and_says_so() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_denial_shows_once_no_other_binding_may_watch_secrets() -> Result<()> {
+async fn a_binding_reports_a_denial_even_if_another_may_watch_secrets() -> Result<()> {
     let pair = Pair::new().await?;
     let other = format!("{}-other", pair.name);
     pair.provider.namespace(&other).await?;
@@ -176,13 +176,8 @@ async fn a_denial_shows_once_no_other_binding_may_watch_secrets() -> Result<()> 
     let allowed = pair.bind_in(&other, "b", spec.clone()).await?;
     allowed.ready().await?;
     let denied = pair.bind_in(&pair.name, "b", spec).await?;
-    denied.ready().await?;
-    // No reconcile may be left over that would find the denial by chance.
-    tokio::time::sleep(QUIET).await;
-
-    allowed.delete().await?;
     denied
         .condition("PermissionDenied", "True", "Forbidden")
-        .await
-        .map(drop)
+        .await?;
+    allowed.ready().await.map(drop)
 }

@@ -87,7 +87,6 @@ impl Related {
         }
         for connection in &stale.remote_watches {
             self.watch_provider(connection);
-            self.follow_denials(connection);
         }
     }
 

@@ -18,7 +18,6 @@ use self::reader::Reader;
 use super::binding_rules::BindingRules;
 use super::key::KINDS;
 use super::state::Related;
-use crate::changes::Mark;
 use crate::problem;
 use crate::provider::{Mapped, ProviderClient};
 use crate::store::resources;
@@ -32,8 +31,6 @@ pub struct Watches {
     local: RefCell<Running>,
     /// By the name of the Connection.
     remote: RefCell<BTreeMap<Arc<str>, Running>>,
-    /// Each Connection and kind of which all watches were denied when their bindings were last marked.
-    denied: RefCell<BTreeSet<(Arc<str>, RelatedKind)>>,
 }
 
 /// All that a watch depends on, beyond its [`Id`].
@@ -85,13 +82,6 @@ fn statuses(running: &Running, scope: Option<&Arc<str>>) -> Vec<(RelatedKind, Wa
         .collect()
 }
 
-/// Whether this kind is watched, and every watch of it is denied.
-fn is_denied_everywhere(running: &Running, kind: RelatedKind) -> bool {
-    let of_kind = running.iter().filter(|((_, other), _)| *other == kind);
-    let mut watches = of_kind.map(|(_, (_, watch))| watch).peekable();
-    watches.peek().is_some() && watches.all(|watch| watch.status().is_denied())
-}
-
 impl Watches {
     /// Why this binding's sources and copies cannot all be seen.
     pub fn error(&self, binding: &BindingRules) -> Option<Problem> {
@@ -130,8 +120,10 @@ impl Watches {
             Mapped::To(there) => statuses(running, Some(&there)),
             _ => Vec::new(),
         };
-        // A denial is expected while the credentials work in another namespace.
-        found.retain(|(kind, status)| !status.is_denied() || is_denied_everywhere(running, *kind));
+        // A denial is expected while the credentials work in another namespace of this binding.
+        let working = found.iter().filter(|(_, status)| !status.is_denied());
+        let working: Vec<_> = working.map(|(kind, _)| *kind).collect();
+        found.retain(|(kind, status)| !(status.is_denied() && working.contains(kind)));
         found
     }
 }
@@ -197,27 +189,6 @@ impl Related {
         }
         running.retain(|id, _| wanted.contains(id));
         remote.insert(connection.clone(), running);
-    }
-
-    /// Has all bindings of a Connection report anew when the last of its watches of a kind has been
-    /// denied, or one works again. That decides whether the denials of the others are reported.
-    pub(super) fn follow_denials(&self, connection: &Arc<str>) {
-        let remote = self.watches.remote.borrow();
-        let (running, mut denied) = (remote.get(connection), self.watches.denied.borrow_mut());
-        for kind in KINDS {
-            let id = (connection.clone(), kind);
-            let has_changed = if running.is_some_and(|it| is_denied_everywhere(it, kind)) {
-                denied.insert(id)
-            } else {
-                denied.remove(&id)
-            };
-            if has_changed {
-                for binding in self.bindings.borrow().of_connection(connection) {
-                    let mark = Mark::Progress(binding.binding.clone());
-                    self.context.changes.now(mark);
-                }
-            }
-        }
     }
 
     /// The provider namespaces in which any syncer watches this Connection's copies.

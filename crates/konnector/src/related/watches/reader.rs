@@ -77,11 +77,8 @@ impl Reader {
     }
 
     fn status_changed(&self) {
-        if let Some(provider) = &self.provider {
-            if self.scope.is_empty() {
-                self.related.rewatch(&provider.name);
-            }
-            self.related.follow_denials(&provider.name);
+        if let Some(provider) = self.provider.as_ref().filter(|_| self.scope.is_empty()) {
+            self.related.rewatch(&provider.name);
         }
         let namespace = self.consumer_namespace(&self.scope).unwrap_or_default();
         for binding in self.related.bindings.borrow().served_by(&namespace) {
