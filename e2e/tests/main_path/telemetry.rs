@@ -88,7 +88,7 @@ async fn promtool_accepts_the_metrics_and_they_are_those_of_the_alerts_dashboard
     let source = Run::new("sh")
         .args([
             "-c",
-            r#"cd "$0" && grep -oh '"kbind_[a-z_]*"' $(grep -rl 'register(' */src)"#,
+            r#"cd "$0" && grep -oh '"kbind_[a-z_]*"' $(grep -rl 'register(' --include='*.rs' .)"#,
         ])
         .arg(repository().join("crates"))
         .ok()
