@@ -58,13 +58,10 @@ static CONNECTION_READY: LazyLock<GaugeVec> = LazyLock::new(|| {
     ))
 });
 
-/// Sets whether a Connection is Ready. With `None` it has gone or left this shard, and so do its
+/// Sets whether a Connection is Ready. With `None` it has gone or left this shard, and so does its
 /// series.
 pub fn set_connection_ready(connection: &str, is_ready: Option<bool>) {
     set(&CONNECTION_READY, connection, is_ready.map(f64::from));
-    if is_ready.is_none() {
-        set_last_contact(connection, None);
-    }
 }
 
 pub fn set_last_contact(connection: &str, contact: Option<Instant>) {

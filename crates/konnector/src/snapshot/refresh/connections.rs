@@ -21,6 +21,7 @@ impl Refresh<'_> {
         let new = self.snapshot.connection(name).cloned();
         let ours = new.as_ref().filter(|state| state.in_shard);
         metrics::set_connection_ready(name, ours.map(ConnectionState::is_ready));
+        metrics::set_last_contact(name, ours.and_then(ConnectionState::last_contact));
         if ours.is_some() {
             self.add_connection(name);
         }
