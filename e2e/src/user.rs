@@ -4,7 +4,7 @@ use std::{ffi::OsStr, path::PathBuf};
 
 use anyhow::Result;
 
-use crate::{Cluster, Run, command::kbind, machine::scratch_dir};
+use crate::{Cluster, Run, command::kbind, eventually, machine::scratch_dir};
 
 pub struct User {
     home: PathBuf,
@@ -32,6 +32,11 @@ impl User {
 
     /// Binds an Export in a cluster whose konnector is a process, and waits until it is Ready.
     pub async fn bind(&self, export: &str, consumer_id: &str) -> Result<()> {
+        // The gateway hears of a new Export a moment after the test does.
+        eventually("the Export to be in the catalog", async || {
+            self.kbind(["catalog", export])?.ok().await
+        })
+        .await?;
         let args = [
             "export",
             export,

@@ -88,15 +88,15 @@ impl Caches {
         }
     }
 
-    pub async fn synced(&self) {
-        self.exports.synced().await;
-        self.collections.synced().await;
-        self.revisions.synced().await;
-        self.grants.synced().await;
-        self.claims.synced().await;
-        self.heartbeats.synced().await;
-        self.definitions.synced().await;
-        self.namespaces.synced().await;
+    pub async fn watching(&self) {
+        self.exports.watching().await;
+        self.collections.watching().await;
+        self.revisions.watching().await;
+        self.grants.watching().await;
+        self.claims.watching().await;
+        self.heartbeats.watching().await;
+        self.definitions.watching().await;
+        self.namespaces.watching().await;
     }
 
     /// The objects of an API, unless it is not exported.

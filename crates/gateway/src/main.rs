@@ -55,7 +55,7 @@ async fn run(flags: Flags, service: Service) -> Result<(), Box<dyn Error>> {
     tracing::info!(%address, url = app.origin, "serving the API and the portal");
 
     let readiness = async {
-        app.caches.synced().await;
+        app.caches.watching().await;
         app.login.keys.loaded().await;
         service.set_ready(true);
     };

@@ -59,6 +59,12 @@ impl<K, T> Reader<K, T> {
         self.cache.synced().await;
     }
 
+    /// Waits until changes arrive too. The first watch on a new CRD is often put off for a second.
+    pub async fn watching(&self) {
+        let is_open = || self.cache.status(ALL_NAMESPACES).filter(|it| it.has_opened);
+        self.cache.wait_for(is_open).await;
+    }
+
     /// Waits until `check` has an answer about a cluster-scoped object, or about its absence.
     pub async fn until<R>(&self, name: &str, check: impl Fn(Option<&Arc<T>>) -> Option<R>) -> R {
         self.cache
