@@ -26,8 +26,8 @@ use crate::failure::Failure;
 use crate::key::Key;
 use crate::rest::escape;
 use crate::untrusted;
-use list::PageSize;
 pub use list::revision;
+use list::{Listed, PageSize};
 use stream::End;
 use unreadable::Unreadable;
 
@@ -190,11 +190,11 @@ pub async fn run<T: DeserializeOwned>(
         reader.tell(Event::Listing);
         let each = |item: &RawValue| reader.object(item, true);
         let failure = match list::pages(&client, &query, &mut page_size, is_stale, each).await {
-            Ok(mut version) => {
-                reader.tell(Event::Listed(version.clone()));
-                let failure = follow(&client, &query, &mut version, &mut backoff, &mut reader);
+            Ok(mut listed) => {
+                reader.tell(Event::Listed(listed.version.clone()));
+                let failure = follow(&client, &query, &mut listed, &mut backoff, &mut reader);
                 let failure = failure.await;
-                reached = number(&version);
+                reached = number(&listed.version);
                 failure
             }
             Err(failure) => Some(failure),
@@ -217,11 +217,11 @@ pub async fn run<T: DeserializeOwned>(
 async fn follow<T: DeserializeOwned>(
     client: &Client,
     query: &Query,
-    version: &mut String,
+    Listed { version, is_http2 }: &mut Listed,
     backoff: &mut Backoff,
     reader: &mut Reader<'_, impl FnMut(Event<T>)>,
 ) -> Option<Failure> {
-    let (mut was_cut, mut has_pings) = (false, false);
+    let (mut was_cut, mut has_pings) = (false, *is_http2);
     loop {
         let began = Instant::now();
         let outcome = async {
@@ -271,7 +271,8 @@ pub async fn list<T: DeserializeOwned>(
         each(item);
         Ok(())
     };
-    list::pages(client, query, &mut PageSize::default(), |_| false, each).await
+    let listed = list::pages(client, query, &mut PageSize::default(), |_| false, each).await?;
+    Ok(listed.version)
 }
 
 /// A `resourceVersion` as a number. One that is not a number is 0, so none is older than another.
