@@ -84,13 +84,21 @@ impl Routes {
     /// The namespaces whose bindings have other routes than in `old`. If a ClusterBinding's has
     /// changed, that is only [`ALL_NAMESPACES`].
     pub fn changed_since(&self, old: &Self) -> Vec<Arc<str>> {
-        let differs = |namespace: &&Arc<str>| match (self.0.get(*namespace), old.0.get(*namespace))
-        {
-            (Some(new), Some(old)) => !Rc::ptr_eq(new, old) && new != old,
-            _ => true,
-        };
-        let gone = old.0.keys().filter(|name| !self.0.contains_key(*name));
-        let changed: Vec<_> = self.0.keys().filter(differs).chain(gone).cloned().collect();
+        // Both are sorted and share what has not changed, so this only compares pointers.
+        let (mut before, mut changed) = (old.0.iter().peekable(), Vec::new());
+        for (namespace, routes) in &self.0 {
+            if before.next_if(|(_, old)| Rc::ptr_eq(old, routes)).is_some() {
+                continue;
+            }
+            while let Some((gone, _)) = before.next_if(|(name, _)| *name < namespace) {
+                changed.push(gone.clone());
+            }
+            let old = before.next_if(|(name, _)| *name == namespace);
+            if old.is_none_or(|(_, old)| old != routes) {
+                changed.push(namespace.clone());
+            }
+        }
+        changed.extend(before.map(|(gone, _)| gone.clone()));
         if changed.iter().any(|namespace| namespace.is_empty()) {
             return vec![ALL_NAMESPACES.into()];
         }

@@ -40,8 +40,10 @@ impl ApiSyncer {
             changed.insert(ALL_NAMESPACES.into());
         }
         self.watch_sources(&routes);
+        if !changed.is_empty() {
+            self.counts.retain(&routes);
+        }
         changed.extend(self.watch_copies(providers));
-        self.counts.retain(&routes);
         if changed.contains(ALL_NAMESPACES) {
             self.requeue(ALL_NAMESPACES);
         } else {
@@ -52,7 +54,11 @@ impl ApiSyncer {
     }
 
     fn watch_sources(&self, routes: &Routes) {
-        let (before, scopes) = (self.sources.scopes(), self.source_scopes(routes));
+        let before = self.sources.scopes();
+        if !before.is_empty() && self.shape.namespaced && before.iter().eq(routes.namespaces()) {
+            return;
+        }
+        let scopes = self.source_scopes(routes);
         let query = |namespace: &str| self.local.query(namespace);
         self.sources.watch_only(scopes.iter().cloned(), query);
         for ended in before.iter().filter(|scope| !scopes.contains(*scope)) {
