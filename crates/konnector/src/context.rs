@@ -12,6 +12,7 @@ use kube::Client;
 
 use crate::caches::Caches;
 use crate::changes::Changes;
+use crate::clone_check::CloneChecks;
 use crate::options::{Options, Skip};
 
 pub struct Context {
@@ -29,6 +30,7 @@ pub struct Context {
     pub max_event_watches: usize,
     pub caches: Caches,
     pub changes: Changes,
+    pub clone_checks: CloneChecks,
     pub recorder: Recorder,
 }
 
@@ -50,6 +52,7 @@ impl Context {
             max_event_watches: options.max_event_watches.into(),
             caches: Caches::watch(&service.client, &service.namespace, shard, &changes),
             changes,
+            clone_checks: CloneChecks::default(),
             recorder: Recorder::new(&service.client, manager::KONNECTOR),
         }
     }

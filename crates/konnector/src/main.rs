@@ -17,6 +17,7 @@
 mod api_name;
 mod caches;
 mod changes;
+mod clone_check;
 mod context;
 mod copy;
 mod crd;

@@ -15,6 +15,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use super::claims::{Claims, Mapped};
 use super::lineage::{Lineage, holder};
+use crate::clone_check::CloneCheck;
 use crate::context::Context;
 use crate::store::resources;
 
@@ -34,6 +35,7 @@ pub struct ProviderClient {
     pub(super) cluster: String,
     pub(super) lease: Key,
     pub(super) lineage: Lineage,
+    pub(super) clone_check: Rc<CloneCheck>,
     /// Under an explicit consumer ID nothing syncs without the Lease.
     pub(super) has_fence: bool,
     /// The provider namespaces in which a copy has changed since [`Self::activity`] last returned.
@@ -63,6 +65,7 @@ impl ProviderClient {
             cluster: context.cluster.clone(),
             lease: Key::new(&place.namespace, &names::lease(name, &place.consumer_id)),
             lineage: Lineage::new(context, &place.provider),
+            clone_check: context.clone_checks.at(place),
             has_fence,
             active: RefCell::default(),
             became_active: Notify::new(),

@@ -181,16 +181,9 @@ impl Lineage {
         )
     }
 
-    /// One of these Leases that another process renewed from another copy of this cluster's data.
-    pub async fn stranger(&self, leases: Vec<Lease>) -> Result<Option<Lease>, Problem> {
-        for lease in leases {
-            if Renewal::of(&lease).is_some_and(|seen| seen.process != self.process)
-                && !self.holds(&lease).await?
-            {
-                return Ok(Some(lease));
-            }
-        }
-        Ok(None)
+    /// Whether its last renewal has the mark of another process.
+    pub fn is_of_another_process(&self, lease: &Lease) -> bool {
+        Renewal::of(lease).is_some_and(|seen| seen.process != self.process)
     }
 
     /// Marks `lease` as renewed by us, and notes that here before it is sent.

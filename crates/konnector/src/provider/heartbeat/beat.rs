@@ -35,14 +35,19 @@ impl Heartbeat {
         outcome
     }
 
-    /// The Leases of other Connections that have this cluster's identity and our consumer ID.
-    pub(super) async fn siblings(&self) -> Result<Vec<Lease>, Problem> {
+    /// The Leases of other Connections that have this cluster's identity and our consumer ID, as
+    /// far as they are `wanted`. It is `None` if Leases may not be listed.
+    pub(super) async fn siblings(
+        &self,
+        wanted: impl Fn(&Lease) -> bool,
+    ) -> Result<Option<Vec<Lease>>, Problem> {
         let (provider, mut found) = (&self.provider, Vec::new());
         let each = |item: Untrusted<Lease>| {
             found.extend(item.object.filter(|lease| {
                 lease.key() != provider.lease
                     && holder(lease) == Some(&provider.cluster)
                     && lease.annotations().get(annotation::CONSUMER) == Some(&provider.consumer_id)
+                    && wanted(lease)
             }));
         };
         match watch::list(
@@ -52,9 +57,31 @@ impl Heartbeat {
         )
         .await
         {
-            Err(failure) if !failure.is_denied() => Err(problem::remote("list Leases", &failure)),
-            _ => Ok(found),
+            Ok(_) => Ok(Some(found)),
+            Err(failure) if failure.is_denied() => Ok(None),
+            Err(failure) => Err(problem::remote("list Leases", &failure)),
         }
+    }
+
+    /// A sibling that another process renewed from another copy of this cluster's data.
+    async fn stranger(&self) -> Result<Option<Lease>, Problem> {
+        let lineage = &self.provider.lineage;
+        let Some(search) = self.provider.clone_check.begin().await else {
+            return Ok(None);
+        };
+        let Some(leases) = self
+            .siblings(|it| lineage.is_of_another_process(it))
+            .await?
+        else {
+            return Ok(None);
+        };
+        for lease in leases {
+            if !lineage.holds(&lease).await? {
+                return Ok(Some(lease));
+            }
+        }
+        search.pass();
+        Ok(None)
     }
 
     /// Reads the Lease, and says what this process may do with it.
@@ -74,8 +101,7 @@ impl Heartbeat {
             Some(lease) if self.rival(lease).is_some() => Verdict::Abstain,
             // A clone must not get past the fence with a Connection of a new name.
             None if !lineage.is_trusted() => {
-                let stranger = lineage.stranger(self.siblings().await?).await?;
-                lineage.judge(key, stranger.as_ref()).await?
+                lineage.judge(key, self.stranger().await?.as_ref()).await?
             }
             _ => lineage.judge(key, lease.as_ref()).await?,
         };

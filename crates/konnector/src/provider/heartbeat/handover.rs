@@ -36,7 +36,7 @@ impl Heartbeat {
             let mut own = own.unwrap_or_default();
             own.metadata.namespace = Some(key.namespace.to_string());
             own.metadata.name = Some(key.name.to_string());
-            leases.extend(self.siblings().await?);
+            leases.extend(self.siblings(|_| true).await?.unwrap_or_default());
             leases.extend(self.rival(&own).is_none().then_some(own));
         }
         for mut lease in leases {
