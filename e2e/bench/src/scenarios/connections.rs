@@ -16,8 +16,8 @@ use crate::{
     report::{judge, note, real},
 };
 
-/// In percent of a core. For 1,000 Connections that is half a millisecond for each request: one
-/// makes about 18 in its first minute, in which it also renews every watch.
+/// In percent of a core. For 1,000 Connections that is 0.7 ms for each request, since one makes
+/// about 13 a minute.
 const REST_CPU: f64 = 15.0;
 /// A whole number of heartbeats and of probes, so it is the same at any scale.
 const REST: Duration = Duration::from_mins(1);

@@ -49,8 +49,9 @@ pub async fn pages(
             if reached <= given {
                 return Ok(());
             }
+            each(item)?;
             given = reached;
-            each(item)
+            Ok(())
         };
         let mut room = Room::new(std::mem::take(&mut needs_room)).await?;
         let began = Instant::now();
@@ -71,7 +72,7 @@ pub async fn pages(
             Ok(Download::TooLarge) => {
                 return Err(Failure::unanswered("an object is larger than 16 MiB"));
             }
-            Err(_) if size.tries_smaller(began.elapsed()) => continue,
+            Err(failure) if size.tries_smaller(&failure, began.elapsed()) => continue,
             Err(failure) => return Err(failure),
         };
         let took = began.elapsed();

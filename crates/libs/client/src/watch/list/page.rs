@@ -1,4 +1,4 @@
-//! One page of a list. Its objects are given away as they arrive, so that it is never held whole.
+//! One page of a list. Its objects can be given away as they arrive, so that it is not held whole.
 
 use http_body_util::BodyExt;
 use kube::client::Body;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::failure::Failure;
+
 /// The first page shows how large the objects are. The server has to build all that is asked for,
 /// even if we then refuse it.
 const FIRST_OBJECTS: usize = 50;
@@ -18,35 +20,45 @@ const SLOW_PAGE: Duration = Duration::from_secs(10);
 
 /// It outlasts a list that failed, so that a first page which took too long is not asked for again
 /// as it was.
-pub struct PageSize(usize);
+pub struct PageSize {
+    objects: usize,
+    /// This page has taken too long once.
+    is_second_try: bool,
+}
 
 impl Default for PageSize {
     fn default() -> Self {
-        Self(FIRST_OBJECTS)
+        Self {
+            objects: FIRST_OBJECTS,
+            is_second_try: false,
+        }
     }
 }
 
 impl PageSize {
     pub fn objects(&self) -> usize {
-        self.0
+        self.objects
     }
 
     pub fn start(&mut self) {
-        self.0 = self.0.min(FIRST_OBJECTS);
+        self.objects = self.objects.min(FIRST_OBJECTS);
     }
 
     /// Says whether there was a smaller size.
     pub fn shrink(&mut self) -> bool {
-        let before = self.0;
-        self.0 = before.div_ceil(6);
-        self.0 < before
+        let before = self.objects;
+        self.objects = before.div_ceil(6);
+        self.objects < before
     }
 
-    /// Notes a page that failed, and says whether its size is the likely cause. Starting the list
-    /// again would only come back to the same page.
-    pub fn tries_smaller(&mut self, took: Duration) -> bool {
-        let was_large = self.0 > USUAL_OBJECTS;
-        took > SLOW_PAGE && self.shrink() && was_large
+    /// Notes a page that failed, and says whether to ask for a smaller one at once. If its size is
+    /// the cause, starting the list again would only come back to the same page.
+    pub fn tries_smaller(&mut self, failure: &Failure, took: Duration) -> bool {
+        if took <= SLOW_PAGE || failure.code().is_some_and(|code| code != 504) {
+            return false;
+        }
+        let was_large = self.objects > USUAL_OBJECTS;
+        self.shrink() && was_large && !std::mem::replace(&mut self.is_second_try, true)
     }
 
     /// Sizes the next page by the last one. The collection has at least `known` objects.
@@ -56,11 +68,16 @@ impl PageSize {
         } else {
             LONG_LIST_BYTES
         };
-        let by_size = self.0.saturating_mul(aim) / bytes.max(1);
-        let by_time = self.0 as u128 * SLOW_PAGE.as_millis() / took.as_millis().max(1);
+        let by_size = self.objects.saturating_mul(aim) / bytes.max(1);
+        // Part of the time does not depend on the size, so a page that was in time may double.
+        let growth = SLOW_PAGE.as_millis() / took.as_millis().max(1);
+        let by_time = match usize::try_from(growth).unwrap_or(usize::MAX) {
+            0 => self.objects / 2,
+            growth => self.objects.saturating_mul(growth.max(2)),
+        };
         let by_count = USUAL_OBJECTS.max(known / PAGES);
-        let by_time = by_time.try_into().unwrap_or(usize::MAX);
-        self.0 = by_size.min(by_time).min(by_count).max(1);
+        self.objects = by_size.min(by_time).min(by_count).max(1);
+        self.is_second_try = false;
     }
 }
 
@@ -72,7 +89,7 @@ mod tests {
     fn second_page(each: usize, took: Duration, known: usize) -> usize {
         let mut size = PageSize::default();
         size.fit(FIRST_OBJECTS * each, took, known);
-        size.0
+        size.objects
     }
 
     #[test]
@@ -83,17 +100,19 @@ mod tests {
         assert_eq!(second_page(2048, quick, usize::MAX), 32_768);
         assert_eq!(second_page(1 << 20, quick, 1000), 8);
         assert_eq!(second_page(2048, Duration::from_millis(500), 100_000), 1000);
+        assert_eq!(second_page(2048, Duration::from_secs(9), 100_000), 100);
         assert_eq!(second_page(2048, 2 * SLOW_PAGE, 10_000), 25);
     }
 
     #[test]
-    fn only_a_large_page_that_failed_slowly_is_tried_again_at_once() {
-        let mut size = PageSize(1200);
-        assert!(!size.tries_smaller(Duration::ZERO));
-        assert!(size.tries_smaller(3 * SLOW_PAGE));
-        assert_eq!(size.0, 200);
-        assert!(!size.tries_smaller(3 * SLOW_PAGE));
-        size.start();
-        assert_eq!(size.0, 34);
+    fn a_large_page_that_took_too_long_gets_one_smaller_try() {
+        let (silence, busy) = (Failure::timed_out(), Failure::answered(429, None, b""));
+        let mut size = PageSize::default();
+        size.fit(1, Duration::ZERO, 90_000);
+        assert!(!size.tries_smaller(&silence, Duration::ZERO));
+        assert!(!size.tries_smaller(&busy, 3 * SLOW_PAGE));
+        assert!(size.tries_smaller(&silence, 3 * SLOW_PAGE));
+        assert_eq!(size.objects, 3000);
+        assert!(!size.tries_smaller(&silence, 3 * SLOW_PAGE));
     }
 }
