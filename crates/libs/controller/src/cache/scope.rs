@@ -196,8 +196,12 @@ impl<T> Scope<T> {
     fn listed(&mut self, version: u64, was_synced: bool) -> Vec<Change<T>> {
         self.position = version;
         // What we wrote during the list is in it, unless it came later or has gone again.
-        let is_missing =
-            |slot: &Slot<T>| slot.round != self.round || (slot.is_own && slot.version <= version);
+        // What we deleted is forgotten: its version may be from before a restore, and would hide
+        // every namesake until the server has caught up.
+        let is_missing = |slot: &Slot<T>| {
+            slot.round != self.round
+                || (slot.is_own && (slot.version <= version || slot.item.is_none()))
+        };
         let slots = self
             .slots
             .iter()

@@ -270,3 +270,14 @@ async fn a_write_during_a_relist_stays_unless_the_list_is_later() {
         ["absent", "21", "22"]
     );
 }
+
+#[tokio::test]
+async fn a_delete_during_the_list_after_a_restore_hides_no_later_namesake() {
+    let lost = object("a/lost", 9, "");
+    let fed = Fed::listed(std::slice::from_ref(&lost));
+    fed.send(Event::Listing);
+    fed.cache.observe_delete(&Target::from(&lost), None);
+    fed.send(Event::Listed("5".to_owned()));
+    fed.send(Event::Applied(object("a/lost", 6, "")));
+    assert_eq!(fed.get("a/lost"), "6");
+}
