@@ -1,7 +1,15 @@
 rbac:
+  # Without it, the chart makes no role and no binding.
+  create: true
   # The API groups whose objects the konnector may read and write, such as [cert-manager.io].
   # "*" lets any service be bound with no change here.
   boundResourceGroups: ["*"]
+serviceAccount:
+  # For the account of each service.
+  annotations: {}
+# For the pods of each service.
+extraVolumes: []
+extraVolumeMounts: []
 
 image:
   # Where hack/images pushed to. Images are named <registry>/kbind-<service>:<tag>.

@@ -16,6 +16,8 @@ konnectorImage: ""
 # Required: kubernetesAuth, oidc, or both.
 # Accept this cluster's bearer tokens as logins.
 kubernetesAuth: false
+# Who may log in that way, as the subjects of a RoleBinding, such as [{kind: Group, name: developers}].
+kubernetesAuthSubjects: []
 oidc:
   issuerURL: ""
   clientID: ""
@@ -28,6 +30,8 @@ oidc:
   redirectURL: ""
   # Accept an e-mail address that the identity provider does not mark as verified.
   trustEmail: false
+  # Claims that a login must have, such as {hd: example.com}. A public identity provider needs one.
+  requiredClaims: {}
   # The PEM authority of issuerURL, if it is not a public one.
   ca: ""
 # Members of these groups see and approve all Grants. Each entry is one whole name.
@@ -83,6 +87,16 @@ httpRoute:
   enabled: false
   parentRefs: []
   annotations: {}
+
+rbac:
+  # Without it, the chart makes no role and no binding.
+  create: true
+serviceAccount:
+  # For the account of each service.
+  annotations: {}
+# For the pods of each service.
+extraVolumes: []
+extraVolumeMounts: []
 
 image:
   # Where hack/images pushed to. Images are named <registry>/kbind-<service>:<tag>.

@@ -42,6 +42,10 @@ impl Cluster {
             ("externalURL", json!("http://127.0.0.1:8080")),
             ("externalAddress", json!(self.server())),
             ("kubernetesAuth", json!(true)),
+            (
+                "kubernetesAuthSubjects",
+                json!([{"kind": "Group", "name": "system:authenticated"}]),
+            ),
         ];
         for (name, value) in required {
             if values[name].is_null() {

@@ -18,3 +18,6 @@ tolerations: [{key: dedicated, operator: Exists}]
 affinity: {nodeAffinity: {}}
 priorityClassName: system-cluster-critical
 secretgen: {enabled: true}
+serviceAccount: {annotations: {example.com/role: kbind}}
+extraVolumes: [{name: roots, configMap: {name: roots}}]
+extraVolumeMounts: [{name: roots, mountPath: /etc/roots}]

@@ -1,9 +1,5 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: kbind-konnector
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "kbind.labels" (list $ "konnector") | nindent 4 }}
+{{ include "kbind.account" (list $ "konnector") }}
+{{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -75,3 +71,4 @@ subjects:
   - kind: ServiceAccount
     name: kbind-konnector
     namespace: {{ .Release.Namespace }}
+{{- end }}

@@ -5,7 +5,9 @@ externalCA: a PEM file
 externalTLSServerName: kubernetes.default.svc
 providerName: "Platform: the \"good\" one"
 kubernetesAuth: true
+kubernetesAuthSubjects: [{kind: Group, name: developers}]
 oidc:
+  requiredClaims: {hd: example.com, email_verified: true}
   issuerURL: https://id.example.com
   clientID: kbind
   existingSecret: kbind-oidc
@@ -33,3 +35,6 @@ networkPolicy:
   gatewayFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: gateways}}}]
 gateway: {tlsSecret: kbind-tls, rateLimit: 0, trustedProxies: 2, podAnnotations: {example.com/owner: platform}}
 secretgen: {enabled: true}
+serviceAccount: {annotations: {example.com/role: kbind}}
+extraVolumes: [{name: roots, configMap: {name: roots}}]
+extraVolumeMounts: [{name: roots, mountPath: /etc/roots}]

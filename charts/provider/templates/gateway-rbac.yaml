@@ -1,9 +1,5 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: kbind-gateway
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "kbind.labels" (list $ "gateway") | nindent 4 }}
+{{ include "kbind.account" (list $ "gateway") }}
+{{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -36,6 +32,9 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -60,6 +59,10 @@ rules:
     resources: [secrets]
     resourceNames: [kbind-gateway-keys]
     verbs: [get, list, watch, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kbind-gateway-logouts]
+    verbs: [get, list, watch, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -72,6 +75,36 @@ subjects:
   - kind: ServiceAccount
     name: kbind-gateway
     namespace: {{ .Release.Namespace }}
+---
+# Whoever logs in with a token of this cluster needs this role.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kbind-user
+  labels: {{- include "kbind.labels" (list $ "gateway") | nindent 4 }}
+rules:
+  - apiGroups: [catalog.kbind.io]
+    resources: [exports]
+    verbs: [use]
+{{- with .Values.kubernetesAuthSubjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kbind-user
+  labels: {{- include "kbind.labels" (list $ "gateway") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kbind-user}
+subjects: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+---
+# The gateway records here which logins have ended.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: kbind-gateway-logouts
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "kbind.labels" (list $ "gateway") | nindent 4 }}
 ---
 # Empty, so that nothing random is rendered. The gateway fills it once, unless it is given keys.
 apiVersion: v1

@@ -19,6 +19,10 @@
 {{- if kindIs "invalid" $proxies }}
 {{- $proxies = or .Values.ingress.enabled .Values.httpRoute.enabled | ternary 1 0 }}
 {{- end }}
+{{- $claims := list }}
+{{- range $name, $value := $oidc.requiredClaims }}
+{{- $claims = append $claims (printf "%s=%v" $name $value) }}
+{{- end }}
 {{- $flags := dict
   "listen-address" ":8080"
   "external-url" .Values.externalURL
@@ -34,6 +38,7 @@
   "oidc-groups-claim" $oidc.groupsClaim
   "oidc-scopes" (join "," $oidc.scopes)
   "oidc-redirect-url" $oidc.redirectURL
+  "oidc-required-claim" $claims
   "oidc-trust-email" $oidc.trustEmail
   "admin-group" .Values.adminGroups
   "session-ttl" .Values.sessionTTL

@@ -1,9 +1,5 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: kbind-issuer
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "kbind.labels" (list $ "issuer") | nindent 4 }}
+{{ include "kbind.account" (list $ "issuer") }}
+{{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -98,3 +94,4 @@ subjects:
   - kind: ServiceAccount
     name: kbind-issuer
     namespace: {{ .Release.Namespace }}
+{{- end }}

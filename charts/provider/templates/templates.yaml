@@ -18,9 +18,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
 {{- end }}
 ---
-apiVersion: v1
-kind: ServiceAccount
-metadata: {{- include "kbind.metadata" $service | nindent 2 }}
+{{ include "kbind.account" (list $ "templates") }}
+{{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -71,6 +70,7 @@ metadata: {{- include "kbind.metadata" $service | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kbind-templates}
 subjects:
   - {kind: ServiceAccount, name: kbind-templates, namespace: {{ quote .Release.Namespace }}}
+{{- end }}
 {{- if .Values.admissionPolicy.enabled }}
 ---
 # RBAC cannot say which CRDs the service may write.

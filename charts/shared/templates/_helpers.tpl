@@ -117,16 +117,18 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-          {{- with .files }}
-          volumeMounts:
-            {{- range $name, $_ := . }}
-            - {name: {{ $name }}, mountPath: /etc/kbind/{{ $name }}, readOnly: true}
-            {{- end }}
-      volumes:
-        {{- range $name, $source := . }}
-        - {{ merge (dict "name" $name) $source | toJson }}
-        {{- end }}
+          {{- $mounts := $root.Values.extraVolumeMounts }}
+          {{- $volumes := $root.Values.extraVolumes }}
+          {{- range $name, $source := .files }}
+          {{- $mounts = append $mounts (dict "name" $name "mountPath" (print "/etc/kbind/" $name) "readOnly" true) }}
+          {{- $volumes = append $volumes (merge (dict "name" $name) $source) }}
           {{- end }}
+          {{- with $mounts }}
+          volumeMounts: {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with $volumes }}
+      volumes: {{- toYaml . | nindent 8 }}
+      {{- end }}
 {{- if gt (int .pod.replicas) 1 }}
 ---
 apiVersion: policy/v1
@@ -226,4 +228,13 @@ metadata:
 data:
   kbind-{{ index . 1 }}.json: {{ $root.Files.Get "files/dashboard.json" | quote }}
 {{- end }}
+{{- end }}
+
+{{- define "kbind.account" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "kbind.metadata" . | nindent 2 }}
+  {{- with (index . 0).Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- end }}

@@ -3,9 +3,8 @@
 {{- $service := list $ "secretgen" }}
 {{ include "kbind.crds" (list $ "files/secretgen-crds.yaml") }}
 ---
-apiVersion: v1
-kind: ServiceAccount
-metadata: {{- include "kbind.metadata" $service | nindent 2 }}
+{{ include "kbind.account" (list $ "secretgen") }}
+{{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -63,6 +62,7 @@ metadata: {{- include "kbind.metadata" $service | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kbind-secretgen}
 subjects:
   - {kind: ServiceAccount, name: kbind-secretgen, namespace: {{ quote .Release.Namespace }}}
+{{- end }}
 ---
 {{ include "kbind.workload" (dict "root" $ "name" "secretgen" "pod" .Values.secretgen "args" "- --leader-elect") }}
 {{- end }}

@@ -2,6 +2,7 @@
 
 mod claim;
 mod grant;
+pub mod holders;
 mod identity;
 pub mod retained;
 mod terms;

@@ -10,6 +10,7 @@ pub mod crds;
 pub mod duration;
 pub mod gateway;
 pub mod iam;
+pub mod logouts;
 pub mod names;
 pub mod secretgen;
 pub mod templates;

@@ -77,6 +77,10 @@ pub mod annotation {
     pub const PICKUP_SHA256: &str = "iam.kbind.io/pickup-sha256";
     /// On a Grant: when its pickup token expires.
     pub const PICKUP_EXPIRY: &str = "iam.kbind.io/pickup-expiry";
+    /// On a Grant: the subject who asked for its pickup token.
+    pub const PICKUP_BY: &str = "iam.kbind.io/pickup-by";
+    /// On a team's Grant: a JSON object from each subject to the number of the token they fetched.
+    pub const FETCHED_BY: &str = "iam.kbind.io/fetched-by";
     /// On a Grant: since when no heartbeat has been seen.
     pub const STALE_SINCE: &str = "iam.kbind.io/stale-since";
     /// On the issuer's namespaces: the subject of their tenant.

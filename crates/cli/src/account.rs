@@ -91,10 +91,31 @@ impl Login {
     }
 }
 
-pub fn logout(global: &Global) -> Result<()> {
+/// Ends the saved login at the gateway. A failure keeps it saved, so that it can be tried again.
+async fn end_login(address: &Address, token: SecretString, global: &Global) -> Result<()> {
+    let gateway = Gateway::new(address.clone(), global)?.with_token(token, "");
+    match gateway.delete(paths::SESSION).await {
+        Err(failure) if failure.is(404) || failure.is(405) || failure.is(409) => {
+            screen::note(
+                "The gateway cannot end this token, so a copy of it works until it expires",
+            );
+            Ok(())
+        }
+        Err(failure) if !failure.is(401) && !failure.is(403) => {
+            Err(failure.next("To forget the login without ending it, pass --local."))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub async fn logout(is_local: bool, global: &Global) -> Result<()> {
     let address = address(global)?;
-    if Config::load()?.token(&address).is_some() && Config::edit(|config| config.forget(&address))?
-    {
+    let saved = Config::load()?.token(&address).map(bearer);
+    let was_saved = saved.is_some();
+    if let Some(Ok(token)) = saved.filter(|_| !is_local) {
+        end_login(&address, token, global).await?;
+    }
+    if was_saved && Config::edit(|config| config.forget(&address))? {
         screen::done(&format!(
             "Logged out of {address}. Bound services keep syncing"
         ));

@@ -40,11 +40,15 @@ enum Command {
   kbind login https://kbind.example.com --device
   kubectl create token ci | kbind login https://kbind.example.com --token -")]
     Login(account::Login),
-    /// Forget the saved login
+    /// End the saved login, here and at the gateway
     #[command(after_help = "Examples:
   kbind logout
   kbind logout --server https://kbind.example.com")]
-    Logout,
+    Logout {
+        /// Only forget it here, as for a gateway that is gone
+        #[arg(long)]
+        local: bool,
+    },
     /// Show who you are to the gateway
     #[command(after_help = "Examples:
   kbind whoami -o json")]
@@ -257,7 +261,7 @@ fn parse(program: &'static str, mut words: Vec<OsString>) -> Result<(Cli, bool),
 async fn dispatch(command: Command, global: &Global) -> Result<()> {
     match command {
         Command::Login(command) => command.run(global).await,
-        Command::Logout => account::logout(global),
+        Command::Logout { local } => account::logout(local, global).await,
         Command::Whoami(output) => account::whoami(&output, global).await,
         Command::Catalog(command) => command.run(global).await,
         Command::Export(command) => command.run(global).await,

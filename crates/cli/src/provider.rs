@@ -1,6 +1,7 @@
 //! `admin`: commands on a provider cluster. They need no gateway.
 
 mod grant;
+mod offboard;
 mod publish;
 mod purge;
 
@@ -33,6 +34,13 @@ pub enum Admin {
   kbind admin approve
   kbind admin approve postgres-3f9a1c07be")]
     Approve(grant::Approve),
+    /// End a person's logins and revoke their own Grants, keeping the data
+    ///
+    /// Afterwards it lists the credentials of teams that the person could still have.
+    #[command(after_help = "Examples:
+  kbind admin offboard https://id.example.com#alice --dry-run
+  kbind admin offboard kubernetes#alice")]
+    Offboard(offboard::Offboard),
     /// Delete the data that a tenant's revoked Grants left, or list such tenants
     ///
     /// A tenant with no Grant loses its namespaces. One that still has a Grant loses only the
@@ -49,6 +57,7 @@ impl Admin {
             Self::Publish(command) => command.run(global).await,
             Self::Bundle(command) => command.run(global).await,
             Self::Approve(command) => command.run(global).await,
+            Self::Offboard(command) => command.run(global).await,
             Self::Purge(command) => command.run(global).await,
         }
     }

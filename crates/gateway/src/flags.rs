@@ -69,7 +69,7 @@ pub struct Flags {
 
 #[derive(Args)]
 pub struct LoginFlags {
-    /// Accept the bearer tokens of this cluster, checked by TokenReview
+    /// Accept the bearer tokens of this cluster, from those who may `use` its Exports
     #[arg(long)]
     pub kubernetes_auth: bool,
     /// Accept only tokens for one of these audiences [default: the API server's own]
@@ -120,6 +120,9 @@ pub struct LoginFlags {
     /// The callback that the provider knows [default: <external URL>/api/auth/oidc/callback]
     #[arg(long, value_name = "URL")]
     pub oidc_redirect_url: Option<String>,
+    /// Accept only logins whose claim has this value, or lists it; repeatable
+    #[arg(long, value_name = "CLAIM=VALUE", value_parser = pair)]
+    pub oidc_required_claim: Vec<(String, String)>,
     /// Accept an email username claim that comes without email_verified
     #[arg(long)]
     pub oidc_trust_email: bool,
@@ -182,6 +185,13 @@ fn server(text: &str) -> Result<String, String> {
         Ok(url) if url.scheme() == "https" => Ok(text),
         _ => Err("expected an https URL, such as https://api.example.com:6443".to_owned()),
     }
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .filter(|(name, value)| !name.is_empty() && !value.is_empty())
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or_else(|| "expected a claim and its value, such as hd=example.com".to_owned())
 }
 
 fn lifetime(text: &str) -> Result<Duration, String> {

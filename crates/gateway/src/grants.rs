@@ -29,6 +29,7 @@ use crate::{
     app::App,
     config::read_authority,
     error::{Error, Result, quoted},
+    login::Caller,
 };
 
 /// How long a request waits for the issuer.
@@ -123,6 +124,15 @@ async fn edit(app: &App, grant: Grant, change: impl Fn(&mut Grant) -> Result<()>
         next = read(app, &name).await?;
     }
     Err(contended(&name))
+}
+
+/// Records that the caller gets a team's token in some other way than by a pickup.
+pub async fn add_holder(app: &App, caller: &Caller, grant: Grant) -> Result<Grant> {
+    edit(app, grant, |grant| {
+        grant.add_holder(&caller.subject());
+        Ok(())
+    })
+    .await
 }
 
 fn has_caught_up(seen: &Grant, written: &Grant) -> bool {

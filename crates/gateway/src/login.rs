@@ -2,13 +2,14 @@
 //!
 //! An OIDC login ends in a token that we sign. A token of the provider's cluster is checked by
 //! TokenReview at each use; for the portal it travels sealed in the cookie, so the session ends
-//! with the token.
+//! with the token. Signing out ends either kind through [`logouts`].
 
 mod caller;
 mod claims;
 pub mod delivery;
 mod groups;
 mod keys;
+mod logouts;
 mod oidc;
 mod redirect;
 pub mod routes;
@@ -21,7 +22,11 @@ use axum_extra::extract::CookieJar;
 pub use caller::Caller;
 use http::{HeaderMap, header};
 use jiff::Timestamp;
-use kbind_api::gateway::{AUTH_KUBERNETES, AUTH_OIDC, paths};
+use kbind_api::{
+    gateway::{AUTH_KUBERNETES, AUTH_OIDC, paths},
+    logouts::Session,
+    names,
+};
 use kbind_client::failure::causes;
 use kbind_service::Service;
 use openidconnect::{ClientId, IssuerUrl, RedirectUrl};
@@ -59,6 +64,7 @@ enum Browser {
 
 pub struct Login {
     pub keys: keys::Keyring,
+    pub logouts: logouts::Register,
     browser: Option<Browser>,
     reviewer: Option<token_review::Reviewer>,
     admin_groups: Vec<String>,
@@ -71,7 +77,7 @@ pub struct Login {
 #[derive(Clone)]
 pub enum Credential {
     Known(Caller),
-    Unreviewed(secrecy::SecretString),
+    Unreviewed(secrecy::SecretString, Option<Session>),
     Refused(Error),
 }
 
@@ -111,6 +117,7 @@ impl Login {
         };
         Ok(Self {
             keys: keys::Keyring::start(&flags.keys, service)?,
+            logouts: logouts::Register::start(service, login.session_ttl),
             browser,
             reviewer: login.kubernetes_auth.then(|| {
                 token_review::Reviewer::new(
@@ -146,6 +153,7 @@ impl Login {
     }
 
     fn inspect(&self, headers: &HeaderMap) -> Result<Credential> {
+        let mut sealed_session = None;
         let token = if let Some(header) = headers.get(header::AUTHORIZATION) {
             let parts = header
                 .to_str()
@@ -166,11 +174,13 @@ impl Login {
                 ))
             })?;
             match cookie.strip_prefix(SEALED) {
-                Some(sealed) => self
-                    .keys
-                    .get()?
-                    .open(CLUSTER_TOKEN, sealed)
-                    .ok_or_else(session::invalid)?,
+                Some(sealed) => {
+                    let opened = self.keys.get()?.open(CLUSTER_TOKEN, sealed);
+                    let (token, began, expiry) = opened.ok_or_else(session::invalid)?;
+                    let id = names::digest(sealed, session::ID_DIGITS);
+                    sealed_session = Some(Session { id, began, expiry });
+                    token
+                }
                 None if session::is_ours(&cookie) => cookie,
                 None => return Err(session::invalid()),
             }
@@ -185,9 +195,10 @@ impl Login {
             };
         }
         let reviewer = self.reviewer.as_ref().ok_or_else(session::invalid)?;
-        Ok(reviewer
-            .remembered(&token)
-            .map_or_else(|| Credential::Unreviewed(token.into()), Credential::Known))
+        Ok(match reviewer.remembered(&token) {
+            Some(caller) => Credential::Known(caller.in_session(sealed_session)),
+            None => Credential::Unreviewed(token.into(), sealed_session),
+        })
     }
 
     fn issuer(&self) -> Option<&str> {
@@ -200,14 +211,33 @@ impl Login {
     pub async fn identify(&self, credential: Credential) -> Result<Caller> {
         let mut caller = match credential {
             Credential::Known(caller) => caller,
-            Credential::Unreviewed(token) => self.review(token.expose_secret()).await?,
+            Credential::Unreviewed(token, session) => {
+                let caller = self.review(token.expose_secret()).await?;
+                caller.in_session(session)
+            }
             Credential::Refused(error) => return Err(error),
         };
+        if let Some(session) = &caller.session {
+            self.logouts.check(&caller.subject(), session)?;
+        }
         caller.admin = self
             .admin_groups
             .iter()
             .any(|group| caller.groups.contains(group));
         Ok(caller)
+    }
+
+    /// Ends the login that a request carries. A token of the cluster is not ours to end.
+    async fn sign_out(&self, headers: &HeaderMap) -> Result<()> {
+        let caller = self.identify(self.credential(headers)).await?;
+        let session = caller.session.as_ref().ok_or_else(|| {
+            Error::conflict(
+                "this is a token of the provider's cluster, which works until that cluster ends it",
+            )
+        })?;
+        self.logouts.end(&caller.subject(), session).await?;
+        tracing::info!(subject = caller.subject(), "signed out");
+        Ok(())
     }
 
     async fn review(&self, token: &str) -> Result<Caller> {
@@ -223,10 +253,10 @@ impl Login {
     /// What a portal session's cookies hold for a token of the provider's cluster.
     pub async fn seal_cluster_token(&self, token: &str) -> Result<String> {
         self.review(token).await?;
-        let sealed = self
-            .keys
-            .get()?
-            .seal(CLUSTER_TOKEN, &token, Timestamp::now() + self.ttl)?;
+        let now = Timestamp::now();
+        let expiry = now + self.ttl;
+        let content = (token, now.as_second(), expiry.as_second());
+        let sealed = self.keys.get()?.seal(CLUSTER_TOKEN, &content, expiry)?;
         Ok(format!("{SEALED}{sealed}"))
     }
 
@@ -305,6 +335,7 @@ fn provider(
             username_claim: flags.oidc_username_claim.clone(),
             groups_claim: given(flags.oidc_groups_claim.as_ref()),
             trust_email: flags.oidc_trust_email,
+            required: flags.oidc_required_claim.clone(),
         },
         http: oidc::http_client(ca.as_ref().map(String::as_bytes))
             .map_err(|error| bad("--oidc-ca-file", &error))?,

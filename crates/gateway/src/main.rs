@@ -57,6 +57,7 @@ async fn run(flags: Flags, service: Service) -> Result<(), Box<dyn Error>> {
     let readiness = async {
         app.caches.watching().await;
         app.login.keys.loaded().await;
+        app.login.logouts.loaded().await;
         service.set_ready(true);
     };
     let maintenance = async {

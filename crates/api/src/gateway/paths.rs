@@ -15,6 +15,8 @@ pub const OPENAPI: &str = "/api/openapi.json";
 pub const LOGIN: &str = "/api/auth/oidc/login";
 pub const CALLBACK: &str = "/api/auth/oidc/callback";
 pub const LOGOUT: &str = "/api/auth/logout";
+/// DELETE ends the login that it is sent with.
+pub const SESSION: &str = "/api/auth/session";
 pub const DEVICE: &str = "/api/auth/device";
 pub const DEVICE_TOKEN: &str = "/api/auth/device/token";
 

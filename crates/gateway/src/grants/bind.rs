@@ -41,7 +41,7 @@ pub async fn bind(app: &Arc<App>, caller: &Caller, request: &BindRequest) -> Res
             pending: true,
         });
     }
-    pickup::offer(app, grant, given(request.namespace.as_ref())).await
+    pickup::offer(app, caller, grant, given(request.namespace.as_ref())).await
 }
 
 /// Creates the Grant or refreshes it from the Export, and waits for the issuer.
@@ -154,7 +154,9 @@ async fn upsert(
                 let consumer_id = consumer_id.map(str::to_owned);
                 let spec = GrantSpec::resolve(export, identity.clone(), consumer_id);
                 check_namesake(app, &spec)?;
-                limit::create(app, Grant::new(&name, spec)).await?
+                let mut grant = Grant::new(&name, spec);
+                grant.begin_holders();
+                limit::create(app, grant).await?
             }
             Some(old)
                 if !old.belongs_to(&identity.subject, consumer_id)

@@ -88,7 +88,7 @@ pub async fn rotate(
     .await?;
     audit::record(app, &grant, Action::Rotated, &caller.subject());
     let (grant, _) = await_issued(app, &grant).await?;
-    pickup::offer(app, grant, namespace).await
+    pickup::offer(app, caller, grant, namespace).await
 }
 
 /// Returns the Grant, marked as deleted, and whether the issuer has confirmed that access has ended.

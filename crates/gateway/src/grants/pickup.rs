@@ -7,7 +7,7 @@ use kbind_api::{
     iam::Grant,
     names::{
         self,
-        annotation::{PICKUP_EXPIRY, PICKUP_SHA256},
+        annotation::{PICKUP_BY, PICKUP_EXPIRY, PICKUP_SHA256},
     },
 };
 use kbind_bundle::Bundle;
@@ -21,12 +21,13 @@ use super::{
 use crate::{
     app::App,
     error::{Error, Result},
-    login::random,
+    login::{Caller, random},
 };
 
 /// Makes a new URL, which replaces any that was not used.
 pub(super) async fn offer(
     app: &App,
+    caller: &Caller,
     grant: Grant,
     namespace: Option<&str>,
 ) -> Result<BindResponse> {
@@ -41,6 +42,7 @@ pub(super) async fn offer(
     let marks = [
         (PICKUP_SHA256.to_owned(), names::digest(&token, 64)),
         (PICKUP_EXPIRY.to_owned(), expiry.to_string()),
+        (PICKUP_BY.to_owned(), caller.subject()),
     ];
     edit(app, grant, |grant| {
         grant.annotations_mut().extend(marks.clone());
@@ -61,7 +63,7 @@ pub(super) async fn offer(
 pub(super) fn withdraw(grant: &mut Grant) {
     grant
         .annotations_mut()
-        .retain(|key, _| key != PICKUP_SHA256 && key != PICKUP_EXPIRY);
+        .retain(|key, _| ![PICKUP_SHA256, PICKUP_EXPIRY, PICKUP_BY].contains(&&**key));
 }
 
 /// The Grant that the token opens. The token is not spent.
@@ -104,6 +106,9 @@ pub async fn pick_up<T>(
             )));
         };
         let answer = answer(bundle)?;
+        if let Some(subject) = grant.annotations().get(PICKUP_BY).cloned() {
+            grant.add_holder(&subject);
+        }
         withdraw(&mut grant);
         if write(app, &grant).await?.is_some() {
             audit::record(app, &grant, Action::PickedUp, actor);

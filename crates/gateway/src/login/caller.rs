@@ -1,5 +1,6 @@
 //! Who is asking, and whose Grants are theirs.
 
+use kbind_api::logouts::Session;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, quoted};
@@ -26,6 +27,9 @@ pub struct Caller {
     pub groups: Vec<String>,
     /// Decided anew for each request, from `--admin-groups`.
     pub admin: bool,
+    /// The login that we gave them, if they did not bring a token of the cluster.
+    #[serde(skip)]
+    pub session: Option<Session>,
 }
 
 impl Caller {
@@ -53,7 +57,13 @@ impl Caller {
             display_name: display_name.filter(|name| plain(name)),
             groups,
             admin: false,
+            session: None,
         })
+    }
+
+    #[must_use]
+    pub fn in_session(self, session: Option<Session>) -> Self {
+        Self { session, ..self }
     }
 
     pub fn subject(&self) -> String {

@@ -9,10 +9,18 @@ pub struct Mapping {
     pub username_claim: String,
     pub groups_claim: Option<String>,
     pub trust_email: bool,
+    /// The name of each claim that a login must have, and its value.
+    pub required: Vec<(String, String)>,
 }
 
 impl Mapping {
     pub fn caller(&self, issuer: &str, claims: &Value) -> Result<Caller> {
+        let mut required = self.required.iter();
+        if let Some((name, _)) = required.find(|(name, value)| !has(claim(claims, name), value)) {
+            return Err(Error::forbidden(format!(
+                "your account may not use this provider, because its {name:?} claim is not the one that --oidc-required-claim asks for; log in with another account"
+            )));
+        }
         let name = &self.username_claim;
         let user = claim(claims, name).as_str().ok_or_else(|| {
             Error::forbidden(format!(
@@ -40,8 +48,11 @@ impl Mapping {
 
     /// Whether a claim that the admin named is missing.
     pub fn lacks(&self, claims: &Value) -> bool {
-        let mut names = self.groups_claim.iter().chain([&self.username_claim]);
-        names.any(|name| claim(claims, name).is_null())
+        let required = self.required.iter().map(|(name, _)| name);
+        let names = self.groups_claim.iter().chain([&self.username_claim]);
+        names
+            .chain(required)
+            .any(|name| claim(claims, name).is_null())
     }
 
     fn groups(&self, claims: &Value) -> Result<Vec<String>> {
@@ -83,6 +94,16 @@ pub fn complete(claims: &mut Value, mut info: Map<String, Value>) {
     }
 }
 
+/// Whether a claim has this value, or lists it.
+fn has(claim: &Value, wanted: &str) -> bool {
+    match claim {
+        Value::String(text) => text == wanted,
+        Value::Array(items) => items.iter().any(|item| has(item, wanted)),
+        Value::Bool(_) | Value::Number(_) => wanted.parse().is_ok_and(|it: Value| it == *claim),
+        Value::Null | Value::Object(_) => false,
+    }
+}
+
 /// The claim of that name, or else at that dotted path, such as `realm_access.roles`.
 fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
     claims
@@ -101,6 +122,28 @@ mod tests {
             username_claim: username.into(),
             groups_claim: Some(groups.into()),
             trust_email,
+            required: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn every_required_claim_must_have_its_value() {
+        let required = [("hd", "example.com"), ("org.staff", "true")];
+        let mapping = Mapping {
+            required: required
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
+            ..mapping("sub", "groups", false)
+        };
+        for (domain, staff, passes) in [
+            (json!("example.com"), json!(true), true),
+            (json!(["a", "example.com"]), json!("true"), true),
+            (json!("example.com.test"), json!(true), false),
+            (json!("example.com"), json!(false), false),
+            (json!(null), json!(true), false),
+        ] {
+            let claims = json!({"sub": "a", "hd": domain, "org": {"staff": staff}});
+            assert_eq!(mapping.caller("i", &claims).is_ok(), passes, "{claims}");
         }
     }
 

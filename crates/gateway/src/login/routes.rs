@@ -46,6 +46,7 @@ pub fn router() -> OpenApiRouter<Arc<Login>> {
         .routes(routes!(login))
         .routes(routes!(callback))
         .routes(routes!(logout))
+        .routes(routes!(end_session))
         .routes(routes!(begin_device_login))
         .routes(routes!(poll_device_login))
 }
@@ -196,14 +197,26 @@ async fn callback(
     deliver(&login, jar, Target::parse(&redirect)?, &token)
 }
 
-/// Clear the login cookie
+/// End a browser's login, and clear its cookie
 #[utoipa::path(method(get, post), path = "/api/auth/logout", tag = "Login",
     responses((status = 303, description = "To the portal")))]
-async fn logout(login: State, jar: CookieJar) -> impl IntoResponse {
-    (
-        session::store(jar, "", Duration::ZERO, login.secure),
-        Redirect::to("/"),
-    )
+async fn logout(login: State, headers: HeaderMap) -> Result<impl IntoResponse> {
+    // After a failure of ours the cookie stays, so that the person can try again.
+    let failure = login.sign_out(&headers).await.err();
+    if let Some(error) = failure.filter(|error| error.status.is_server_error()) {
+        return Err(error);
+    }
+    let jar = CookieJar::from_headers(&headers);
+    let jar = session::store(jar, "", Duration::ZERO, login.secure);
+    Ok((jar, Redirect::to("/")))
+}
+
+/// End the login that this request is sent with
+#[utoipa::path(delete, path = "/api/auth/session", tag = "Login", security(("login" = [])),
+    responses((status = 204, description = "No replica accepts it after 10 s")))]
+async fn end_session(login: State, headers: HeaderMap) -> Result<StatusCode> {
+    login.sign_out(&headers).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Begin a device login

@@ -5,12 +5,14 @@ use std::time::Duration;
 use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
 use jiff::Timestamp;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind};
-use kbind_api::names;
+use kbind_api::{logouts::Session, names};
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, groups, keys::Keys};
+use super::{Caller, groups, keys::Keys, random};
 use crate::error::{Error, Result};
 
+/// How long the ID of a login is.
+pub const ID_DIGITS: usize = 16;
 const AUDIENCE: &str = "kbind-gateway";
 /// Tells our tokens from those meant for TokenReview.
 const TYPE: &str = "kbind+jwt";
@@ -26,6 +28,11 @@ struct Claims {
     iss: String,
     aud: String,
     exp: i64,
+    #[serde(default)]
+    iat: i64,
+    /// It tells two logins of one second apart.
+    #[serde(default)]
+    jti: String,
     sub: String,
     /// The issuer of `sub`.
     idp: String,
@@ -46,6 +53,8 @@ pub fn sign(keys: &Keys, issuer: &str, caller: &Caller, expiry: Timestamp) -> Re
         iss: issuer.to_owned(),
         aud: AUDIENCE.to_owned(),
         exp: expiry.as_second(),
+        iat: Timestamp::now().as_second(),
+        jti: names::digest(random::<8>()?, 8),
         sub: caller.user.clone(),
         idp: caller.issuer.clone(),
         name: caller.display_name.clone(),
@@ -106,7 +115,13 @@ fn caller(claims: Claims, appendix: &str) -> Option<Caller> {
         }
         _ => return None,
     };
-    Caller::new(&claims.idp, claims.sub, claims.name, groups).ok()
+    let session = Session {
+        id: names::digest(format!("{} {}", claims.exp, claims.jti), ID_DIGITS),
+        began: claims.iat,
+        expiry: claims.exp,
+    };
+    let caller = Caller::new(&claims.idp, claims.sub, claims.name, groups).ok()?;
+    Some(caller.in_session(Some(session)))
 }
 
 /// A cookie that no script can read, and that other sites' forms do not send.
@@ -182,7 +197,8 @@ mod tests {
         let token = sign(&keys, "gw", &alice(), Timestamp::now() + HOUR).unwrap();
         let jar = store(CookieJar::new(), &token, HOUR, true);
         assert!(jar.iter().all(|cookie| cookie.to_string().len() <= 4096));
-        assert_eq!(verify(&keys, "gw", &load(&jar).unwrap()).unwrap(), alice());
+        let caller = verify(&keys, "gw", &load(&jar).unwrap()).unwrap();
+        assert_eq!(caller.in_session(None), alice());
         assert_eq!(load(&store(jar, "short", HOUR, true)).unwrap(), "short");
     }
 

@@ -6,13 +6,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use k8s_openapi::api::{
+    authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+};
 use kbind_api::names;
 use kbind_controller::lock;
 use kube::{Api, Client, api::PostParams};
 
 use super::caller::{Caller, KUBERNETES};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 
 /// As long as the API server itself remembers a good token.
 const REMEMBER: Duration = Duration::from_secs(10);
@@ -23,6 +26,7 @@ type Reviewed = HashMap<String, (Instant, Caller)>;
 
 pub struct Reviewer {
     api: Api<TokenReview>,
+    access: Api<SubjectAccessReview>,
     audiences: Vec<String>,
     reviewed: Mutex<Reviewed>,
 }
@@ -30,7 +34,8 @@ pub struct Reviewer {
 impl Reviewer {
     pub fn new(client: Client, audiences: Vec<String>) -> Self {
         Self {
-            api: Api::all(client),
+            api: Api::all(client.clone()),
+            access: Api::all(client),
             audiences,
             reviewed: Mutex::default(),
         }
@@ -73,11 +78,17 @@ impl Reviewer {
                 "the provider's cluster does not accept this token; log in again",
             ));
         };
-        let name = user.username.unwrap_or_default();
+        let name = user.username.clone().unwrap_or_default();
         if is_tenant_account(&name) {
             return Err(Error::unauthorized(
                 "credentials from a bundle or a tenant's namespace are not a login; use your own token",
             ));
+        }
+        if !self.may_use(user.clone()).await? {
+            return Err(Error::forbidden(format!(
+                "{} may not use this provider, which takes the ClusterRole kbind-user; ask its admin to add you to the chart's kubernetesAuthSubjects",
+                quoted(&name)
+            )));
         }
         let caller = Caller::new(KUBERNETES, name, None, user.groups.unwrap_or_default())?;
         let mut reviewed = lock(&self.reviewed);
@@ -86,6 +97,29 @@ impl Reviewer {
         }
         reviewed.insert(names::digest(token, 64), (Instant::now(), caller.clone()));
         Ok(caller)
+    }
+
+    /// A valid token is not enough: some clusters authenticate every account of their cloud.
+    async fn may_use(&self, user: UserInfo) -> Result<bool> {
+        let review = SubjectAccessReview {
+            spec: SubjectAccessReviewSpec {
+                user: user.username,
+                uid: user.uid,
+                groups: user.groups,
+                extra: user.extra,
+                resource_attributes: Some(ResourceAttributes {
+                    verb: Some("use".to_owned()),
+                    group: Some("catalog.kbind.io".to_owned()),
+                    resource: Some("exports".to_owned()),
+                    ..ResourceAttributes::default()
+                }),
+                non_resource_attributes: None,
+            },
+            ..SubjectAccessReview::default()
+        };
+        let answer = self.access.create(&PostParams::default(), &review).await;
+        let answer = answer.map_err(|error| Error::cluster("check your rights", &error.into()))?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
     }
 }
 

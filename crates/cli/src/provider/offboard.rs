@@ -1,0 +1,157 @@
+//! `admin offboard`: ends what one person has, and lists what they could still have.
+
+use clap::Args;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kbind_api::iam::Grant;
+use kbind_api::iam::holders::Holds;
+use kbind_api::logouts::{CONFIG_MAP, Logouts};
+use kbind_api::names::annotation::{PICKUP_BY, PICKUP_EXPIRY, PICKUP_SHA256};
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::SEE_CHECK;
+use crate::cluster::{Cluster, Ref};
+use crate::failure::{Failure, Result};
+use crate::options::{Consent, Global};
+use crate::screen::{self, Page, Tone};
+use crate::wait::{self, Poll};
+
+const GATEWAY: &str = "app.kubernetes.io/name=kbind-gateway";
+
+#[derive(Args)]
+pub struct Offboard {
+    /// The person, as `kubectl get grants` and `kbind whoami` show them
+    #[arg(value_parser = person)]
+    subject: String,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+fn person(text: &str) -> Result<String, &'static str> {
+    match text.trim().split_once('#') {
+        _ if text.trim().starts_with("group:") => Err("that is a team; revoke its Grants instead"),
+        Some((issuer, user)) if !issuer.is_empty() && !user.is_empty() => Ok(text.trim().into()),
+        _ => Err("use the whole subject, such as https://id.example.com#alice or kubernetes#alice"),
+    }
+}
+
+impl Offboard {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let (cluster, subject) = (super::connect(global).await?, &self.subject);
+        let registers = registers(&cluster).await?;
+        let grants = cluster.list_as::<Grant>(None, "").await?;
+        let is_own = |grant: &&Grant| grant.spec.identity.subject == *subject;
+        let own: Vec<_> = grants.iter().filter(is_own).collect();
+
+        let mut page = Page::data();
+        page.heading("Ends")
+            .item("  ", Tone::Dim, &format!("Every login of {subject}"));
+        for grant in &own {
+            let line = format!("Grant {}, whose data is kept", grant.name_any());
+            page.item("  ", Tone::Dim, &line);
+        }
+        page.gap().print()?;
+        if own.is_empty() {
+            screen::warn(&format!(
+                "{subject} has no Grant of their own. Check the spelling"
+            ));
+        }
+        if !self.consent.ask("Off-board them?")? {
+            return remainder(subject, &grants);
+        }
+
+        for register in registers {
+            let mut logouts = Logouts::default();
+            logouts.end_all(subject, Timestamp::now().as_second());
+            let patch = json!({"data": logouts.0});
+            cluster.patch(&Ref::to(&register), &patch).await?;
+        }
+        screen::done("Ended their logins");
+        // They may have bound while the question was open.
+        let grants = cluster.list_as::<Grant>(None, "").await?;
+        for grant in &grants {
+            withdraw_offers(&cluster, grant, subject).await?;
+        }
+        for grant in grants.iter().filter(is_own) {
+            let at = Ref::to(grant);
+            cluster.delete(&at, grant.metadata.uid.as_deref()).await?;
+        }
+        for at in grants.iter().filter(is_own).map(Ref::to) {
+            wait::until("access to end", global.timeout, SEE_CHECK, async || {
+                let left = cluster.get(&at).await?;
+                Ok(left.map_or(Poll::Done(()), |_| {
+                    Poll::Pending(format!("{at} is being removed"))
+                }))
+            })
+            .await?;
+            screen::done(&format!("Revoked {at}"));
+        }
+        remainder(subject, &grants)
+    }
+}
+
+/// The ConfigMap of each gateway's ended logins.
+async fn registers(cluster: &Cluster) -> Result<Vec<ConfigMap>> {
+    let mut maps = cluster.list_as::<ConfigMap>(None, GATEWAY).await?;
+    maps.retain(|map| map.name_any() == CONFIG_MAP);
+    if maps.is_empty() {
+        return Err(Failure::new(format!(
+            "the context {} has no ConfigMap {CONFIG_MAP} with the label {GATEWAY}, so no login can be ended",
+            cluster.context
+        ))
+        .next("Upgrade the provider's Helm chart, which makes it."));
+    }
+    Ok(maps)
+}
+
+/// Ends a pickup URL that the person asked for and has not used.
+async fn withdraw_offers(cluster: &Cluster, grant: &Grant, subject: &str) -> Result<()> {
+    if grant
+        .annotations()
+        .get(PICKUP_BY)
+        .is_some_and(|by| by == subject)
+    {
+        let marks = json!({PICKUP_BY: null, PICKUP_SHA256: null, PICKUP_EXPIRY: null});
+        let patch = json!({"metadata": {"annotations": marks}});
+        cluster.patch(&Ref::to(grant), &patch).await?;
+    }
+    Ok(())
+}
+
+/// Lists what the person could still have.
+fn remainder(subject: &str, grants: &[Grant]) -> Result<()> {
+    let (issuer, _) = subject.split_once('#').unwrap_or_default();
+    let teams = format!("group:{issuer}#");
+    let mut rows = Vec::new();
+    for grant in grants {
+        let (name, identity) = (grant.name_any(), &grant.spec.identity);
+        if !identity.subject.starts_with(&teams) {
+            continue;
+        }
+        let row = |what: &str, command: String| {
+            let team = identity.team().unwrap_or_default();
+            [name.clone(), team.to_owned(), what.to_owned(), command]
+        };
+        let rotate = format!("kbind grants rotate {name}");
+        match grant.is_held_by(subject) {
+            Holds::Yes => rows.push(row("its token", rotate)),
+            Holds::Perhaps => rows.push(row("perhaps its token, which has no record", rotate)),
+            Holds::No => {}
+        }
+    }
+    if rows.is_empty() {
+        screen::done("They hold no credentials of a team");
+    } else {
+        let header = ["GRANT", "TEAM", "THEY HAVE", "A MEMBER ENDS THAT WITH"];
+        let mut page = Page::data();
+        page.heading("Could still have").table("  ", header, rows);
+        page.gap().print()?;
+    }
+    screen::note(if issuer == "kubernetes" {
+        "Their token of this cluster is a login for as long as they have the ClusterRole kbind-user"
+    } else {
+        "They can log in again until the identity provider refuses them"
+    });
+    Ok(())
+}
