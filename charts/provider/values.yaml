@@ -57,6 +57,17 @@ allowSharedOverlap: false
 maxNamespacesPerTenant: 500
 # Added to every tenant namespace: labels, annotations, and objects (LimitRange, NetworkPolicy, ResourceQuota).
 namespaceTemplate: {}
+# The kinds through which the issuer follows a Secret's owners to the object that names it.
+ownerKinds:
+  - {apiGroups: [apps], resources: [deployments, statefulsets]}
+  - {apiGroups: [batch], resources: [jobs]}
+  - {apiGroups: [cert-manager.io], resources: [certificates]}
+  - {apiGroups: [external-secrets.io], resources: [externalsecrets]}
+  - {apiGroups: [postgresql.cnpg.io], resources: [clusters]}
+  - {apiGroups: [secretgen.k14s.io], resources: [passwords, certificates, rsakeys, sshkeys]}
+  - {apiGroups: [secretgen.carvel.dev], resources: [secrettemplates, secretimports]}
+# More of the same, without repeating the list above.
+extraOwnerKinds: []
 admissionPolicy:
   # Stops issued accounts from minting tokens of other accounts.
   enabled: true

@@ -93,3 +93,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: kbind-issuer, resource: grants}
             exp_annotations: {summary: "kbind-issuer cannot read some grants, so it does not serve them. Its log names each."}
+  - interval: 1m
+    input_series:
+      - {series: 'kbind_issuer_grant_warnings{condition="KonnectorOutdated"}', values: 0x10 1x20}
+      - {series: 'kbind_issuer_grant_warnings{condition="Stale"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: KbindKonnectorsOutdated}
+      - eval_time: 17m
+        alertname: KbindKonnectorsOutdated
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Some konnectors are too old to get their Secrets. Run kbind check provider."}

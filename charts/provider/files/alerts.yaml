@@ -38,6 +38,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Grants have been {{ $labels.state }} for 15 minutes. Run kubectl get grants."
+      - alert: KbindKonnectorsOutdated
+        expr: sum(kbind_issuer_grant_warnings{condition="KonnectorOutdated"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some konnectors are too old to get their Secrets. Run kbind check provider."
       - alert: KbindExportsNotReady
         expr: sum(kbind_issuer_exports{ready="false"}) > 0
         for: 15m

@@ -33,6 +33,13 @@ spec:
         'kubernetes.io/service-account.name' in secret.metadata.annotations)))))
       message: kbind credentials may not write service-account token Secrets
       reason: Forbidden
+    # A free name is opened before anything has it, and the operator may then come first.
+    - expression: >-
+        !(variables.core in ['secrets', 'configmaps']) || !variables.place.startsWith(variables.home + '-') ||
+        oldObject == null ||
+        (has(oldObject.metadata.annotations) && 'core.kbind.io/related-owner' in oldObject.metadata.annotations)
+      message: kbind credentials may change only the Secrets and ConfigMaps that a konnector has sent
+      reason: Forbidden
     # The rest matters for Shared Grants, whose roles hold in every namespace.
     - expression: >-
         !variables.place.matches('^kbind-[0-9a-f]{10}(-|$)') || variables.place.startsWith(variables.home)

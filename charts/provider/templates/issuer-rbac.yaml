@@ -6,8 +6,8 @@ kind: ClusterRole
 metadata:
   name: kbind-issuer
   labels: {{- include "kbind.labels" (list $ "issuer") | nindent 4 }}
-# The issuer binds itself to Secrets in each home namespace, and to Services, ConfigMaps, volume
-# claims and the exported APIs in each tenant namespace. It holds none of those cluster-wide.
+# The issuer binds itself to Secrets in each home namespace, and to Secrets, Services, ConfigMaps,
+# volume claims and the exported APIs in each tenant namespace. It holds none of those cluster-wide.
 rules:
   - apiGroups: [catalog.kbind.io]
     resources: [exports]
@@ -51,7 +51,12 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list]
+    verbs: [list, watch]
+  {{- range concat .Values.ownerKinds .Values.extraOwnerKinds }}
+  - apiGroups: {{ toJson .apiGroups }}
+    resources: {{ toJson .resources }}
+    verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -18,6 +18,9 @@ pub const PERMISSION_DENIED: &str = "PermissionDenied";
 pub const STALE: &str = "Stale";
 pub const OUT_OF_DATE: &str = "OutOfDate";
 pub const ACCESS_WITHDRAWN: &str = "AccessWithdrawn";
+pub const KONNECTOR_OUTDATED: &str = "KonnectorOutdated";
+/// The conditions of a Grant that warn when they are true.
+pub const GRANT_WARNINGS: [&str; 4] = [STALE, OUT_OF_DATE, ACCESS_WITHDRAWN, KONNECTOR_OUTDATED];
 /// Added to a bound object's own conditions while it cannot be synced.
 pub const OBJECT_SYNCED: &str = "KbindSynced";
 
@@ -99,6 +102,8 @@ reasons! {
     ProviderError,
     /// A Secret or ConfigMap that the object names is gone at the provider. Its copy here stays.
     RelatedMissing,
+    /// The provider does not open a Secret or ConfigMap that a rule selects.
+    RelatedWithheld,
     /// The object would pass a quota.
     QuotaExceeded,
     /// A deleted Connection or Secret waits for the bindings that use it.
@@ -135,6 +140,8 @@ reasons! {
     ExportNotFound,
     /// The Export's `access` no longer admits the Grant's subject.
     NotAdmitted,
+    /// A konnector that uses the Grant cannot read Secrets and ConfigMaps by name.
+    KonnectorTooOld,
     /// An Event: another object has the usual name of this one's endpoint ConfigMap.
     EndpointRenamed,
     /// An Event: the Grant's credentials are in place.

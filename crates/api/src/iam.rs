@@ -4,6 +4,7 @@ mod claim;
 mod grant;
 pub mod holders;
 mod identity;
+pub mod released;
 pub mod retained;
 mod terms;
 #[cfg(test)]

@@ -57,6 +57,8 @@ pub mod annotation {
     pub const SCHEMA_HASH: &str = "core.kbind.io/schema-hash";
     /// On the Lease: a JSON object from API name to the `crdHash` in use.
     pub const SCHEMAS: &str = "core.kbind.io/schemas";
+    /// `true` on the Lease of a konnector that reads Secrets and ConfigMaps by name.
+    pub const READS_BY_NAME: &str = "core.kbind.io/reads-by-name";
     /// On a consumer object: the reason for its conflict.
     pub const CONFLICT: &str = "core.kbind.io/conflict";
     /// `Orphan` on a consumer object keeps its copy when it is deleted.
@@ -89,6 +91,8 @@ pub mod annotation {
     pub const TENANT_CONSUMER: &str = "iam.kbind.io/consumer-id";
     /// On a tenant namespace: every API ever granted there, with commas between.
     pub const GRANTED_APIS: &str = "iam.kbind.io/apis";
+    /// On a tenant namespace: hashes of the Secrets and ConfigMaps that have been released there.
+    pub const RELEASED: &str = "iam.kbind.io/released";
     /// On a retained namespace: since when.
     pub const RETAINED_SINCE: &str = "iam.kbind.io/retained-since";
     /// On a replaced token's Secret: when it is deleted.

@@ -337,7 +337,8 @@ mod tests {
             );
             for example in help.lines().skip(1) {
                 let call = &example[example.find("kbind ").unwrap()..];
-                let call = call.split(['|', '>', ')', '#']).next().unwrap();
+                let call = call.split(" #").next().unwrap();
+                let call = call.split(['|', '>', ')']).next().unwrap();
                 assert!(read(call).is_ok(), "{example}");
             }
             command.get_subcommands().for_each(visit);

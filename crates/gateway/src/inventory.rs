@@ -11,7 +11,7 @@ pub use instances::instances;
 use jiff::Timestamp;
 use kbind_api::{
     catalog::Isolation,
-    conditions::{ACCESS_WITHDRAWN, OUT_OF_DATE, READY, Reason, STALE},
+    conditions::{GRANT_WARNINGS, READY, Reason},
     gateway::{
         Cluster, ClusterBindingInfo, Clusters, GrantInfo, GrantState, PendingGrant, SyncedApi,
     },
@@ -115,8 +115,7 @@ impl Usage {
                     && condition.observed_generation == grant.metadata.generation
                     && condition.reason != Reason::Pending.as_str()
             }
-            STALE | OUT_OF_DATE | ACCESS_WITHDRAWN => condition.status == "True",
-            _ => false,
+            other => GRANT_WARNINGS.contains(&other) && condition.status == "True",
         });
         GrantInfo {
             name: grant.name_any(),

@@ -6,6 +6,7 @@ pub mod trim;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use kbind_api::catalog::{Export, SchemaRevision};
 use kbind_api::iam::{Grant, NamespaceClaim};
 use kbind_api::names::manager::ISSUER;
@@ -45,6 +46,7 @@ pub struct Caches {
     pub exports: Writer<Export>,
     pub revisions: Writer<SchemaRevision>,
     pub crds: Cache<Crd, ExportedApi>,
+    pub old_konnectors: Cache<Object, trim::OldKonnector>,
     /// Secrets and ConfigMaps have a watch for each namespace in which the issuer may read them.
     objects: BTreeMap<Kind, Writer<Object>>,
 }
@@ -99,7 +101,14 @@ impl Caches {
             .index(BY_API, |_, revision| [revision.spec.api.clone()]);
         let crds = Api::of::<Crd>(client, ISSUER).query(ALL_NAMESPACES);
         let crds = crds.essential().labels(format!("{}=true", label::EXPORTED));
+        let leases = Api::of::<Lease>(client, ISSUER).query(ALL_NAMESPACES);
+        let leases = leases
+            .essential()
+            .labels(format!("{}=true", label::MANAGED));
         Self {
+            old_konnectors: Cache::builder(client, leases.metadata_only())
+                .filter_project(|lease| trim::old_konnector(&lease))
+                .start(),
             grants: Writer::new(calls(Kind::Grant), grants.start()),
             claims: Writer::new(calls(Kind::NamespaceClaim), claims.start()),
             exports: Writer::new(calls(Kind::Export), exports.start()),
@@ -120,6 +129,7 @@ impl Caches {
         self.exports.cache.synced().await;
         self.revisions.cache.synced().await;
         self.crds.synced().await;
+        self.old_konnectors.synced().await;
     }
 
     /// The writer of a built-in kind.

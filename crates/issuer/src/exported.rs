@@ -21,6 +21,10 @@ pub type Crd = CustomResourceDefinition;
 pub type ExportedApis = BTreeMap<String, Arc<ExportedApi>>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts about one CRD"
+)]
 pub struct ExportedApi {
     pub name: String,
     pub kind: String,
@@ -28,6 +32,8 @@ pub struct ExportedApi {
     pub version: Option<String>,
     pub namespaced: bool,
     pub established: bool,
+    /// Whether every served version has it, so that no tenant can write a status.
+    pub has_status_subresource: bool,
     pub hash: String,
     /// The schema, in the form that a SchemaRevision holds.
     pub definition: String,
@@ -46,6 +52,12 @@ impl From<Crd> for ExportedApi {
         Self {
             name: format!("{}.{}", crd.spec.names.plural, crd.spec.group),
             kind: crd.spec.names.kind,
+            has_status_subresource: served.clone().all(|version| {
+                version
+                    .subresources
+                    .as_ref()
+                    .is_some_and(|it| it.status.is_some())
+            }),
             version: served
                 .max_by_key(|version| version.storage)
                 .map(|version| version.name.clone()),

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use kbind_api::conditions::{self, ACCESS_WITHDRAWN, OUT_OF_DATE, READY, STALE};
+use kbind_api::conditions::{self, GRANT_WARNINGS, READY};
 use kbind_api::iam::Grant;
 use kbind_api::names::label;
 use kbind_service::metrics::register;
@@ -40,17 +40,12 @@ pub async fn run(caches: &Caches) -> Infallible {
             &all,
             |grant, name| state(grant) == name,
         );
-        count_by(
-            &warnings,
-            &[STALE, OUT_OF_DATE, ACCESS_WITHDRAWN],
-            &all,
-            |grant, name| {
-                grant
-                    .status
-                    .as_ref()
-                    .is_some_and(|status| conditions::is_true(&status.conditions, name))
-            },
-        );
+        count_by(&warnings, &GRANT_WARNINGS, &all, |grant, name| {
+            grant
+                .status
+                .as_ref()
+                .is_some_and(|status| conditions::is_true(&status.conditions, name))
+        });
         count_by(
             &exports,
             &["true", "false"],

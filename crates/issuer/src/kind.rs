@@ -5,6 +5,7 @@ use std::fmt;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::rbac::v1 as rbac;
+use kbind_api::core::RelatedKind;
 use kbind_api::{catalog, iam};
 use kbind_client::Key;
 use kube::api::ApiResource;
@@ -48,6 +49,15 @@ impl Kind {
             Self::SchemaRevision => ApiResource::erase::<catalog::SchemaRevision>,
         };
         erase(&())
+    }
+}
+
+impl From<RelatedKind> for Kind {
+    fn from(kind: RelatedKind) -> Self {
+        match kind {
+            RelatedKind::Secrets => Self::Secret,
+            RelatedKind::ConfigMaps => Self::ConfigMap,
+        }
     }
 }
 

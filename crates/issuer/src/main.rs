@@ -1,8 +1,9 @@
 //! `kbind-issuer`: turns Grants into namespaces, accounts, RBAC and tokens.
 //!
 //! Watches fill the [`caches`]. From them, [`tenant`] reconciles all that each tenant has,
-//! [`endpoints`] publishes the addresses of the tenants' objects, and [`catalog`] reconciles what
-//! belongs to no tenant. Each plans [`step`]s with a pure function and has [`execute`] write them.
+//! [`related`] opens their Secrets and ConfigMaps by name, [`endpoints`] publishes the addresses of
+//! their objects, and [`catalog`] reconciles what belongs to no tenant. Each plans [`step`]s with a
+//! pure function and has [`execute`] write them.
 //! The [`reaper`] looks for tenants that have gone, [`signing_key`] for tokens that no longer work,
 //! and [`unreadable`] reports the Grants and Exports that cannot be parsed.
 
@@ -18,7 +19,9 @@ mod kind;
 mod manifest;
 mod metrics;
 mod namespace_template;
+mod namespaced;
 mod reaper;
+mod related;
 mod rights;
 mod settings;
 mod signing_key;
@@ -35,6 +38,7 @@ use kbind_service::Service;
 
 use crate::context::Context;
 use crate::endpoints::Endpoints;
+use crate::related::Related;
 use crate::settings::{Flags, Settings};
 
 fn main() -> ExitCode {
@@ -64,9 +68,11 @@ async fn run(service: &Service, mut settings: Settings) -> Result<(), namespace_
     service.set_ready(true);
     tracing::info!("watching");
     let endpoints = Arc::new(Endpoints::new(&context));
+    let related = Arc::new(Related::new(&context));
     tokio::join!(
         catalog::run(&context),
-        tenant::run(&context, &endpoints),
+        tenant::run(&context, &endpoints, &related),
+        related.run(),
         endpoints.run(),
         reaper::run(&context),
         signing_key::run(&context),

@@ -40,6 +40,11 @@ pub fn tenant_role(grant: &str) -> String {
     format!("{GRANT_ROLES}{grant}:tenant")
 }
 
+/// The Role that names a Grant's Secrets and ConfigMaps in a tenant namespace, and its binding.
+pub fn related_role(grant: &str) -> String {
+    format!("{GRANT_ROLES}{grant}:related")
+}
+
 fn strings(words: &[&str]) -> Vec<String> {
     words.iter().map(|&word| word.to_owned()).collect()
 }
@@ -53,12 +58,12 @@ pub fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> PolicyRule {
     }
 }
 
-/// A rule that lets these objects of a core resource be read. With no `names` it would open all.
-pub fn get_rule(resource: &str, names: Vec<String>) -> PolicyRule {
-    PolicyRule {
+/// A rule for these objects of a core resource. There is none for no names, as it would open all.
+pub fn named_rule(resource: &str, verbs: &[&str], names: Vec<String>) -> Option<PolicyRule> {
+    (!names.is_empty()).then(|| PolicyRule {
         resource_names: Some(names),
-        ..rule("", &[resource], &["get"])
-    }
+        ..rule("", &[resource], verbs)
+    })
 }
 
 pub fn api_rule(api: &str, verbs: &[&str]) -> PolicyRule {
@@ -208,6 +213,10 @@ impl Rights {
                 api_groups: Some(strings(&["", "events.k8s.io"])),
                 ..rule("", &["events"], READ)
             });
+        }
+        // There, each Secret and ConfigMap is opened by its name.
+        if place == Place::TenantNamespaces {
+            return rules;
         }
         for (resource, reach) in [("secrets", self.secrets), ("configmaps", self.config_maps)] {
             match reach {

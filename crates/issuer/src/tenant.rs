@@ -39,13 +39,18 @@ use crate::endpoints::Endpoints;
 use crate::execute::{BACKOFF, Executor, IN_FLIGHT};
 use crate::kind::Kind;
 use crate::metrics;
+use crate::related::Related;
 
 const CONCURRENCY: usize = 8;
 /// How often a tenant at its limit is checked for namespaces that have emptied, which no watch
 /// shows.
 const RECOUNT: Duration = Duration::from_secs(15);
 
-pub async fn run(context: &Arc<Context>, endpoints: &Arc<Endpoints>) -> Infallible {
+pub async fn run(
+    context: &Arc<Context>,
+    endpoints: &Arc<Endpoints>,
+    related: &Arc<Related>,
+) -> Infallible {
     let queue = Queue::default()
         .with_backoff(BACKOFF)
         .with_depth_gauge(&metrics::QUEUE_DEPTH);
@@ -53,6 +58,7 @@ pub async fn run(context: &Arc<Context>, endpoints: &Arc<Endpoints>) -> Infallib
     let reconciler = Arc::new(TenantReconciler {
         context: context.clone(),
         endpoints: endpoints.clone(),
+        related: related.clone(),
         executors: Mutex::default(),
     });
     queue
@@ -65,6 +71,7 @@ pub async fn run(context: &Arc<Context>, endpoints: &Arc<Endpoints>) -> Infallib
 struct TenantReconciler {
     context: Arc<Context>,
     endpoints: Arc<Endpoints>,
+    related: Arc<Related>,
     /// By the tenant's hash. A reconcile takes its own out while it runs.
     executors: Mutex<BTreeMap<Arc<str>, Executor>>,
 }
@@ -119,5 +126,6 @@ impl TenantReconciler {
             secrets.cache.unwatch(home);
         }
         self.endpoints.watch_only(hash, &plan.endpoints);
+        self.related.watch_only(hash, &plan.related);
     }
 }

@@ -35,6 +35,8 @@ pub enum Mark {
         connection: Arc<str>,
         namespace: Arc<str>,
     },
+    /// What this Connection's claims list of Secrets and ConfigMaps may have changed.
+    Released(Arc<str>),
     /// The CRD of this name has changed in this cluster.
     Crd(Arc<str>),
     /// The CRD and the syncer of this API need another look.

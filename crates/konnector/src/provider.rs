@@ -16,7 +16,7 @@ mod secret;
 mod session;
 mod state;
 
-pub use claims::{Claims, Mapped};
+pub use claims::{Claims, Listing, Mapped};
 pub use client::ProviderClient;
 pub use exports::Offer;
 pub use heartbeat::{Beat, Heartbeat};

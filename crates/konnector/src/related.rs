@@ -6,10 +6,12 @@
 //! cached. It then goes round [`observe`], the pure [`plan`] and [`execute`], and what is not
 //! delivered goes into the [`report`].
 //!
+//! Where a provider opens Secrets [`by_name`], a claim's list takes the place of the watch there.
 //! [`plan::delete`] says when a copy is deleted.
 
 mod binding_rules;
 mod bindings;
+mod by_name;
 mod configure;
 mod execute;
 mod key;

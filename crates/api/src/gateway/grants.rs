@@ -39,8 +39,8 @@ pub struct GrantInfo {
     /// Whether the Grant, or a request to widen it, waits for an admin.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaiting_approval: bool,
-    /// Messages by condition: `Ready` when it is false, and `Stale`, `OutOfDate` or
-    /// `AccessWithdrawn` when true.
+    /// Messages by condition: `Ready` when it is false, and `Stale`, `OutOfDate`,
+    /// `AccessWithdrawn` or `KonnectorOutdated` when true.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub warnings: BTreeMap<String, String>,
     #[schema(value_type = String, format = DateTime)]

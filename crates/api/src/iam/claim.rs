@@ -4,6 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::released::Released;
 use crate::conditions::Condition;
 
 /// The consumer namespace that needs a counterpart. It cannot be edited.
@@ -54,6 +55,10 @@ pub struct NamespaceClaimStatus {
     /// The provider namespace, set once the tenant can first use it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
+    /// The Secrets and ConfigMaps there that the tenant's credentials reach.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Released")]
+    pub related: Option<Released>,
     /// Ready is true when the namespace, its limits and the tenant's rights are in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::conditions::schema")]

@@ -72,8 +72,8 @@ pub struct GrantSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "ConflictPolicy")]
     pub conflict_policy: Option<ConflictPolicy>,
-    /// The Secrets and ConfigMaps that the bundle's binding syncs. Each rule opens its whole
-    /// resource to the credentials: FromProvider to read, FromConsumer to write too.
+    /// The Secrets and ConfigMaps that the bundle's binding syncs. Under Tenant isolation the
+    /// credentials reach only what a rule selects. Under Shared, a rule opens its whole resource.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub related_resources: Vec<RelatedResource>,
     /// How much the tenant may create.
@@ -159,7 +159,7 @@ pub struct GrantStatus {
     /// was restored from a backup. A bundle from before then may no longer work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token_replaced_at: Option<Time>,
-    /// Ready, Stale, OutOfDate and AccessWithdrawn.
+    /// Ready, Stale, OutOfDate, AccessWithdrawn and KonnectorOutdated.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::conditions::schema")]
     pub conditions: Vec<Condition>,

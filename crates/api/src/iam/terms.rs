@@ -34,7 +34,8 @@ pub struct Terms {
     pub endpoints: Vec<Endpoint>,
 }
 
-/// What credentials may do with Secrets or ConfigMaps. RBAC cannot follow a selector.
+/// What credentials may do with Secrets or ConfigMaps. Under `Shared` isolation it holds for all
+/// of them, and under `Tenant` for those that a rule selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     /// Nothing.
@@ -87,14 +88,17 @@ impl Terms {
         let looser = |new: Option<u32>, old: Option<u32>| {
             old.is_some_and(|old| new.is_none_or(|new| new > old))
         };
+        let is_granted = |rule: &RelatedResource| {
+            let mut granted = other.binding_rules();
+            granted.retain(|it| rule.types.iter().all(|type_| it.types.contains(type_)));
+            rule.is_within(&granted)
+        };
         let (new, old) = (
             self.limits.unwrap_or_default(),
             other.limits.unwrap_or_default(),
         );
         self.apis.iter().any(|api| !other.apis.contains(api))
-            || [RelatedKind::Secrets, RelatedKind::ConfigMaps]
-                .into_iter()
-                .any(|kind| self.reach(kind) > other.reach(kind))
+            || !self.binding_rules().iter().all(is_granted)
             || looser(new.namespaces, old.namespaces)
             || looser(new.objects_per_namespace, old.objects_per_namespace)
     }
@@ -127,6 +131,7 @@ fn endpoint_rule() -> RelatedResource {
         group: String::new(),
         resource: RelatedKind::ConfigMaps,
         direction: Direction::FromProvider,
+        types: Vec::new(),
         selector: Some(RelatedSelector {
             label_selector: Some(LabelSelector {
                 match_labels: Some([(label::ENDPOINT.to_owned(), "true".to_owned())].into()),

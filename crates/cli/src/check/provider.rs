@@ -1,8 +1,10 @@
 //! Checks of a provider: its services, its Exports and its Grants.
 
-use kbind_api::catalog::Export;
+use k8s_openapi::api::coordination::v1::Lease;
+use kbind_api::catalog::{Export, Isolation};
 use kbind_api::conditions;
 use kbind_api::iam::Grant;
+use kbind_api::names::{annotation, label};
 use kube::ResourceExt;
 
 use super::Report;
@@ -84,6 +86,7 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
         "{ready} of {} Ready",
         text::count(grants.len(), "Grant")
     ));
+    old_konnectors(report, cluster, &grants).await;
     for grant in grants {
         let name = grant.name_any();
         let (found, describe) = (
@@ -102,11 +105,7 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
                 &describe,
             );
         }
-        let notable = [
-            conditions::STALE,
-            conditions::OUT_OF_DATE,
-            conditions::ACCESS_WITHDRAWN,
-        ];
+        let notable = conditions::GRANT_WARNINGS;
         for condition in found
             .iter()
             .filter(|c| c.status == "True" && notable.contains(&c.type_.as_str()))
@@ -114,6 +113,38 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
             report.warn(
                 format!("{name} is {}: {}", condition.type_, condition.message),
                 &describe,
+            );
+        }
+    }
+}
+
+/// Names the Grants whose Secrets stop syncing with an issuer that opens them by name. Such an issuer
+/// says so itself, so this is for the time before its upgrade.
+async fn old_konnectors(report: &mut Report, cluster: &Cluster, grants: &[Grant]) {
+    let selector = format!("{}=true", label::MANAGED);
+    let Some(mut leases) = report.attempt(cluster.list_as::<Lease>(None, &selector).await) else {
+        return;
+    };
+    leases.retain(|lease| !lease.annotations().contains_key(annotation::READS_BY_NAME));
+    for grant in grants {
+        let (name, status) = (grant.name_any(), grant.status.clone().unwrap_or_default());
+        let is_its = |lease: &Lease| {
+            let connection = lease.annotations().get(annotation::CONNECTION);
+            let is_anothers = |other: &Grant| other.metadata.name.as_ref() == connection;
+            lease.metadata.namespace == status.namespace
+                && (connection == Some(&name) || !grants.iter().any(is_anothers))
+        };
+        if grant.isolation() == Some(Isolation::Tenant)
+            && !grant.spec.terms().binding_rules().is_empty()
+            && !conditions::is_true(&status.conditions, conditions::KONNECTOR_OUTDATED)
+            && leases.iter().any(is_its)
+        {
+            report.warn(
+                format!("{name} has a konnector that cannot read Secrets by name"),
+                format!(
+                    "Ask {} to upgrade it before you upgrade the provider.",
+                    grant.spec.identity.subject
+                ),
             );
         }
     }

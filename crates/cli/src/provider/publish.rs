@@ -227,6 +227,7 @@ impl Publish {
             group: String::new(),
             resource: RelatedKind::Secrets,
             direction: Direction::FromProvider,
+            types: Vec::new(),
             selector: Some(RelatedSelector {
                 references: references.collect(),
                 ..RelatedSelector::default()

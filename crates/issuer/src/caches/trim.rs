@@ -2,6 +2,7 @@
 //! able to fill the issuer's memory through them. No token is kept either.
 
 use kbind_api::iam::NamespaceClaim;
+use kbind_api::iam::released::{MAX_REQUESTS, requested};
 use kbind_api::names::{self, annotation, label, tenant_in};
 use kbind_client::Object;
 use kbind_client::object::{Json, Text};
@@ -29,9 +30,31 @@ pub fn claim(claim: NamespaceClaim) -> NamespaceClaim {
         metadata.labels,
     ) = (None, None, None);
     if let Some(annotations) = &mut metadata.annotations {
-        annotations.retain(|key, value| key == annotation::CONNECTION && value.len() <= MAX_VALUE);
+        let mut room = 0..MAX_REQUESTS;
+        annotations.retain(|key, value| {
+            (key == annotation::CONNECTION && value.len() <= MAX_VALUE)
+                || (requested(key, value).is_some() && room.next().is_some())
+        });
     }
     claim
+}
+
+/// The heartbeat Lease of a konnector that cannot read Secrets and ConfigMaps by name.
+#[derive(Clone, PartialEq)]
+pub struct OldKonnector {
+    pub lease: String,
+    pub connection: Option<String>,
+}
+
+pub fn old_konnector(lease: &Object) -> Option<OldKonnector> {
+    let connection = lease.annotations.get(annotation::CONNECTION);
+    let is_old = lease.annotations.get(annotation::READS_BY_NAME).is_none();
+    (is_old && tenant_in(lease.namespace()).is_some()).then(|| OldKonnector {
+        lease: lease.name().to_owned(),
+        connection: connection
+            .filter(|name| name.len() <= MAX_VALUE)
+            .map(str::to_owned),
+    })
 }
 
 pub fn object(kind: Kind, mut object: Object) -> Object {

@@ -58,7 +58,7 @@ pub fn plan(observed: &Observed, failures: &Failures, settings: &Settings) -> Ve
         .chain(ever_granted.filter(|api| api.contains('.')))
         .collect();
     let mut in_tenant = vec![
-        rule("", &["services", "persistentvolumeclaims"], READ),
+        rule("", &["services", "persistentvolumeclaims", "secrets"], READ),
         rule("", &["configmaps"], WRITE),
     ];
     in_tenant.extend(custom.into_iter().map(|api| rights::api_rule(api, READ)));

@@ -12,7 +12,7 @@ use super::delete::delete_any_version;
 use super::limits::IN_FLIGHT;
 use crate::caches::Caches;
 use crate::kind::Kind;
-use crate::rights::{cluster_role, tenant_role};
+use crate::rights::{cluster_role, related_role, tenant_role};
 use crate::step::Effect;
 
 pub async fn revoke(
@@ -33,6 +33,7 @@ pub async fn revoke(
         named(Kind::ClusterRoleBinding, "", &cluster_role(grant)),
         named(Kind::ClusterRole, "", &tenant_role(grant)),
         at_home(Kind::RoleBinding),
+        named(Kind::RoleBinding, "", &related_role(grant)),
     ];
     let ended = join_all(rights.into_iter().flatten().map(|set| delete(caches, set))).await;
 
@@ -45,6 +46,7 @@ pub async fn revoke(
         named(Kind::RoleBinding, "", &tenant_role(grant)),
         named(Kind::ClusterRole, "", &cluster_role(grant)),
         at_home(Kind::Role),
+        named(Kind::Role, "", &related_role(grant)),
         at_home(Kind::ServiceAccount),
         tokens,
     ];

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kbind_api::conditions::{READY, Reason, Setter};
 use kbind_api::iam::NamespaceClaim;
+use kbind_api::iam::released::Released;
 use kbind_api::names::{self, annotation};
+use kbind_client::Item;
 use kbind_controller::Problem;
 use kube::ResourceExt;
 
@@ -78,9 +80,21 @@ impl<'a> Planner<'a> {
                 account.progress = all([account.progress.clone(), progress]);
             }
         }
+        let related = &mut self.plan.related;
         let reports = answers.into_iter().filter_map(|(claim, answer)| {
             let answer = answer.and_then(|(name, assigned)| {
-                all(assigned.iter().map(|at| outcomes[&name][at].whole.clone())).map(|()| name)
+                let mut has_rules = false;
+                for opening in related.get_mut(&name).into_iter().flatten() {
+                    if assigned
+                        .iter()
+                        .any(|at| accounts[*at].name == opening.grant)
+                    {
+                        opening.claims.push(claim.key());
+                        has_rules = true;
+                    }
+                }
+                all(assigned.iter().map(|at| outcomes[&name][at].whole.clone()))?;
+                Ok((name, has_rules))
             });
             report(claim, answer, observed.now)
         });
@@ -228,9 +242,10 @@ impl<'a> Planner<'a> {
     }
 }
 
+/// The answer is the namespace, and whether the claim's Grants have related resources there.
 fn report(
     claim: &NamespaceClaim,
-    answer: Result<String, Unmet>,
+    answer: Result<(String, bool), Unmet>,
     now: jiff::Timestamp,
 ) -> Option<Step> {
     let mut status = claim.status.clone().unwrap_or_default();
@@ -241,7 +256,7 @@ fn report(
         Err(Unmet::Blocked(problem)) => {
             conditions.set(READY, false, problem.reason, &problem.message);
         }
-        Ok(namespace) => {
+        Ok((namespace, has_rules)) => {
             conditions.set(
                 READY,
                 true,
@@ -249,6 +264,13 @@ fn report(
                 "the namespace, its limits and the rights in it are in force",
             );
             status.namespace = Some(namespace);
+            // Even an unfinished list tells the konnector that it may watch no Secrets.
+            let listed = status.related.take().unwrap_or_default();
+            status.related = Some(if has_rules {
+                listed
+            } else {
+                Released::nothing()
+            });
         }
     }
     Step::status(Kind::NamespaceClaim, claim, claim.status.as_ref(), &status)

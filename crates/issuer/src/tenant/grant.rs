@@ -51,10 +51,16 @@ impl Planner<'_> {
             return Ok(());
         }
         let name = account.name.as_str();
-        let mut cluster_wide = vec![
-            rule("apiextensions.k8s.io", &["customresourcedefinitions"], READ),
-            rights::get_rule("namespaces", vec!["kube-system".to_owned()]),
-        ];
+        let mut cluster_wide = vec![rule(
+            "apiextensions.k8s.io",
+            &["customresourcedefinitions"],
+            READ,
+        )];
+        cluster_wide.extend(rights::named_rule(
+            "namespaces",
+            &["get"],
+            vec!["kube-system".to_owned()],
+        ));
         let mut at_home = vec![rule("coordination.k8s.io", &["leases"], WRITE)];
         let mut manifests = Vec::new();
         match account.place {

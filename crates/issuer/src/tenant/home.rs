@@ -112,14 +112,13 @@ impl Planner<'_> {
                 self.steps.keep(Id::new(kind, home, GATEWAY));
             }
         }
-        // A rule with no names would open every Secret.
+        let rules = Vec::from_iter(rights::named_rule("secrets", &["get"], tokens));
         let gateway = settings
             .gateway()
-            .filter(|_| !tokens.is_empty())
+            .filter(|_| !rules.is_empty())
             .map_or(Ok(()), |gateway| {
-                let rule = rights::get_rule("secrets", tokens);
                 all([
-                    self.want(rights::role(home, GATEWAY, &[rule])),
+                    self.want(rights::role(home, GATEWAY, &rules)),
                     self.want(rights::binding(
                         home,
                         Kind::Role,

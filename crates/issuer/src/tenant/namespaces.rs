@@ -15,6 +15,7 @@ use crate::endpoints::Source;
 use crate::identity::{Tenant, granted_apis};
 use crate::kind::{Id, Kind};
 use crate::manifest::Manifest;
+use crate::related::Opening;
 use crate::rights::{self, ISSUER_IN_TENANT};
 use crate::step::{Progress, Unmet, all};
 
@@ -171,10 +172,11 @@ impl Planner<'_> {
                 .live(&Id::new(Kind::ClusterRole, "", &role))
                 .map(drop)
                 .ok_or(Unmet::UnderWay);
-            let whole = self.want_after(
-                &all([shared.clone(), quota, has_role]),
-                account.mark(binding),
-            );
+            let prerequisite = all([shared.clone(), quota, has_role]);
+            let whole = all([
+                self.want_after(&prerequisite, account.mark(binding)),
+                self.related(name, account, &prerequisite, readable.is_ok()),
+            ]);
             if readable.is_ok() {
                 for source in account.grant.spec.endpoints.iter().filter_map(|endpoint| {
                     Source::new(endpoint, &account.rights, &self.observed.apis)
@@ -194,6 +196,41 @@ impl Planner<'_> {
             (at, Access { whole, own })
         });
         accesses.collect()
+    }
+
+    /// Binds the Role that names an account's Secrets and ConfigMaps, which [`crate::related`] writes.
+    fn related(
+        &mut self,
+        namespace: &str,
+        account: &Account<'_>,
+        prerequisite: &Progress,
+        is_readable: bool,
+    ) -> Progress {
+        let rules = account.grant.spec.terms().binding_rules();
+        if rules.is_empty() {
+            return Ok(());
+        }
+        if is_readable {
+            let granted = account.rights.apis.iter();
+            let opening = Opening {
+                grant: account.name.clone(),
+                rules,
+                apis: granted
+                    .filter_map(|api| self.observed.apis.get(api).cloned())
+                    .collect(),
+                claims: Vec::new(),
+            };
+            self.plan
+                .related
+                .entry(namespace.to_owned())
+                .or_default()
+                .push(opening);
+        }
+        let role = rights::related_role(&account.name);
+        self.steps.keep(Id::new(Kind::Role, namespace, &role));
+        let holder = (self.observed.home.as_str(), account.name.as_str());
+        let binding = rights::binding(namespace, Kind::Role, &role, holder);
+        self.want_after(prerequisite, account.mark(binding))
     }
 
     fn object_quota(

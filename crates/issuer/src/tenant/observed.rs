@@ -10,6 +10,7 @@ use kbind_api::names::{self, label};
 use kbind_client::{Item, Key, Object};
 use kube::ResourceExt;
 
+use crate::caches::trim::OldKonnector;
 use crate::caches::{BY_EXPORT, BY_TENANT};
 use crate::catalog;
 use crate::context::Context;
@@ -36,6 +37,7 @@ pub struct Observed {
     /// The Grants' Exports, each with the isolation that it gives.
     pub exports: BTreeMap<String, (Isolation, Arc<Export>)>,
     pub apis: ExportedApis,
+    pub old_konnectors: Vec<Arc<OldKonnector>>,
     /// Live answers to a plan's questions.
     pub holds_objects: BTreeMap<Question, bool>,
     pub unreadable: Unreadable,
@@ -149,6 +151,7 @@ pub fn observe(context: &Context, hash: &str) -> Observed {
     Observed {
         now: Timestamp::now(),
         hash: hash.to_owned(),
+        old_konnectors: caches.old_konnectors.list(&home),
         home,
         grants,
         claims,

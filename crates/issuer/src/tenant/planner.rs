@@ -8,6 +8,7 @@ use kbind_api::names::label;
 use super::observed::{Observed, Question};
 use crate::endpoints::Source;
 use crate::manifest::Manifest;
+use crate::related::Opening;
 use crate::settings::Settings;
 use crate::step::{Progress, Step, Steps, all};
 
@@ -18,6 +19,8 @@ pub struct Plan {
     pub questions: BTreeSet<Question>,
     pub watches_tokens: bool,
     pub endpoints: BTreeMap<String, Vec<Source>>,
+    /// By namespace.
+    pub related: BTreeMap<String, Vec<Opening>>,
     /// When the next replaced token is due.
     pub next_expiry: Option<Timestamp>,
 }

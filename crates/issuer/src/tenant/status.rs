@@ -1,12 +1,17 @@
 //! From how far a Grant's account is, and from its Export, to the Grant's status.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kbind_api::conditions::{self, ACCESS_WITHDRAWN, OUT_OF_DATE, READY, Reason, STALE, Setter};
+use kbind_api::catalog::Isolation;
+use kbind_api::conditions::{
+    self, ACCESS_WITHDRAWN, KONNECTOR_OUTDATED, OUT_OF_DATE, READY, Reason, STALE, Setter,
+};
 use kbind_api::iam::{Grant, GrantStatus};
 use kbind_controller::Problem;
+use kube::ResourceExt;
 
 use super::account::{Account, unapproved};
 use super::planner::Planner;
+use crate::identity::concerns_grant;
 use crate::kind::Kind;
 use crate::step::{Step, Unmet};
 
@@ -46,6 +51,22 @@ impl Planner<'_> {
         );
     }
 
+    /// What to say if a konnector of this Grant would need to watch its Secrets or ConfigMaps.
+    fn outdated_konnector(&self, grant: &Grant) -> Option<String> {
+        let (observed, name) = (self.observed, grant.name_any());
+        let names: Vec<_> = observed.grants.iter().map(|it| it.name_any()).collect();
+        let mut old = observed.old_konnectors.iter();
+        let old =
+            old.find(|it| concerns_grant(it.connection.as_deref(), &name, &names, &observed.hash))?;
+        let has_rules = !grant.spec.terms().binding_rules().is_empty();
+        (has_rules && grant.isolation() == Some(Isolation::Tenant)).then(|| {
+            format!(
+                "the konnector behind the Lease {}/{} cannot read Secrets and ConfigMaps by name, so its copies of them stay as they are; upgrade it, or delete that Lease if its cluster is gone",
+                observed.home, old.lease
+            )
+        })
+    }
+
     fn publish(&mut self, grant: &Grant, mut status: GrantStatus, problem: Option<&Problem>) {
         status.observed_generation = grant.metadata.generation;
         let export_name = &grant.spec.export_name;
@@ -53,6 +74,12 @@ impl Planner<'_> {
             status
                 .conditions
                 .retain(|condition| condition.type_ != STALE);
+        }
+        let outdated = self.outdated_konnector(grant);
+        if outdated.is_none() {
+            status
+                .conditions
+                .retain(|it| it.type_ != KONNECTOR_OUTDATED);
         }
         let was_ready = conditions::is_true(&status.conditions, READY);
         let mut conditions = Setter::new(
@@ -62,6 +89,9 @@ impl Planner<'_> {
         );
         let in_place = "the account, its rights and its token are in place";
         Problem::report(problem, &mut conditions, READY, in_place);
+        if let Some(message) = &outdated {
+            conditions.set(KONNECTOR_OUTDATED, true, Reason::KonnectorTooOld, message);
+        }
         let export = self.observed.exports.get(export_name);
         let out_of_date = match export {
             None => Some((

@@ -53,6 +53,16 @@ pub fn subscribe(caches: &Caches, queue: &Queue<Arc<str>>) {
             }
         }
     });
+    caches.old_konnectors.subscribe({
+        let tenants = tenants.clone();
+        move |change| {
+            if let Change::Object { key, old, new } = change
+                && old != new
+            {
+                tenants.add_owner_of(&key.namespace);
+            }
+        }
+    });
     caches
         .exports
         .cache

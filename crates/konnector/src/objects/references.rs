@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kbind_api::core::Place;
-use kbind_api::names::MAX_NAME;
+use kbind_api::iam::released::is_name;
 use kbind_client::{Api, Key, Object};
 use kbind_controller::{ALL_NAMESPACES, Lookup};
 use kbind_jsonpath::Template;
@@ -189,12 +189,4 @@ fn names(
         .take(MAX_PER_OBJECT)
         .map(Arc::from)
         .collect()
-}
-
-/// Whether a Secret could be called that. The text is a user's, and becomes part of a URL.
-fn is_name(text: &str) -> bool {
-    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.len() <= MAX_NAME
-        && text.starts_with(edge)
-        && text.chars().all(|c| edge(c) || "-.".contains(c))
 }

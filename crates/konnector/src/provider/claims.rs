@@ -9,12 +9,14 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use kbind_api::conditions::{self, READY, Reason};
-use kbind_api::core::Place;
+use kbind_api::core::{Place, RelatedKind};
 use kbind_api::iam::NamespaceClaim;
+use kbind_api::iam::released::{self, Access, Released};
 use kbind_api::names::{self, annotation, label};
+use kbind_client::watch::Query;
 use kbind_client::{Class, Failure, Item, Key, Target};
 use kbind_controller::{ALL_NAMESPACES, Cache, Change, Lookup, Problem, Writer};
-use kube::Client;
+use kube::{Client, ResourceExt};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -32,6 +34,35 @@ pub enum Mapped {
     Unclaimed,
     Pending,
     Refused(Problem),
+}
+
+/// The Secrets and ConfigMaps of a namespace, where the provider opens them by name.
+pub struct Listing {
+    pub released: Released,
+    /// The names that we have asked for, in order to send them.
+    pub requests: BTreeSet<(RelatedKind, String)>,
+}
+
+impl Listing {
+    /// The names under which the provider has what a konnector has sent.
+    pub fn sent(&self, kind: RelatedKind) -> impl Iterator<Item = &str> {
+        let items = self.released.items.iter();
+        let sent = items.filter(move |it| (it.resource, it.access) == (kind, Access::Write));
+        sent.map(|item| item.name.as_str())
+    }
+
+    fn of(claim: &NamespaceClaim) -> Option<Self> {
+        let marks = claim.annotations().iter();
+        let requests = marks.filter_map(|(key, value)| released::requested(key, value));
+        let mut list = claim.status.as_ref()?.related.clone()?;
+        list.items.retain(|item| released::is_name(&item.name));
+        Some(Self {
+            released: list,
+            requests: requests
+                .map(|(kind, name)| (kind, name.to_owned()))
+                .collect(),
+        })
+    }
 }
 
 pub struct Claims {
@@ -53,9 +84,16 @@ struct Claim {
     /// The consumer namespace, or `None` if the claim is another Connection's.
     namespace: Option<Arc<str>>,
     answer: Mapped,
+    listing: Option<Arc<Listing>>,
 }
 
 impl Claim {
+    /// Whether the two differ in their listing at most.
+    fn is_alike(&self, other: &Self) -> bool {
+        (&self.target.uid, self.is_deleting, &self.answer)
+            == (&other.target.uid, other.is_deleting, &other.answer)
+    }
+
     fn granted(&self) -> Option<&Arc<str>> {
         match (&self.namespace, &self.answer) {
             (Some(_), Mapped::To(namespace)) => Some(namespace),
@@ -87,6 +125,7 @@ impl Claims {
                 is_deleting: claim.is_deleting(),
                 namespace: is_ours.then(|| namespace.into()),
                 answer: answer(&claim),
+                listing: Listing::of(&claim).filter(|_| is_ours).map(Arc::new),
             }
         };
         let (name, marks) = (connection.clone(), changes.clone());
@@ -97,7 +136,13 @@ impl Claims {
                 // The removal of a deleted Connection's Lease waits until the claims are known.
                 marks.now(Mark::Lease(name.clone()));
             }
-            Change::Echo { .. } => {}
+            // The answer to a write of ours may have brought the issuer's news along.
+            Change::Echo { .. } => marks.now(Mark::Released(name.clone())),
+            Change::Object {
+                old: Some(old),
+                new: Some(new),
+                ..
+            } if old.is_alike(new) => marks.now(Mark::Released(name.clone())),
             _ => {
                 for namespace in change.objects().filter_map(|it| it.namespace.as_ref()) {
                     marks.now(mark(&name, namespace));
@@ -177,6 +222,40 @@ impl Claims {
             .iter()
             .filter_map(|it| it.granted().cloned())
             .collect()
+    }
+
+    /// What is opened for a consumer namespace. A provider that opens everything lists nothing.
+    pub fn listing(&self, namespace: &str) -> Option<Arc<Listing>> {
+        self.find(BY_CONSUMER_NAMESPACE, namespace)?.listing.clone()
+    }
+
+    /// Asks for a name to send to a consumer namespace's counterpart, or stops asking.
+    pub async fn request(
+        &self,
+        (kind, key): (RelatedKind, &Key),
+        is_wanted: bool,
+    ) -> Result<(), Failure> {
+        let Some(claim) = self.find(BY_CONSUMER_NAMESPACE, &key.namespace) else {
+            return Ok(());
+        };
+        let name = (kind, key.name.to_string());
+        if claim
+            .listing
+            .as_ref()
+            .is_some_and(|it| it.requests.contains(&name) != is_wanted)
+        {
+            let (mark, value) = released::request(kind, &key.name);
+            let patch = json!({"metadata": {"annotations": {mark: is_wanted.then_some(value)}}});
+            self.writer
+                .patch(claim.target.clone().any_version(), patch)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The collection of the claims, which these credentials may always list.
+    pub fn query(&self) -> Query {
+        self.writer.api.query(&self.place.namespace)
     }
 
     /// The consumer namespaces that have a claim.

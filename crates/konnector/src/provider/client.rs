@@ -13,7 +13,7 @@ use kbind_controller::ALL_NAMESPACES;
 use kube::Client;
 use tokio::sync::{Notify, Semaphore};
 
-use super::claims::{Claims, Mapped};
+use super::claims::{Claims, Listing, Mapped};
 use super::lineage::{Lineage, holder};
 use crate::clone_check::CloneCheck;
 use crate::context::Context;
@@ -96,6 +96,11 @@ impl ProviderClient {
             Some(claims) if !namespace.is_empty() => claims.map(namespace),
             _ => Mapped::To(namespace.into()),
         }
+    }
+
+    /// See [`Claims::listing`].
+    pub fn listing(&self, namespace: &str) -> Option<Arc<Listing>> {
+        self.claims.as_ref()?.listing(namespace)
     }
 
     /// The consumer namespace that a provider namespace stands for.

@@ -166,12 +166,21 @@ impl BindingRules {
         let rules = self
             .rules_for(related_key.kind, &related_key.key.namespace)
             .filter(|rule| rule.direction == direction && !self.drained);
-        any(rules.map(|rule| {
-            rule.selects(source?, |reference| {
-                let syncer = syncers.get(&reference.api)?;
-                let namers = syncer.naming(&reference.text, &related_key.key, &self.place)?;
-                Some(!namers.is_empty())
-            })
-        }))
+        any(rules.map(|rule| self.rule_selects(rule, related_key, source?, syncers)))
+    }
+
+    /// [`Self::selects`], for one of its rules.
+    pub fn rule_selects(
+        &self,
+        rule: &Rule,
+        related_key: &RelatedKey,
+        source: &Object,
+        syncers: &ApiSyncers,
+    ) -> Option<bool> {
+        rule.selects(source, |reference| {
+            let syncer = syncers.get(&reference.api)?;
+            let namers = syncer.naming(&reference.text, &related_key.key, &self.place)?;
+            Some(!namers.is_empty())
+        })
     }
 }

@@ -150,7 +150,14 @@ impl<'a> Reconcile<'a> {
             Read::Revision => {
                 let from = Side::of(direction).0;
                 let (resource, key) = self.address(binding, from)?;
-                let query = resource.query(&key.namespace).metadata_only();
+                // Whoever reads by name may list only claims. All kinds share one revision.
+                let provider = binding.provider.as_ref().filter(|_| from == Side::Provider);
+                let by_name = provider.filter(|it| it.listing(self.key.namespace()).is_some());
+                let query = match by_name.and_then(|it| it.claims.as_ref()) {
+                    Some(claims) => claims.query(),
+                    None => resource.query(&key.namespace),
+                };
+                let query = query.metadata_only();
                 let reached = watch::revision(resource.client(), &query).await;
                 let reached = reached.map_err(failed(from, "list its kind"))?;
                 // A revision that is no number cannot show a restore.

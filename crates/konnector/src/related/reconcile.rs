@@ -1,11 +1,13 @@
 //! One reconcile of one related name. It reads both sides live. Then, for each direction, it
 //! observes, plans and executes until the plan has nothing more to do.
 
+use std::cmp::Reverse;
 use std::rc::Rc;
 use std::time::Duration;
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::Direction;
+use kbind_api::iam::released::Access;
 use kbind_client::{Failure, Object};
 use kbind_controller::Problem;
 
@@ -28,7 +30,7 @@ pub(super) struct Interruption {
 }
 
 impl Interruption {
-    fn of(binding: &BindingRules, problem: Problem) -> Self {
+    pub fn of(binding: &BindingRules, problem: Problem) -> Self {
         Self {
             problem: Some(BindingProblem::new(&binding.uid, problem)),
             retry_after: None,
@@ -55,6 +57,10 @@ impl Interruption {
     }
 }
 
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts about one name"
+)]
 pub(super) struct Reconcile<'a> {
     pub related: &'a Related,
     pub key: &'a RelatedKey,
@@ -63,6 +69,8 @@ pub(super) struct Reconcile<'a> {
     /// What each [`Side`] has under the name.
     pub objects: [Option<Object>; 2],
     pub provider_was_read: bool,
+    /// It was read there by a right on its name, so no watch follows it.
+    pub is_polled: bool,
     /// Some rule selects it.
     pub selected: bool,
     /// A repair was put off.
@@ -83,7 +91,23 @@ impl Reconcile<'_> {
                 .iter()
                 .filter(|it| it.provider_address(key).is_some())
         };
-        let asking = reachable().find(|binding| binding.has_rules(key.kind));
+        let listing = |binding: &BindingRules| binding.provider.as_ref()?.listing(key.namespace());
+        // A tenant's Grants share its namespaces, and each opens names of its own. To choose among
+        // them, it has to be known which binding has something to send.
+        if reachable().filter(|it| listing(it).is_some()).count() > 1 {
+            self.fetch(first, Side::Consumer).await?;
+        }
+        let asking = reachable().filter(|binding| binding.has_rules(key.kind));
+        let asking = asking.min_by_key(|binding| {
+            let list = listing(binding);
+            let access = list.as_ref().map(|it| self.access(&it.released));
+            let is_complete = list.is_some_and(|it| it.released.complete);
+            (
+                Reverse(access.flatten()),
+                !self.sends_through(binding),
+                is_complete,
+            )
+        });
         // A rule that has just been removed may have left a copy there, or taken the right to read.
         let sent_up = self
             .related
@@ -92,10 +116,20 @@ impl Reconcile<'_> {
             .get(key)
             .is_some_and(|it| it.sent_up);
         let others = reachable().filter(|_| asking.is_none() && sent_up);
+        let mut listed = None;
         for reader in asking.into_iter().chain(others) {
-            match self.fetch(reader, Side::Provider).await {
+            let list = listing(reader);
+            let access = list.as_ref().map(|it| self.access(&it.released));
+            self.is_polled = access.flatten() >= Some(Access::Read);
+            let fetched = if list.is_none() || self.is_polled {
+                self.fetch(reader, Side::Provider).await
+            } else {
+                Ok(())
+            };
+            match fetched {
                 Ok(()) => {
                     self.provider_was_read = true;
+                    listed = list.map(|list| (reader, list));
                     break;
                 }
                 Err(interruption) if asking.is_none() && interruption.is_denial() => {}
@@ -104,6 +138,13 @@ impl Reconcile<'_> {
         }
         self.fetch(asking.map_or(first, |it| it), Side::Consumer)
             .await?;
+        if let Some((reader, list)) = listed
+            && !self.consult(reader, &list.released).await?
+        {
+            // Nothing is known of the provider's side, so what is remembered of it stays.
+            self.provider_was_read = false;
+            return Ok(());
+        }
         let down = self.sync(Direction::FromProvider).await;
         if self.provider_was_read {
             self.sync(Direction::FromConsumer).await?;

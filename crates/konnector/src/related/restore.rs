@@ -3,18 +3,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kbind_api::core::Direction;
+use kbind_api::core::{Direction, RelatedKind};
 use kbind_api::names::label;
-use kbind_client::watch::Query;
 use kbind_client::{Key, Object};
 use kbind_controller::Problem;
 use serde_json::json;
 
+use super::by_name::incomplete;
 use super::key::KINDS;
 use super::ownership::is_token;
 use super::state::Related;
 use crate::copy::Content;
 use crate::problem;
+use crate::provider::ProviderClient;
 use crate::store::resources;
 
 impl Related {
@@ -41,16 +42,7 @@ impl Related {
             else {
                 continue;
             };
-            let remote = resources::related(&provider.client, kind);
-            let copies = remote
-                .list::<Object>(&Query {
-                    labels: format!("{}=true", label::MANAGED),
-                    ..remote.query(&there.namespace)
-                })
-                .await;
-            for copy in copies
-                .map_err(|failure| problem::remote(format!("list {}", kind.plural()), &failure))?
-            {
+            for copy in copies(provider, kind, namespace, &there.namespace).await? {
                 let related_key = related_key(&copy.key.name);
                 if !related_key.owns(&copy, &self.bindings.borrow().of_key(&related_key))
                     || is_token(&copy)
@@ -72,4 +64,32 @@ impl Related {
         }
         Ok(())
     }
+}
+
+/// What may have been sent from a consumer namespace to the provider's namespace `there`.
+async fn copies(
+    provider: &ProviderClient,
+    kind: RelatedKind,
+    namespace: &str,
+    there: &str,
+) -> Result<Vec<Object>, Problem> {
+    let remote = resources::related(&provider.client, kind);
+    let failed = |failure| problem::remote(format!("read {}", kind.plural()), &failure);
+    let Some(listing) = provider.listing(namespace) else {
+        let query = remote
+            .query(there)
+            .labels(format!("{}=true", label::MANAGED));
+        return remote.list(&query).await.map_err(failed);
+    };
+    incomplete(&listing.released).map_or(Ok(()), Err)?;
+    let mut copies = Vec::new();
+    for name in listing.sent(kind) {
+        copies.extend(
+            remote
+                .get::<Object>(&Key::new(there, name))
+                .await
+                .map_err(failed)?,
+        );
+    }
+    Ok(copies)
 }

@@ -16,6 +16,8 @@ use crate::routing::lists;
 
 #[derive(PartialEq)]
 pub struct Rule {
+    /// As it is written.
+    pub entry: RelatedResource,
     pub kind: RelatedKind,
     pub direction: Direction,
     /// Both must hold; empty names hold for any. `None` if only references select.
@@ -44,6 +46,7 @@ impl Rule {
         rules
             .map(|(index, entry)| {
                 let mut rule = Self {
+                    entry: entry.clone(),
                     kind: entry.resource,
                     direction: entry.direction,
                     filter: None,
@@ -69,17 +72,10 @@ impl Rule {
                 entry.resource.plural()
             ));
         }
-        let selector = entry.selector.clone().unwrap_or_default();
-        if selector.label_selector.is_some()
-            || !selector.names.is_empty()
-            || selector.references.is_empty()
-        {
-            self.filter = Some((
-                labels(selector.label_selector.unwrap_or_default())?,
-                selector.names.into_iter().collect(),
-            ));
+        if let Some((selector, names)) = entry.filter() {
+            self.filter = Some((labels(selector)?, names.iter().cloned().collect()));
         }
-        for reference in selector.references {
+        for reference in entry.references().iter().cloned() {
             let (api, text) = (reference.api, reference.name);
             let template = Template::parse(&text).map_err(|error| format!("{text:?}: {error}"))?;
             if !lists(binding, &api) {

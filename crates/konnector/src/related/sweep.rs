@@ -13,7 +13,7 @@ use kbind_controller::{ALL_NAMESPACES, Limits, Outcome, Priority, Problem, Reque
 
 use super::binding_rules::BindingRules;
 use super::bindings::Sweep;
-use super::key::KINDS;
+use super::key::{KINDS, RelatedKey};
 use super::state::Related;
 use crate::changes::Mark;
 use crate::problem;
@@ -64,6 +64,13 @@ impl Related {
         for kind in KINDS.into_iter().filter(|kind| !binding.has_rules(*kind)) {
             let mut scopes = provider.scopes([key.namespace.clone()]);
             while let Some(scope) = scopes.pop_first() {
+                let namespace = provider.unmap(&scope).unwrap_or_default();
+                if let Some(listing) = provider.listing(&namespace) {
+                    for name in listing.sent(kind) {
+                        self.was_sent(binding.related_key(kind, Key::new(&namespace, name)));
+                    }
+                    continue;
+                }
                 let copies = list_copies(provider, kind, &scope).await?;
                 if copies.is_none() && *scope == *ALL_NAMESPACES {
                     scopes.extend(self.copy_namespaces(&provider.name));
@@ -94,7 +101,13 @@ impl Related {
             return;
         };
         let key = binding.related_key(kind, copy.key.in_namespace(namespace));
-        if key.owns(copy, &self.bindings.borrow().of_key(&key)) && !self.is_off_limits(&key) {
+        if key.owns(copy, &self.bindings.borrow().of_key(&key)) {
+            self.was_sent(key);
+        }
+    }
+
+    fn was_sent(&self, key: RelatedKey) {
+        if !self.is_off_limits(&key) {
             self.known
                 .borrow_mut()
                 .entry(key.clone())

@@ -2,7 +2,9 @@
 //!
 //! The bindings give the wanted watches. Each follows metadata alone, and its [`reader`] queues the
 //! names that need a reconcile. A watch starts anew, and so lists again, when its rules change.
+//! Where a claim lists what the provider opens, that list is followed in place of a watch.
 
+mod listed;
 mod reader;
 
 use std::cell::RefCell;
@@ -14,6 +16,7 @@ use kbind_api::core::RelatedKind;
 use kbind_api::names::label;
 use kbind_controller::{ALL_NAMESPACES, Problem, Watch, WatchStatus};
 
+use self::listed::Followed;
 use self::reader::Reader;
 use super::binding_rules::BindingRules;
 use super::key::KINDS;
@@ -31,6 +34,8 @@ pub struct Watches {
     local: RefCell<Running>,
     /// By the name of the Connection.
     remote: RefCell<BTreeMap<Arc<str>, Running>>,
+    /// The same for the lists of claims.
+    listed: RefCell<BTreeMap<Arc<str>, Followed>>,
 }
 
 /// All that a watch depends on, beyond its [`Id`].
@@ -104,6 +109,7 @@ impl Watches {
         let is_listing = local
             .iter()
             .any(|(_, it)| !it.is_synced && it.error.is_none());
+        let error = error.or_else(|| self.listing_error(binding));
         error.or_else(|| is_listing.then(|| Problem::transient("listing related copies")))
     }
 
@@ -160,6 +166,13 @@ impl Related {
     pub(super) fn watch_provider(self: &Rc<Self>, connection: &Arc<str>) {
         let (bindings, mut remote) = (self.bindings.borrow(), self.watches.remote.borrow_mut());
         let mut running = remote.remove(connection).unwrap_or_default();
+        let mut earlier = self
+            .watches
+            .listed
+            .borrow_mut()
+            .remove(connection)
+            .unwrap_or_default();
+        let mut followed = Followed::new();
         let own: Vec<_> = bindings
             .of_connection(connection)
             .filter(|it| it.in_shard)
@@ -183,12 +196,23 @@ impl Related {
                 let mut served = bindings.served_by(&namespace);
                 served.retain(|binding| binding.connection == *connection);
                 let spec = Spec::new(Some(provider), kind, &served);
+                if let Some(listing) = provider.listing(&namespace) {
+                    let id = (namespace, kind);
+                    let old = earlier.remove(&id).filter(|(old, _)| *old == spec);
+                    self.follow(&id, &served, old.map(|(_, old)| old).as_ref(), &listing);
+                    followed.insert(id, (spec, listing));
+                    continue;
+                }
                 wanted.insert((scope.clone(), kind));
                 self.ensure_watch(&mut running, (scope, kind), spec);
             }
         }
         running.retain(|id, _| wanted.contains(id));
         remote.insert(connection.clone(), running);
+        self.watches
+            .listed
+            .borrow_mut()
+            .insert(connection.clone(), followed);
     }
 
     /// The provider namespaces in which any syncer watches this Connection's copies.

@@ -8,6 +8,7 @@ use kbind_controller::{Attempt, Limits, Outcome, Problem, Requeue, Retry};
 use tokio::time::Instant;
 
 use super::binding_rules::BindingRules;
+use super::by_name::POLL;
 use super::key::{RelatedKey, Side};
 use super::reconcile::{Interruption, Reconcile};
 use super::state::{BindingProblem, Related};
@@ -47,6 +48,7 @@ impl Related {
             bindings: &bindings,
             objects: [None, None],
             provider_was_read: false,
+            is_polled: false,
             selected: false,
             repair_backoff: false,
             problem: None,
@@ -154,6 +156,8 @@ impl Related {
             !reconcile.provider_was_read || reconcile.selected || ours.contains(&true);
         if outcome == Ok(Requeue::OnChange) && !is_of_interest {
             known.remove(key);
+        } else if reconcile.is_polled {
+            outcome = outcome.map(|requeue| requeue.min(Requeue::After(POLL)));
         }
         outcome
     }

@@ -108,6 +108,7 @@ impl Refresh<'_> {
             Mark::Progress(key) => drop(stale.progress.insert(key)),
             Mark::Connection(name) => drop(stale.connections.insert(name)),
             Mark::Lease(name) => add(&self.queues.leases, &name),
+            Mark::Released(name) => snapshot.related.rewatch(&name),
             Mark::Api(api) => {
                 stale
                     .syncers

@@ -103,25 +103,21 @@ impl Terms {
             review.push(say(Kind::Write, true, text.to_owned()));
         }
 
-        let (tenancy, whose) = if self.isolated {
-            (
-                "Your objects live in namespaces that no other tenant can read",
-                "your own namespaces",
-            )
+        let tenancy = if self.isolated {
+            "Your objects live in namespaces that no other tenant can read"
         } else {
-            (
-                "Tenants are not isolated: others may be able to read and change your objects",
-                "the namespaces that they cover",
-            )
+            "Tenants are not isolated: others may be able to read and change your objects"
         };
         review.push(say(Kind::Note, !self.isolated, tenancy.to_owned()));
         let mut kinds: Vec<_> = self.related.iter().map(|rule| rule.resource).collect();
         kinds.sort_unstable();
         kinds.dedup();
-        if !kinds.is_empty() {
+        if !kinds.is_empty() && !self.isolated {
             let kinds: Vec<_> = kinds.iter().map(|kind| kind.kind().to_owned()).collect();
             let kinds = list(&kinds, "and");
-            let text = format!("Your credentials reach every {kinds} in {whose}, selected or not");
+            let text = format!(
+                "Your credentials reach every {kinds} in the namespaces that they cover, selected or not"
+            );
             review.push(say(Kind::Note, false, text));
         }
         review
@@ -279,10 +275,6 @@ mod tests {
                 (
                     Kind::Note,
                     "Your objects live in namespaces that no other tenant can read"
-                ),
-                (
-                    Kind::Note,
-                    "Your credentials reach every Secret in your own namespaces, selected or not"
                 ),
             ]
         );

@@ -129,6 +129,18 @@ impl Template {
             .collect())
     }
 
+    /// Whether each result has text of the template's own, which no object can choose.
+    pub fn has_fixed_text(&self) -> bool {
+        fn has_text(parts: &[Part]) -> bool {
+            parts.iter().any(|part| match part {
+                Part::Text(text) => !text.trim().is_empty(),
+                Part::Path(_) => false,
+                Part::Range(_, inner) => has_text(inner),
+            })
+        }
+        has_text(&self.0)
+    }
+
     /// Whether the result can depend on that top-level field. True when in doubt.
     pub fn may_read(&self, field: &str) -> bool {
         fn starts_at(path: &Path, field: &str) -> bool {

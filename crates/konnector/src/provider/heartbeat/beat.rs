@@ -155,6 +155,7 @@ impl Heartbeat {
             (annotation::CONNECTION, &*self.provider.name),
             (annotation::CONSUMER, &self.provider.consumer_id),
             (annotation::SCHEMAS, schemas),
+            (annotation::READS_BY_NAME, "true"),
         ];
         lease
             .annotations_mut()
