@@ -1,5 +1,7 @@
 # Required: the gateway's URL as users reach it, such as https://kbind.example.com.
 externalURL: ""
+# The PEM authority of externalURL, if it is not a public one. Konnectors need it to get their tokens.
+gatewayCA: ""
 # Required: this cluster's API server as consumer clusters reach it, such as https://api.example.com:6443.
 externalAddress: ""
 # The PEM authority of externalAddress, if it is not the cluster's own.
@@ -41,6 +43,8 @@ cookieKeys:
   existingSecret: ""
 sessionTTL: 12h
 pickupTTL: 5m
+# How long a cluster's token lasts, and so how long its sync outlives the gateway.
+tokenTTL: 24h
 apply:
   # Let the gateway apply a bundle to a cluster whose kubeconfig a user uploads.
   enabled: false

@@ -53,7 +53,13 @@ impl Cluster {
             }
         }
         self.install("provider", values, kbind_api::crds::provider())
-            .await
+            .await?;
+        // The test clusters leave out the controller that would put this into every namespace.
+        let metadata = json!({"namespace": NAMESPACE, "name": "kube-root-ca.crt"});
+        let data = json!({"ca.crt": self.ca_pem()});
+        let map =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+        self.apply(&map).await.map(drop)
     }
 
     /// Installs the konnector's CRDs, account and RBAC. `values` may be `json!({})`.

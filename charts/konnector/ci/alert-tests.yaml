@@ -107,3 +107,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: kbind-konnector, resource: bindings}
             exp_annotations: {summary: "kbind-konnector cannot read some bindings, and leaves them as they are. Its log names them."}
+  - interval: 1m
+    input_series:
+      - {series: 'kbind_token_overdue_seconds{connection="a"}', values: 0x10 60+60x30}
+      - {series: 'kbind_token_overdue_seconds{connection="b"}', values: 0x40}
+    alert_rule_test:
+      - {eval_time: 24m, alertname: KbindTokenNotRenewed}
+      - eval_time: 27m
+        alertname: KbindTokenNotRenewed
+        exp_alerts:
+          - exp_labels: {severity: warning, connection: a}
+            exp_annotations: {summary: "Connection a gets no new token, and stops syncing when its last one expires. Run kbind check."}

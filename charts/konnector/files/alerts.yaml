@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Connection {{ $labels.connection }} is not Ready. Run kbind status."
+      - alert: KbindTokenNotRenewed
+        expr: max by (connection) (kbind_token_overdue_seconds) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Connection {{ $labels.connection }} gets no new token, and stops syncing when its last one expires. Run kbind check."
       - alert: KbindObjectsNotSyncing
         expr: sum by (api) (kbind_objects{state=~"conflict|failed"}) > 0
         for: 15m

@@ -23,7 +23,7 @@ tests:
         alertname: KbindGatewayDown
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "No gateway is up, so nobody can log in or bind. Bound objects still sync."}
+            exp_annotations: {summary: "No gateway is up, so nobody can log in or bind. Bound objects sync until their tokens expire."}
   - interval: 1m
     input_series:
       - {series: 'kbind_gateway_requests_total{code="200"}', values: 0+10x40}

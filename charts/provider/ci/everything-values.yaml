@@ -1,6 +1,7 @@
 # Turns on all that the chart can render, for its tests.
 externalURL: https://kbind.example.com:8443
 externalAddress: https://api.example.com:6443
+gatewayCA: a third PEM file
 externalCA: a PEM file
 externalTLSServerName: kubernetes.default.svc
 providerName: "Platform: the \"good\" one"

@@ -19,7 +19,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "No gateway is up, so nobody can log in or bind. Bound objects still sync."
+          summary: "No gateway is up, so nobody can log in or bind. Bound objects sync until their tokens expire."
       - alert: KbindGatewayFailing
         expr: sum(rate(kbind_gateway_requests_total{code=~"5.."}[5m])) / sum(rate(kbind_gateway_requests_total[5m])) > 0.05
         for: 10m

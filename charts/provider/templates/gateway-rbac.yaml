@@ -63,6 +63,11 @@ rules:
     resources: [configmaps]
     resourceNames: [kbind-gateway-logouts]
     verbs: [get, list, watch, update]
+  # The CA that goes with each token.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -42,6 +42,7 @@
   "oidc-trust-email" $oidc.trustEmail
   "admin-group" .Values.adminGroups
   "session-ttl" .Values.sessionTTL
+  "token-ttl" .Values.tokenTTL
   "pickup-ttl" .Values.pickupTTL
   "enable-apply" .Values.apply.enabled
   "apply-allowed-hosts" (join "," .Values.apply.allowedHosts)
@@ -66,7 +67,7 @@
 {{- end }}
 
 {{- $authorities := dict }}
-{{- range $name, $pem := dict "external" .Values.externalCA "oidc" $oidc.ca }}
+{{- range $name, $pem := dict "external" .Values.externalCA "gateway" .Values.gatewayCA "oidc" $oidc.ca }}
 {{- if $pem }}
 {{- $_ := set $authorities (print $name ".crt") $pem }}
 {{- $_ := set $flags (print $name "-ca-file") (print "/etc/kbind/authorities/" $name ".crt") }}

@@ -11,6 +11,7 @@ use kbind_text::shorten;
 pub const READY: &str = "Ready";
 pub const SECRET_VALID: &str = "SecretValid";
 pub const CONNECTED: &str = "Connected";
+pub const TOKEN_RENEWED: &str = "TokenRenewed";
 pub const SCHEMA_IN_SYNC: &str = "SchemaInSync";
 pub const SYNCED: &str = "Synced";
 pub const CONFLICTS: &str = "Conflicts";
@@ -64,6 +65,10 @@ reasons! {
     ProviderUnreachable,
     /// The provider no longer accepts the credentials: they were revoked, rotated or have expired.
     Unauthorized,
+    /// The Grant does not list this cluster's public key.
+    KeyNotApproved,
+    /// The gateway gives no token.
+    RenewalFailed,
     /// The provider or the consumer is another cluster than the one pinned in status.
     ClusterIdentityChanged,
     /// Another cluster holds a Lease under this consumer ID.

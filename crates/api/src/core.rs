@@ -10,8 +10,8 @@ pub use binding::{
     ConflictPolicy, ConnectionRef, DeletionPolicy, HeldSchema, ObjectProblem, Recovery,
 };
 pub use connection::{
-    Connection, ConnectionSpec, ConnectionStatus, ExportedApi, NamespaceMapping, PullPolicy,
-    SchemaPolicy, SchemaSource, SecretKeyRef, UpdatePolicy,
+    Connection, ConnectionSpec, ConnectionStatus, ExportedApi, GatewayRef, NamespaceMapping,
+    PullPolicy, SchemaPolicy, SchemaSource, SecretKeyRef, UpdatePolicy,
 };
 pub use origin::{Origin, Place};
 pub use related::{Direction, Reference, RelatedKind, RelatedResource, RelatedSelector};

@@ -8,6 +8,7 @@ mod grants;
 mod inventory;
 mod login;
 pub mod paths;
+pub mod token;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -17,7 +18,7 @@ pub use catalog::{
     ApiSchema, Catalog, CatalogCollection, CatalogExport, ExportDetail, RelatedSummary, Revision,
     RevisionChange, TenantLimits,
 };
-pub use grants::{GrantInfo, GrantState, Grants, RotateRequest};
+pub use grants::{ClusterRequest, GrantInfo, GrantState, Grants, RotateRequest};
 pub use inventory::{
     Cluster, ClusterBindingInfo, Clusters, Instance, Instances, PendingGrant, RetainedInstances,
     SyncedApi,

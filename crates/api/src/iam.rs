@@ -1,6 +1,7 @@
 //! `iam.kbind.io`: who holds credentials for what, and the namespaces that they ask for.
 
 mod claim;
+pub mod clusters;
 mod grant;
 pub mod holders;
 mod identity;

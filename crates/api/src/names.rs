@@ -59,6 +59,8 @@ pub mod annotation {
     pub const SCHEMAS: &str = "core.kbind.io/schemas";
     /// `true` on the Lease of a konnector that reads Secrets and ConfigMaps by name.
     pub const READS_BY_NAME: &str = "core.kbind.io/reads-by-name";
+    /// On a kubeconfig Secret that the konnector renews: where and when it got the token, as JSON.
+    pub const TOKEN: &str = "core.kbind.io/token";
     /// On a consumer object: the reason for its conflict.
     pub const CONFLICT: &str = "core.kbind.io/conflict";
     /// `Orphan` on a consumer object keeps its copy when it is deleted.
@@ -83,6 +85,12 @@ pub mod annotation {
     pub const PICKUP_BY: &str = "iam.kbind.io/pickup-by";
     /// On a team's Grant: a JSON object from each subject to the number of the token they fetched.
     pub const FETCHED_BY: &str = "iam.kbind.io/fetched-by";
+    /// On a Grant: the hashes of the codes that enrol a key, as JSON.
+    pub const CODES: &str = "iam.kbind.io/codes";
+    /// On the Secret that a key's tokens are bound to: that public key.
+    pub const PUBLIC_KEY: &str = "iam.kbind.io/public-key";
+    /// On that Secret: when the last accepted assertion was made.
+    pub const LAST_ASSERTION: &str = "iam.kbind.io/last-assertion";
     /// On a Grant: since when no heartbeat has been seen.
     pub const STALE_SINCE: &str = "iam.kbind.io/stale-since";
     /// On the issuer's namespaces: the subject of their tenant.

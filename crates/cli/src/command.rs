@@ -12,7 +12,8 @@ use crate::failure::{Result, nearest};
 use crate::options::{Global, Output, Part, Side};
 use crate::screen::Format;
 use crate::{
-    account, catalog, check, consumer, diff, grants, inventory, mcp, provider, screen, template,
+    account, catalog, check, consumer, diff, grants, inventory, keys, mcp, provider, screen,
+    template,
 };
 
 const STYLES: Styles = Styles::styled().literal(AnsiColor::Cyan.on_default());
@@ -129,10 +130,14 @@ enum Command {
     #[command(after_help = "Examples:
   kbind uninstall --dry-run")]
     Uninstall(consumer::Uninstall),
-    /// List your clusters as the provider sees them
+    /// Print this cluster's public key, for a Grant's spec.clusters
+    #[command(after_help = "Examples:
+  kbind cluster-key --context prod-eu")]
+    ClusterKey(keys::PrintKey),
+    /// List your clusters as the provider sees them, or approve one
     #[command(after_help = "Examples:
   kbind clusters")]
-    Clusters(Output),
+    Clusters(keys::Clusters),
     /// List your objects at the provider
     #[command(after_help = "Examples:
   kbind instances
@@ -275,7 +280,8 @@ async fn dispatch(command: Command, global: &Global) -> Result<()> {
         Command::Prune(command) => command.run(global).await,
         Command::Connect(command) => command.run(global).await,
         Command::Uninstall(command) => command.run(global).await,
-        Command::Clusters(output) => inventory::clusters(&output, global).await,
+        Command::ClusterKey(command) => command.run(global).await,
+        Command::Clusters(command) => command.run(global).await,
         Command::Instances(command) => command.run(global).await,
         Command::Grants(command) => command.run(global).await,
         Command::Mcp(command) => command.run(global).await,

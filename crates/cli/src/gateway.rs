@@ -120,6 +120,26 @@ impl Gateway {
         Ok(self.get::<Grants>(paths::GRANTS).await?.grants)
     }
 
+    /// The Grant of this name, or the only one for the Export of this name.
+    pub async fn grant(&self, name: &str) -> Result<GrantInfo> {
+        let all = self.grants().await?;
+        let exact = all.iter().any(|grant| grant.name == name);
+        let found: Vec<_> = all
+            .iter()
+            .filter(|grant| name == if exact { &grant.name } else { &grant.export })
+            .collect();
+        match found[..] {
+            [grant] => Ok(grant.clone()),
+            [] => Err(Failure::new(format!("you hold no Grant {name}"))
+                .suggest(name, all.iter().map(|grant| grant.name.as_str()))
+                .next("`kbind grants` lists them.")),
+            _ => Err(
+                Failure::new(format!("there are {} Grants for {name}", found.len()))
+                    .next("Name one of them: `kbind grants` shows which cluster each is for."),
+            ),
+        }
+    }
+
     /// An Export of the catalog, or the nearest name.
     pub async fn export(&self, name: &str) -> Result<ExportDetail> {
         if let Some(detail) = tolerate(&[404], self.get(&paths::export(name)).await)? {
@@ -152,8 +172,8 @@ impl Gateway {
         .next("`kbind catalog` lists what you may bind.")
     }
 
-    /// Spends the pickup of a bind or a rotation.
-    pub async fn pick_up(&self, answer: &BindResponse) -> Result<Bundle> {
+    /// Spends the pickup of a bind or a rotation. `wants_code` asks for one that enrols a key.
+    pub async fn pick_up(&self, answer: &BindResponse, wants_code: bool) -> Result<Bundle> {
         let grant = &answer.grant;
         let path = match &answer.pickup_url {
             // Anything but a path could lead the token to another host.
@@ -166,7 +186,12 @@ impl Gateway {
             }
             _ => return Err(self.not_a_gateway("it gave no path to pick up the bundle")),
         };
-        let BundleBody { bundle } = self.get(path).await?;
+        let options = match (wants_code, path.contains('?')) {
+            (true, _) => "",
+            (false, true) => "&code=false",
+            (false, false) => "?code=false",
+        };
+        let BundleBody { bundle } = self.get(&format!("{path}{options}")).await?;
         Bundle::from_objects(&bundle).map_err(|e| {
             Failure::new(format!("nothing was applied, because {e}"))
                 .next("A bundle is one Secret, one Connection and one binding. Tell the provider's admin.")
@@ -296,7 +321,7 @@ impl Gateway {
         } else if cause.contains("corrupt message") {
             "If it serves plain HTTP, begin its URL with http://."
         } else {
-            "Check the URL, your network and any VPN or proxy. Bound services sync without the gateway."
+            "Check the URL, your network and any VPN or proxy. Bound services sync for hours without the gateway."
         };
         Failure::new(format!(
             "cannot reach the gateway {}: {cause}",

@@ -6,7 +6,9 @@ use clap::{Args, Subcommand};
 use kbind_api::core::Connection;
 use kbind_api::duration;
 use kbind_api::gateway::{self as wire, GrantInfo, RotateRequest, paths};
+use kbind_api::iam::clusters::parse_key;
 use kbind_api::names::manager;
+use serde_json::json;
 
 use crate::cluster::{Cluster, Ref};
 use crate::failure::{Failure, Result, tolerate};
@@ -14,7 +16,7 @@ use crate::gateway::Gateway;
 use crate::options::{Consent, Global, Output};
 use crate::screen::{self, Format, Page, Step, table, text};
 use crate::wait::{self, Poll};
-use crate::{account, consumer};
+use crate::{account, consumer, keys};
 
 #[derive(Args)]
 pub struct Grants {
@@ -27,6 +29,9 @@ pub struct Grants {
 #[derive(Subcommand)]
 enum Action {
     /// Get a new token, and put it into this cluster
+    ///
+    /// A Grant with a static token moves to expiring ones for this cluster's key, where its Export
+    /// allows that. Any other cluster that uses the Grant then needs an approval of its own.
     #[command(after_help = "Examples:
   kbind grants rotate postgres
   kbind grants rotate postgres --grace 24h -o yaml > secret.yaml")]
@@ -113,15 +118,18 @@ struct Rotate {
     /// Print the new Secret, and leave the cluster alone
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+    /// With -o, move the Grant to this cluster key, and print a patch for its Connection
+    #[arg(long, value_name = "KEY", value_parser = parse_key)]
+    public_key: Option<String>,
     #[command(flatten)]
     consent: Consent,
 }
 
 impl Rotate {
     async fn run(self, gateway: &Gateway, global: &Global) -> Result<()> {
-        let name = find(gateway, &self.grant).await?.name;
+        let name = gateway.grant(&self.grant).await?.name;
         // The request starts the expiry of the old token, so first check that the new one can be stored.
-        let mut place = None;
+        let (mut place, mut public_key) = (None, self.public_key);
         if self.output.is_none() {
             let cluster = Cluster::connect(global).await?;
             let Some(connection) = cluster.get_as::<Connection>(None, &name).await? else {
@@ -130,6 +138,7 @@ impl Rotate {
             };
             let at = connection.spec.kubeconfig_secret_ref;
             consumer::ensure_may_write(&cluster, &at).await?;
+            public_key = public_key.or(keys::published(&cluster, &at.namespace).await?);
             place = Some((cluster, at));
         }
         let grace = u32::try_from(self.grace.as_secs()).unwrap_or(u32::MAX);
@@ -152,11 +161,37 @@ impl Rotate {
         let request = RotateRequest {
             grace_period_seconds: Some(grace),
             namespace: None,
+            public_key,
         };
-        let bundle = gateway
-            .pick_up(&gateway.post(&paths::rotate(&name), &request).await?)
-            .await?;
+        let answer = gateway.post(&paths::rotate(&name), &request).await?;
+        let bundle = gateway.pick_up(&answer, false).await?;
         drop(step);
+        // Only the token changes. New terms need the review of `kbind export`.
+        let again = "The token was rotated: `kbind export` puts the new one into the cluster.";
+        if let Some((cluster, at)) = &place {
+            let same =
+                consumer::ensure_same_provider(cluster, at, &bundle, answer.server.as_deref());
+            same.await.map_err(|f| f.next(again))?;
+        }
+        if let Some(gateway) = &bundle.connection().gateway {
+            let patch = json!({"spec": {"gateway": gateway}});
+            if let Some((cluster, _)) = place {
+                let at = Ref::of::<Connection>(None, &name);
+                cluster
+                    .patch(&at, &patch)
+                    .await
+                    .map_err(|f| f.next(again))?;
+            } else {
+                screen::data(self.output.unwrap_or(Format::Yaml), &patch)?;
+                screen::note(&format!(
+                    "Add this to the Connection {name}, unless it has it"
+                ));
+            }
+            screen::done(&format!(
+                "Approved clusters now get their tokens by themselves. The old token stops working {ends}"
+            ));
+            return Ok(());
+        }
         let Some((cluster, at)) = place else {
             screen::manifest(self.output.unwrap_or(Format::Yaml), &bundle.objects()[..1])?;
             screen::done(&format!(
@@ -164,11 +199,6 @@ impl Rotate {
             ));
             return Ok(());
         };
-        // Only the token changes. New terms need the review of `kbind export`.
-        let again = "The token was rotated: `kbind export` puts the new one into the cluster.";
-        consumer::ensure_same_provider(&cluster, &at, &bundle)
-            .await
-            .map_err(|f| f.next(again))?;
         let secret = bundle
             .secret(&at)
             .ok_or_else(|| Failure::new("the bundle has no Secret").next(again))?;
@@ -194,7 +224,7 @@ struct Revoke {
 
 impl Revoke {
     async fn run(self, gateway: &Gateway, global: &Global) -> Result<()> {
-        let grant = find(gateway, &self.grant).await?;
+        let grant = gateway.grant(&self.grant).await?;
         let name = &grant.name;
         let heartbeat = grant
             .last_heartbeat
@@ -231,25 +261,6 @@ impl Revoke {
             grant.export
         ));
         Ok(())
-    }
-}
-
-async fn find(gateway: &Gateway, name: &str) -> Result<GrantInfo> {
-    let all = gateway.grants().await?;
-    let exact = all.iter().any(|grant| grant.name == name);
-    let found: Vec<_> = all
-        .iter()
-        .filter(|grant| name == if exact { &grant.name } else { &grant.export })
-        .collect();
-    match found[..] {
-        [grant] => Ok(grant.clone()),
-        [] => Err(Failure::new(format!("you hold no Grant {name}"))
-            .suggest(name, all.iter().map(|grant| grant.name.as_str()))
-            .next("`kbind grants` lists them.")),
-        _ => Err(
-            Failure::new(format!("there are {} Grants for {name}", found.len()))
-                .next("Name one of them: `kbind grants` shows which cluster each is for."),
-        ),
     }
 }
 

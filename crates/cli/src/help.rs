@@ -15,7 +15,10 @@ const GROUPS: [(&str, &[&str]); 6] = [
             "suspend", "resume", "upgrade", "unbind", "recover", "prune", "mcp",
         ],
     ),
-    ("Manage the konnector", &["connect", "uninstall"]),
+    (
+        "Manage the konnector",
+        &["connect", "cluster-key", "uninstall"],
+    ),
     (
         "Your account",
         &["whoami", "clusters", "instances", "grants", "logout"],
@@ -33,7 +36,7 @@ pub fn grouped(tree: Command) -> Command {
         let _ = writeln!(page, "\n{heading}{title}:{heading:#}");
         for command in names.iter().filter_map(|name| tree.find_subcommand(name)) {
             let (name, about) = (command.get_name(), command.get_about().unwrap_or_default());
-            let _ = writeln!(page, "  {literal}{name:<10}{literal:#}  {about}");
+            let _ = writeln!(page, "  {literal}{name:<11}{literal:#}  {about}");
         }
     }
     let _ = write!(
@@ -50,7 +53,7 @@ mod tests {
         let mut tree = crate::command::tree();
         let page = tree.render_help().to_string();
         for name in tree.get_subcommands().map(clap::Command::get_name) {
-            let rows = page.matches(&format!("\n  {name:<12}")).count();
+            let rows = page.matches(&format!("\n  {name:<13}")).count();
             assert_eq!(rows, usize::from(name != "help"), "{name} in:\n{page}");
         }
     }

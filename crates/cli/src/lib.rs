@@ -16,6 +16,7 @@ mod grants;
 mod help;
 mod input;
 mod inventory;
+mod keys;
 mod mcp;
 mod options;
 mod provider;

@@ -1,6 +1,9 @@
 //! The routes under `/api`, and their OpenAPI description. Each handler only translates
 //! between HTTP and a function of `catalog`, `grants`, `inventory` or `apply`.
 
+mod info;
+mod keys;
+
 use std::sync::Arc;
 
 use axum::{
@@ -11,13 +14,10 @@ use axum::{
 };
 use http::{HeaderMap, Method, StatusCode, header};
 use jiff::Timestamp;
-use kbind_api::{
-    gateway::{
-        Applied, ApplyRequest, BindRequest, BindResponse, BundleBody, Catalog, Clusters, ErrorBody,
-        ExportDetail, GrantInfo, Grants, Instances, Me, Owners, Provider, RetainedInstances,
-        RotateRequest, paths,
-    },
-    iam::Grant,
+use kbind_api::gateway::{
+    Applied, ApplyRequest, BindRequest, BindResponse, BundleBody, Catalog, Clusters, ErrorBody,
+    ExportDetail, GrantInfo, Grants, Instances, Me, Owners, Provider, RetainedInstances,
+    RotateRequest, paths,
 };
 use serde::Deserialize;
 use utoipa::{
@@ -29,14 +29,14 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
+use self::info::info;
 use crate::{
     app::{App, State},
     apply,
     body::Body,
     catalog,
     error::{Error, Result},
-    grants,
-    inventory::{self, Usage},
+    grants, inventory,
     login::{self, Caller},
     serving::ClientAddress,
 };
@@ -73,6 +73,7 @@ pub fn router(app: &App) -> Router<Arc<App>> {
         .routes(routes!(deny_grant))
         .routes(routes!(apply_to_cluster))
         .routes(routes!(konnector))
+        .merge(keys::router())
         .merge(login::routes::router().with_state(Arc::clone(&app.login)))
         .split_for_parts();
     complete(&mut description);
@@ -241,6 +242,8 @@ async fn bind(
 struct BundleOptions {
     /// Gives the bundle a Binding in this namespace in place of the ClusterBinding.
     namespace: Option<String>,
+    /// With `false`, the bundle has no code that enrols a cluster's key.
+    code: Option<bool>,
 }
 
 /// Pick up a bundle, once
@@ -271,7 +274,8 @@ async fn pick_up_bundle(
         login::Credential::Known(caller) => format!("{} at {address}", caller.subject()),
         _ => format!("the holder of the URL at {address}"),
     };
-    grants::pick_up(&app, &token, &actor, |bundle| {
+    let wants_code = options.code != Some(false);
+    grants::pick_up(&app, &token, (&actor, wants_code), |_, bundle| {
         let bundle = bundle.in_namespace(options.namespace.as_deref());
         if as_json {
             return Ok(Json(BundleBody {
@@ -304,12 +308,6 @@ async fn apply_to_cluster(
     Body(request): Body<ApplyRequest>,
 ) -> Result<Json<Applied>> {
     apply::apply(&app, &caller, request).await.map(Json)
-}
-
-fn info(app: &App, grant: impl Into<Arc<Grant>>) -> Result<Json<GrantInfo>> {
-    Ok(Json(
-        Usage::of(&app.caches, grant.into())?.info(Timestamp::now()),
-    ))
 }
 
 /// List your Grants

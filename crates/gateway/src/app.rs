@@ -32,6 +32,8 @@ pub struct App {
     pub origin: String,
     /// The API server's URL for bundles.
     pub external_address: String,
+    /// The gateway's own namespace.
+    pub namespace: String,
     pub caches: Caches,
     pub login: Arc<Login>,
     pub limiter: Limiter,
@@ -67,6 +69,9 @@ impl App {
         if let Some(path) = &flags.external_ca_file {
             read_authority("--external-ca-file", path)?;
         }
+        if let Some(path) = &flags.gateway_ca_file {
+            read_authority("--gateway-ca-file", path)?;
+        }
         if flags.enable_apply && flags.apply_allowed_hosts.iter().all(String::is_empty) {
             return Err(Misconfigured(
                 "--enable-apply needs --apply-allowed-hosts, the API servers that it may write to"
@@ -91,6 +96,7 @@ impl App {
             client: kbind_client::retrying(service.client.clone()),
             origin: url.origin().ascii_serialization(),
             external_address,
+            namespace: service.namespace.clone(),
             background: Background::default(),
             flags,
         })

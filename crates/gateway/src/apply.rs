@@ -79,7 +79,7 @@ pub async fn apply(app: &Arc<App>, caller: &Caller, request: ApplyRequest) -> Re
                 grant.name_any()
             ))
         })?;
-        let grant = grants::add_holder(app, caller, grant).await?;
+        let bundle = grants::hand_over(app, caller, grant.clone(), bundle).await?;
         audit::record(app, &grant, Action::Applied, &caller.subject());
         write_all(&consumer, &bundle.objects(), manager::GATEWAY, &mut applied).await?;
     }

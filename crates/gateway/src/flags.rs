@@ -23,12 +23,18 @@ pub struct Flags {
     /// The API server's URL as consumers reach it [default: the one that the gateway uses]
     #[arg(long, value_name = "URL", value_parser = server)]
     pub external_address: Option<String>,
-    /// The CA of that URL [default: the ca.crt of each token's Secret]
+    /// The CA of that URL [default: the cluster's own]
     #[arg(long, value_name = "FILE")]
     pub external_ca_file: Option<PathBuf>,
     /// The name in the API server's certificate, where it is not that URL's host
     #[arg(long, value_name = "NAME")]
     pub external_tls_server_name: Option<String>,
+    /// The CA of --external-url, for konnectors that renew their tokens [default: a public one]
+    #[arg(long, value_name = "FILE")]
+    pub gateway_ca_file: Option<PathBuf>,
+    /// How long the token that a cluster gets for its key lasts; at least 10m
+    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = token_lifetime)]
+    pub token_ttl: Duration,
     /// The image in the konnector's install manifest
     #[arg(long, value_name = "IMAGE")]
     pub konnector_image: Option<String>,
@@ -192,6 +198,14 @@ fn pair(text: &str) -> Result<(String, String), String> {
         .filter(|(name, value)| !name.is_empty() && !value.is_empty())
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .ok_or_else(|| "expected a claim and its value, such as hd=example.com".to_owned())
+}
+
+fn token_lifetime(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|ttl| (Duration::from_mins(10)..=Duration::from_hours(30 * 24)).contains(ttl))
+        .ok_or_else(|| {
+            "it must be from 10m, which is the least that Kubernetes gives, to 720h".to_owned()
+        })
 }
 
 fn lifetime(text: &str) -> Result<Duration, String> {

@@ -5,12 +5,14 @@
 
 pub mod audit;
 mod bind;
+pub mod keys;
 mod limit;
 mod manage;
 pub mod owners;
 mod pickup;
+pub mod token;
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 pub use bind::{Issued, bind, issue};
 use kbind_api::{
@@ -22,14 +24,13 @@ use kbind_bundle::{Bundle, Credentials};
 use kbind_client::{Class, Failure};
 use kube::{Api, ResourceExt, api::PostParams};
 pub use manage::{approve, deny, find, revoke, rotate};
-pub use pickup::{peek, pick_up};
+pub use pickup::{hand_over, peek, pick_up};
 use tokio::time::timeout;
 
 use crate::{
     app::App,
     config::read_authority,
     error::{Error, Result, quoted},
-    login::Caller,
 };
 
 /// How long a request waits for the issuer.
@@ -126,15 +127,6 @@ async fn edit(app: &App, grant: Grant, change: impl Fn(&mut Grant) -> Result<()>
     Err(contended(&name))
 }
 
-/// Records that the caller gets a team's token in some other way than by a pickup.
-pub async fn add_holder(app: &App, caller: &Caller, grant: Grant) -> Result<Grant> {
-    edit(app, grant, |grant| {
-        grant.add_holder(&caller.subject());
-        Ok(())
-    })
-    .await
-}
-
 fn has_caught_up(seen: &Grant, written: &Grant) -> bool {
     seen.uid() == written.uid() && seen.metadata.generation >= written.metadata.generation
 }
@@ -186,9 +178,19 @@ async fn await_issued(app: &App, written: &Grant) -> Result<(Grant, Bundle)> {
     })
 }
 
+/// The CA in the file that a flag names. It is read each time, since it may be renewed.
+fn authority(flag: &str, path: Option<&Path>) -> Result<Option<String>> {
+    let pem = path.map(|path| read_authority(flag, path)).transpose();
+    pem.map_err(|error| Error::internal(error.0))
+}
+
 /// `None` while the token is not there, or the issuer has not yet opened it to the gateway.
 async fn bundle(app: &App, grant: &Grant) -> Result<Option<Bundle>> {
     let status = grant.status.as_ref().filter(|_| grant.is_ready());
+    if status.is_some() && grant.uses_keys() {
+        let ca = authority("--gateway-ca-file", app.flags.gateway_ca_file.as_deref())?;
+        return Ok(Some(Bundle::for_keys(grant, &app.origin, ca)));
+    }
     let Some((namespace, name)) =
         status.and_then(|status| status.namespace.as_ref().zip(status.token_secret.as_ref()))
     else {
@@ -212,9 +214,8 @@ async fn bundle(app: &App, grant: &Grant) -> Result<Option<Bundle>> {
     credentials
         .tls_server_name
         .clone_from(&app.flags.external_tls_server_name);
-    if let Some(path) = &app.flags.external_ca_file {
-        let pem = read_authority("--external-ca-file", path);
-        credentials.ca = pem.map_err(|error| Error::internal(error.0))?.into();
+    if let Some(pem) = authority("--external-ca-file", app.flags.external_ca_file.as_deref())? {
+        credentials.ca = pem.into();
     }
     Bundle::new(grant, &credentials)
         .map(Some)

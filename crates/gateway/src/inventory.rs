@@ -127,6 +127,7 @@ impl Usage {
             namespace: self.home().map(str::to_owned),
             apis: spec.apis.iter().map(|api| api.name.clone()).collect(),
             state,
+            clusters: grant.uses_keys().then(|| spec.clusters.clone()),
             awaiting_approval: state != GrantState::Revoking && spec.awaits_approval(),
             warnings: warnings
                 .map(|condition| (condition.type_.clone(), condition.message.clone()))

@@ -10,6 +10,7 @@ mod connect;
 mod fields;
 mod form;
 mod instance;
+mod keys;
 mod manifest;
 mod mine;
 mod page;
@@ -70,6 +71,10 @@ pub fn router(app: &App) -> Router<Arc<App>> {
         .route(
             "/grants/{grant}/revoke",
             get(mine::ask_revoke).post(mine::revoke),
+        )
+        .route(
+            "/grants/{grant}/clusters",
+            get(keys::list).post(keys::change),
         )
         .route("/grants/{grant}/approve", post(admin::approve))
         .route("/grants/{grant}/deny", post(admin::deny))

@@ -33,7 +33,10 @@ use crate::{
     rate_limit::{Requester, client_address},
 };
 
-const MAX_BODY: usize = 1 << 20;
+/// The largest body, and how a refusal words that.
+const MAX_BODY: (usize, &str) = (1 << 20, "1 MiB");
+/// The same for the route that gives tokens, which needs no login.
+const MAX_ASSERTION: (usize, &str) = (4 << 10, "4 KiB");
 const BODY_DEADLINE: Duration = Duration::from_secs(10);
 /// Above the 30 s for which a bind waits, so that its own message comes first.
 const DEADLINE: Duration = Duration::from_secs(55);
@@ -135,7 +138,12 @@ async fn admit(
     parts.extensions.insert(ClientAddress(address));
 
     share.wait(Some(&key), 0);
-    let body = timeout(BODY_DEADLINE, receive(body, share));
+    let limit = if route == paths::TOKEN {
+        MAX_ASSERTION
+    } else {
+        MAX_BODY
+    };
+    let body = timeout(BODY_DEADLINE, receive(body, share, limit));
     let body = share.shed.run_until_cancelled(body).await;
     let body = body.ok_or_else(overloaded)?.map_err(|_| {
         Error::new(
@@ -158,16 +166,20 @@ fn overloaded() -> Error {
     )
 }
 
-async fn receive(body: axum::body::Body, share: &Share) -> Result<Vec<u8>> {
+async fn receive(
+    body: axum::body::Body,
+    share: &Share,
+    (limit, words): (usize, &str),
+) -> Result<Vec<u8>> {
     let too_large = || {
         Error::new(
             StatusCode::PAYLOAD_TOO_LARGE,
-            "the body is larger than 1 MiB, or was cut off",
+            format!("the body is larger than {words}, or was cut off"),
         )
     };
     let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
     while let Some(chunk) = chunks.try_next().await.map_err(|_| too_large())? {
-        if whole.len() + chunk.len() > MAX_BODY {
+        if whole.len() + chunk.len() > limit {
             return Err(too_large());
         }
         whole.extend_from_slice(&chunk);

@@ -3,7 +3,7 @@
 //!
 //! A tenant's Grants and claims share its namespaces and limits, so they are planned together:
 //! first each Grant's [`admission`], then the [`home`] namespace, then each [`grant`]'s account and
-//! [`token`], then the [`namespaces`] that [`claims`] ask for, and last each Grant's [`status`].
+//! [`token`] or [`keys`], then the [`namespaces`] that [`claims`] ask for, and last each Grant's [`status`].
 //! Tenants take turns with one short reconcile each, so none can hold up another.
 
 mod account;
@@ -11,6 +11,7 @@ mod admission;
 mod claims;
 mod grant;
 mod home;
+mod keys;
 mod namespaces;
 mod observed;
 mod plan;

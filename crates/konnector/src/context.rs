@@ -2,6 +2,7 @@
 //! change.
 
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 use kbind_api::names::manager;
 use kbind_client::kubeconfig::Allow;
@@ -13,6 +14,7 @@ use kube::Client;
 use crate::caches::Caches;
 use crate::changes::Changes;
 use crate::clone_check::CloneChecks;
+use crate::cluster_key::ClusterKey;
 use crate::options::{Options, Skip};
 
 pub struct Context {
@@ -28,6 +30,8 @@ pub struct Context {
     pub skip: Skip,
     pub max_in_flight: usize,
     pub max_event_watches: usize,
+    pub renewal_interval: Duration,
+    pub key: ClusterKey,
     pub caches: Caches,
     pub changes: Changes,
     pub clone_checks: CloneChecks,
@@ -50,6 +54,8 @@ impl Context {
             skip: Skip(options.skip_metadata_keys.clone()),
             max_in_flight: options.max_in_flight.into(),
             max_event_watches: options.max_event_watches.into(),
+            renewal_interval: options.token_renewal_interval,
+            key: ClusterKey::new(&service.client, &service.namespace),
             caches: Caches::watch(&service.client, &service.namespace, shard, &changes),
             changes,
             clone_checks: CloneChecks::default(),

@@ -18,6 +18,7 @@ mod api_name;
 mod caches;
 mod changes;
 mod clone_check;
+mod cluster_key;
 mod context;
 mod copy;
 mod crd;

@@ -25,6 +25,7 @@ const CONTACT_AGES: Duration = Duration::from_secs(5);
 pub async fn run(service: &Service, options: &Options) -> Infallible {
     let cluster = provider::own_identity(&service.client).await;
     let context = Rc::new(Context::new(service, options, cluster));
+    context.key.load().await;
     // A scrape shows it before any API is bound.
     LazyLock::force(&metrics::QUEUE_DEPTH);
     let syncers = ApiSyncers::default();
@@ -44,6 +45,7 @@ pub async fn run(service: &Service, options: &Options) -> Infallible {
     tokio::select! {
         never = shared.follow_changes(report) => never,
         never = context.changes.run_timers() => never,
+        never = context.key.follow(&context.caches.secrets.cache, &context.changes) => never,
         never = publish_contact_ages(&shared) => never,
     }
 }
@@ -52,6 +54,7 @@ async fn publish_contact_ages(shared: &SharedSnapshot) -> Infallible {
     let publish = |snapshot: &Snapshot| {
         for state in snapshot.connections() {
             metrics::set_last_contact(&state.name, state.last_contact());
+            metrics::set_token_overdue(&state.name, state.token_overdue());
         }
     };
     loop {

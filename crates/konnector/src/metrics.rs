@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use kbind_client::Key;
 use kbind_service::metrics::register;
@@ -50,6 +51,14 @@ static LAST_CONTACT: LazyLock<GaugeVec> = LazyLock::new(|| {
     ))
 });
 
+static TOKEN_OVERDUE: LazyLock<GaugeVec> = LazyLock::new(|| {
+    let help = "For how long the renewal of a Connection's token has been due and has failed.";
+    register(GaugeVec::new(
+        opts!("kbind_token_overdue_seconds", help),
+        &["connection"],
+    ))
+});
+
 static CONNECTION_READY: LazyLock<GaugeVec> = LazyLock::new(|| {
     let help = "1 while the Connection is Ready.";
     register(GaugeVec::new(
@@ -67,6 +76,14 @@ pub fn set_connection_ready(connection: &str, is_ready: Option<bool>) {
 pub fn set_last_contact(connection: &str, contact: Option<Instant>) {
     let age = contact.map(|contact| contact.elapsed().as_secs_f64());
     set(&LAST_CONTACT, connection, age);
+}
+
+pub fn set_token_overdue(connection: &str, overdue: Option<Duration>) {
+    set(
+        &TOKEN_OVERDUE,
+        connection,
+        overdue.map(|it| it.as_secs_f64()),
+    );
 }
 
 fn set(gauges: &GaugeVec, label: &str, value: Option<f64>) {

@@ -1,8 +1,10 @@
 //! The command line.
 
+use std::time::Duration;
+
 use clap::Parser;
 use kbind_client::kubeconfig::Allow;
-use kbind_service::flags::ServiceFlags;
+use kbind_service::flags::{ServiceFlags, duration};
 
 /// Syncs bound APIs between this cluster and its providers.
 #[derive(Debug, Parser)]
@@ -22,6 +24,9 @@ pub struct Options {
     /// where copies change, and the other namespaces are listed in turn
     #[arg(long, default_value_t = 48, value_name = "N")]
     pub max_event_watches: u16,
+    /// How often a token from a gateway is renewed, unless half of its lifetime is less
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = duration)]
+    pub token_renewal_interval: Duration,
     /// Serve only the Connections with these labels, and their bindings. Each shard needs its own
     /// --leader-election-id
     #[arg(long, value_name = "SELECTOR")]

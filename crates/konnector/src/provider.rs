@@ -3,11 +3,13 @@
 //! A Connection's [`secret`] becomes a client, and a [`probe`] says which cluster answers it. Only
 //! for the pinned cluster is there a [`ProviderClient`], with its [`heartbeat`], [`lineage`],
 //! [`claims`] and [`exports`]. A [`session`] holds all that, and sums it up as a [`ConnectionState`].
+//! A Connection with a [`gateway`] has its secret written by the renewal of its [`token`].
 //! Each part leaves a mark when it learns something.
 
 mod claims;
 mod client;
 mod exports;
+mod gateway;
 mod heartbeat;
 mod lineage;
 pub mod openapi;
@@ -15,6 +17,7 @@ mod probe;
 mod secret;
 mod session;
 mod state;
+mod token;
 
 pub use claims::{Claims, Listing, Mapped};
 pub use client::ProviderClient;

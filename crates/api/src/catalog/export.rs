@@ -60,6 +60,11 @@ pub struct ExportSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Isolation")]
     pub isolation: Option<Isolation>,
+    /// Static gives each new Grant a token that does not expire, for consumers that cannot reach the
+    /// gateway. Unset means ClusterKey wherever that can work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Credentials")]
+    pub credentials: Option<Credentials>,
     /// Who may see and bind the service. Unset means anyone who is logged in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub access: Option<Access>,
@@ -129,6 +134,15 @@ impl std::fmt::Display for Isolation {
             Self::Shared => "Shared",
         })
     }
+}
+
+/// How a consumer proves who it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Credentials {
+    /// By a token in its bundle, which does not expire.
+    Static,
+    /// By its own key, for which the gateway gives expiring tokens.
+    ClusterKey,
 }
 
 /// An allowlist. With both lists empty it lets nobody in.

@@ -35,6 +35,11 @@ pub struct ConnectionSpec {
         {"rule": "self == oldSelf", "message": "kubeconfigSecretRef is immutable"}
     ]))]
     pub kubeconfig_secret_ref: SecretKeyRef,
+    /// Where this cluster's key gets expiring tokens. With it, the konnector writes the kubeconfig
+    /// into that Secret itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "GatewayRef")]
+    pub gateway: Option<GatewayRef>,
     /// Where schemas are read, which are installed, and whether they follow the provider.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("default" = {}))]
@@ -62,6 +67,25 @@ pub struct ConnectionSpec {
     /// Stop all writes through this Connection but the heartbeat.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
+}
+
+/// A provider's gateway, and the Grant that it gives tokens for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayRef {
+    /// The gateway's URL, exactly as the provider names it.
+    #[schemars(length(max = 2048), pattern("^https?://[^/@ ]+/?$"))]
+    pub url: String,
+    /// The PEM authority of that URL, if it is not a public one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca: Option<String>,
+    /// The Grant's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub grant: String,
+    /// Enrols one cluster's key, within 24 hours of the bundle's pickup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    pub code: Option<String>,
 }
 
 /// One key of a Secret in the konnector's namespace.
@@ -217,7 +241,10 @@ pub struct ConnectionStatus {
         skip_serializing_if = "Option::is_none"
     )]
     pub consumer_id_holder: Option<String>,
-    /// SecretValid, Connected, SchemaInSync, PermissionDenied and Ready.
+    /// With a gateway: this cluster's public key, which the Grant has to list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<String>,
+    /// SecretValid, Connected, SchemaInSync, PermissionDenied, Ready and, with a gateway, TokenRenewed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::conditions::schema")]
     pub conditions: Vec<Condition>,

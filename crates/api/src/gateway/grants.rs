@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::iam::clusters::ClusterKey;
+
 /// The Grants that the caller may see.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Grants {
@@ -36,6 +38,9 @@ pub struct GrantInfo {
     pub namespace: Option<String>,
     pub apis: Vec<String>,
     pub state: GrantState,
+    /// The clusters that may use it. It is absent for a Grant with a static token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clusters: Option<Vec<ClusterKey>>,
     /// Whether the Grant, or a request to widen it, waits for an admin.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaiting_approval: bool,
@@ -72,4 +77,15 @@ pub struct RotateRequest {
     /// Gives the bundle a Binding in this namespace in place of the ClusterBinding.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
+    /// Moves the Grant to expiring tokens for this cluster's key, if its Export allows that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<String>,
+}
+
+/// Lets one more cluster use a Grant.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterRequest {
+    /// As `kbind cluster-key` prints it.
+    pub public_key: String,
 }

@@ -8,6 +8,7 @@ pub const BIND: &str = "/api/bind";
 pub const CLUSTERS: &str = "/api/clusters";
 pub const RETAINED: &str = "/api/retained";
 pub const GRANTS: &str = "/api/grants";
+pub const TOKEN: &str = "/api/token";
 pub const APPLY: &str = "/api/apply";
 pub const KONNECTOR: &str = "/api/konnector";
 pub const OPENAPI: &str = "/api/openapi.json";
@@ -44,6 +45,16 @@ pub fn grant(grant: &str) -> String {
 
 pub fn rotate(grant: &str) -> String {
     format!("{GRANTS}/{grant}/rotate")
+}
+
+/// POST adds a cluster's key.
+pub fn keys(grant: &str) -> String {
+    format!("{GRANTS}/{grant}/clusters")
+}
+
+/// DELETE removes it.
+pub fn key(grant: &str, key: &str) -> String {
+    format!("{}/{key}", keys(grant))
 }
 
 pub fn approve(grant: &str) -> String {

@@ -5,8 +5,9 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::clusters::ClusterKey;
 use super::{Identity, Terms};
-use crate::catalog::{Approval, Endpoint, Export, Isolation, Limits};
+use crate::catalog::{Approval, Credentials, Endpoint, Export, Isolation, Limits};
 use crate::conditions::{self, Condition};
 use crate::core::{ApiRef, ConflictPolicy, RelatedResource};
 
@@ -58,6 +59,10 @@ use crate::core::{ApiRef, ConflictPolicy, RelatedResource};
         "rule": "!has(oldSelf.isolation) || (has(self.isolation) && self.isolation == oldSelf.isolation)",
         "message": "isolation cannot be changed; revoke the Grant and bind again",
     },
+    {
+        "rule": "!has(oldSelf.credentials) || oldSelf.credentials != 'ClusterKey' || (has(self.credentials) && self.credentials == 'ClusterKey')",
+        "message": "credentials cannot go back from ClusterKey; revoke the Grant and bind again",
+    },
 ]))]
 pub struct GrantSpec {
     /// The person, machine or team that holds the credentials.
@@ -101,6 +106,15 @@ pub struct GrantSpec {
     /// Wider terms that wait for an admin. They give no rights; approving moves them into the spec.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requested: Option<Terms>,
+    /// Static is one token that does not expire, and is what unset means. Under ClusterKey, each of
+    /// the clusters gets expiring tokens from the gateway. A Shared Grant is always Static.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Credentials")]
+    pub credentials: Option<Credentials>,
+    /// The clusters that may use a ClusterKey Grant. Removing one ends its access.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub clusters: Vec<ClusterKey>,
     /// Asks for a new token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
@@ -132,7 +146,7 @@ pub struct GrantStatus {
     /// The ServiceAccount, in the home namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account: Option<String>,
-    /// The Secret with the current token, in the home namespace.
+    /// The Secret with the current token, in the home namespace. A ClusterKey Grant has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token_secret: Option<String>,
     /// The isolation that the credentials were issued under.

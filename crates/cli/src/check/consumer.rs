@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kbind_api::conditions;
 use kbind_api::core::Connection;
 use kbind_client::Class;
 use kbind_client::kubeconfig::{self, Allow};
@@ -63,6 +64,15 @@ pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
         report.attempt(reached);
         let name = connection.name_any();
         let connectivity = Readiness::connection(connection);
+        let found = connection
+            .status
+            .as_ref()
+            .map_or(&[][..], |it| &it.conditions);
+        let renewed = conditions::find(found, conditions::TOKEN_RENEWED);
+        if let Some(failed) = renewed.filter(|it| it.status == "False" && connectivity.ready) {
+            let message = format!("Its token is not renewed: {}", failed.message);
+            report.fail(message, "Mend that before the token expires.");
+        }
         // One cause is one failure, not another for each binding that it stops.
         let cause = Some(connectivity.reason.clone()).filter(|_| !connectivity.ready);
         let bindings = setup
@@ -127,6 +137,10 @@ async fn reach(
 ) -> Result<()> {
     let at = &connection.spec.kubeconfig_secret_ref;
     let Some(bytes) = stored_kubeconfig(cluster, at).await? else {
+        // The konnector writes it, and the Connection says why it has not.
+        if connection.spec.gateway.is_some() {
+            return Ok(());
+        }
         report.fail(
             format!(
                 "The Secret {}/{} is missing, or lacks the key {}",
@@ -159,7 +173,7 @@ async fn reach(
             ),
             RENEW,
         ),
-        Some(left @ ..EXPIRY_WARNING_SECONDS) => {
+        Some(left @ ..EXPIRY_WARNING_SECONDS) if connection.spec.gateway.is_none() => {
             report.warn(format!("Its token expires in {}", text::span(left)), RENEW);
         }
         Some(left) => report.pass(format!("Its token expires in {}", text::span(left))),

@@ -4,10 +4,11 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use k8s_openapi::api::core::v1::Secret;
-use kbind_api::core::SecretKeyRef;
+use kbind_api::core::{Connection, SecretKeyRef};
 use kbind_bundle::Bundle;
 use kbind_client::kubeconfig::{self, Allow};
 use secrecy::ExposeSecret;
+use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::failure::{Failure, Result};
@@ -48,19 +49,35 @@ pub async fn ensure_may_write(cluster: &Cluster, at: &SecretKeyRef) -> Result<()
 }
 
 /// A bundle's name comes from the gateway, and two providers can choose the same one. Neither may
-/// replace the other's credentials.
+/// replace the other's credentials. `server` is where a bundle without a Secret is said to lead.
 pub async fn ensure_same_provider(
     cluster: &Cluster,
     at: &SecretKeyRef,
     bundle: &Bundle,
+    server: Option<&str>,
 ) -> Result<()> {
     let Some(stored) = stored_kubeconfig(cluster, at).await? else {
         return Ok(());
     };
+    if let Some(new) = &bundle.connection().gateway {
+        let connection = cluster.get_as::<Connection>(None, bundle.name()).await?;
+        if connection
+            .and_then(|it| it.spec.gateway)
+            .is_some_and(|old| old.url == new.url)
+        {
+            return Ok(());
+        }
+    }
+    let named = json!({
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+        "clusters": [{"name": "it", "cluster": {"server": server}}],
+    });
+    let named = named.to_string();
     let sent = bundle
         .kubeconfig()
-        .map(|sent| sent.expose_secret().as_bytes())
-        .unwrap_or_default();
+        .map_or(&*named, |sent| sent.expose_secret());
+    let sent = sent.as_bytes();
     let read = |bytes| kubeconfig::parse(bytes, Allow::default()).ok();
     let secret = format!("{}/{}", at.namespace, at.name);
     let (old, new) = match (read(&stored), read(sent)) {

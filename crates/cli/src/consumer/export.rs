@@ -22,12 +22,12 @@ use tenant::Tenant;
 
 use super::konnector::{Image, Install, Konnector};
 use super::{Setup, ensure_may_write};
-use crate::account;
 use crate::cluster::{Cluster, Workload};
 use crate::failure::{Failure, Result, tolerate};
 use crate::gateway::Gateway;
 use crate::options::{self, Consent, Global, stop_if_dry};
 use crate::screen::{self, Format, Page, Step, Tone};
+use crate::{account, keys};
 
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag of its own")]
@@ -51,7 +51,7 @@ pub struct Export {
     /// Print the bundle for GitOps, and leave the cluster alone
     #[arg(short, long, value_name = "FORMAT", conflicts_with = "dry_run")]
     output: Option<Format>,
-    /// Leave the Secret with the token out of what is printed
+    /// Leave the Secret with a static token out of what is printed
     #[arg(long, requires = "output")]
     without_secret: bool,
     /// Print the bundle of a Shared Export for Go kbind's konnector: no consumerID, no Orphan
@@ -103,17 +103,20 @@ impl Export {
         }
         let me = gateway.get(paths::ME).await?;
         let tenant = Tenant::new(self, gateway, &me, self.consumer_id.clone()).await?;
-        let bundle = self
-            .fetch(
-                gateway,
-                &tenant,
-                self.konnector_namespace
-                    .as_deref()
-                    .unwrap_or(DEFAULT_NAMESPACE),
-            )
-            .await?;
+        let home = self
+            .konnector_namespace
+            .as_deref()
+            .unwrap_or(DEFAULT_NAMESPACE);
+        let (bundle, _) = self.fetch(gateway, &tenant, home, false).await?;
         review(&bundle.terms(), None).say();
         let bundle = shared::for_file(bundle, self);
+        if bundle.connection().gateway.is_some() {
+            screen::note(&format!(
+                "The bundle holds no credential. Approve each cluster that applies it: kbind clusters approve {} KEY",
+                bundle.name()
+            ));
+            return screen::manifest(format, &bundle.objects());
+        }
         if !self.without_secret {
             screen::warn("The bundle holds a token: keep it out of Git, or pass --without-secret");
             return screen::manifest(format, &bundle.objects());
@@ -204,7 +207,9 @@ impl Export {
             return Ok(());
         }
 
-        let bundle = self.fetch(gateway, &tenant, &home).await?;
+        // A konnector that has yet to start enrols its own key, by the bundle's code.
+        let key = tolerate(&[403], keys::published(&cluster, &home).await)?.flatten();
+        let (bundle, server) = self.fetch(gateway, &tenant, &home, key.is_none()).await?;
         screen::done(&format!("Got the credentials {}", bundle.name()));
         if bundle.terms() != *offered && Some(bundle.terms()) != agreed {
             screen::warn("The bundle's permissions differ from the catalog's");
@@ -215,6 +220,10 @@ impl Export {
             install.apply(&cluster, global.timeout).await?;
         }
         let bundle = shared::for_cluster(bundle, &tenant, &cluster, &setup).await?;
+        apply::check(&cluster, &setup, &bundle, server.as_deref()).await?;
+        if let Some(key) = key.filter(|_| bundle.connection().gateway.is_some()) {
+            keys::enrol(gateway, bundle.name(), &key).await?;
+        }
         let binding = apply::bundle(&cluster, &setup, &bundle).await?;
         if self.wait {
             apply::until_ready(&cluster, &binding, global.timeout).await?;
@@ -290,7 +299,14 @@ impl Export {
         })
     }
 
-    async fn fetch(&self, gateway: &Gateway, tenant: &Tenant, home: &str) -> Result<Bundle> {
+    /// The bundle, and the API server that it is said to lead to.
+    async fn fetch(
+        &self,
+        gateway: &Gateway,
+        tenant: &Tenant,
+        home: &str,
+        wants_code: bool,
+    ) -> Result<(Bundle, Option<String>)> {
         let _step = Step::begin("Asking for credentials");
         let request = BindRequest {
             export: self.name.clone(),
@@ -298,14 +314,13 @@ impl Export {
             group: tenant.group.clone(),
             namespace: None,
         };
-        let bundle = gateway
-            .pick_up(&gateway.post(paths::BIND, &request).await?)
-            .await?;
+        let answer = gateway.post(paths::BIND, &request).await?;
+        let bundle = gateway.pick_up(&answer, wants_code).await?;
         let bundle = bundle
             .in_namespace(self.namespace.as_deref())
             .for_konnector_in(home);
         self.refuse_untrusted(&bundle.terms())?;
-        Ok(bundle)
+        Ok((bundle, answer.server))
     }
 
     fn refuse_untrusted(&self, terms: &Terms) -> Result<()> {

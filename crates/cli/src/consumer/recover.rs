@@ -1,5 +1,7 @@
 //! `recover` and `prune`: restoring or deleting copies that the provider has and this cluster lacks.
 
+mod approve;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -37,7 +39,14 @@ pub struct Prune {
 impl Recover {
     pub async fn run(self, global: &Global) -> Result<()> {
         let cluster = Cluster::connect(global).await?;
-        let setup = self.compared(&cluster, global.timeout).await?;
+        let mut setup = self.compared(&cluster, global.timeout).await?;
+        let waiting = self.unapproved(&setup)?;
+        if !waiting.is_empty() {
+            if !approve::all(&cluster, &waiting, &self.consent, global).await? {
+                return Ok(());
+            }
+            setup = self.compared(&cluster, global.timeout).await?;
+        }
         let (contested, bindings) = self.scope(&setup)?;
         if bindings.is_empty() && contested.is_empty() {
             screen::done(
@@ -92,6 +101,22 @@ impl Recover {
         Ok(())
     }
 
+    /// The Connections whose Grant does not list this cluster's key.
+    fn unapproved(&self, setup: &Setup) -> Result<Vec<Connection>> {
+        let bindings = setup.select(
+            self.filter.name.as_deref(),
+            self.filter.namespace.as_deref(),
+        )?;
+        let mut connections = setup.connections.clone();
+        connections.retain(|connection| {
+            Readiness::connection(connection).is(Reason::KeyNotApproved)
+                && bindings
+                    .iter()
+                    .any(|it| it.connection() == connection.name_any())
+        });
+        Ok(connections)
+    }
+
     /// The Connections to take over, with their holders, and the bindings to restore.
     #[expect(clippy::type_complexity, reason = "a pair of plain collections")]
     fn scope<'a>(
@@ -136,7 +161,9 @@ impl Recover {
                         let waits = if connectivity.is(Reason::ConsumerIDInUse) {
                             !counted
                         } else {
-                            connectivity.is(Reason::Pending) || !binding.readiness().observed
+                            let sync = binding.readiness();
+                            let lags = sync.is(Reason::KeyNotApproved) && connectivity.ready;
+                            connectivity.is(Reason::Pending) || !sync.observed || lags
                         };
                         waits.then(|| format!("{} has not been compared yet", binding.at))
                     });

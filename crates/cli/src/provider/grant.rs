@@ -35,6 +35,12 @@ pub struct PrintBundle {
     /// The name in the certificate at that address, if it is not its host
     #[arg(long, value_name = "NAME")]
     external_tls_server_name: Option<String>,
+    /// For a ClusterKey Grant: the gateway's URL, where its clusters get their tokens
+    #[arg(long, value_name = "URL")]
+    gateway_url: Option<url::Url>,
+    /// The CA of that URL, if it is not a public one
+    #[arg(long, value_name = "FILE", requires = "gateway_url")]
+    gateway_ca_file: Option<PathBuf>,
     /// Sync only this consumer namespace, with a Binding in place of the ClusterBinding
     #[arg(short, long, value_parser = options::namespace)]
     namespace: Option<String>,
@@ -52,6 +58,27 @@ fn https(text: &str) -> Result<String, &'static str> {
 }
 
 impl PrintBundle {
+    fn print_for_keys(&self, grant: &Grant) -> Result<()> {
+        let url = self.gateway_url.as_ref().ok_or_else(|| {
+            Failure::new(format!(
+                "the clusters of Grant {} get their tokens from the gateway",
+                self.grant
+            ))
+            .next("Pass --gateway-url with the chart's externalURL.")
+        })?;
+        let ca = self
+            .gateway_ca_file
+            .as_deref()
+            .map(input::certificates)
+            .transpose()?;
+        let ca = ca.map(|pem| String::from_utf8_lossy(&pem).into_owned());
+        let bundle = Bundle::for_keys(grant, &url.origin().ascii_serialization(), ca);
+        screen::manifest(
+            self.output,
+            &bundle.in_namespace(self.namespace.as_deref()).objects(),
+        )
+    }
+
     pub async fn run(self, global: &Global) -> Result<()> {
         let ca = self
             .external_ca_file
@@ -65,6 +92,9 @@ impl PrintBundle {
                 .next(format!("Run `kbind admin approve {name}`.")));
         }
         let grant = until_ready(&cluster, name, global).await?;
+        if grant.uses_keys() {
+            return self.print_for_keys(&grant);
+        }
         let status = grant.status.clone().unwrap_or_default();
         let secret = cluster
             .get_as::<Secret>(

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kbind_api::iam::Grant;
 use kbind_api::iam::holders::Holds;
 use kbind_api::logouts::{CONFIG_MAP, Logouts};
-use kbind_api::names::annotation::{PICKUP_BY, PICKUP_EXPIRY, PICKUP_SHA256};
+use kbind_api::names::annotation::{CODES, PICKUP_BY, PICKUP_EXPIRY, PICKUP_SHA256};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -105,18 +105,30 @@ async fn registers(cluster: &Cluster) -> Result<Vec<ConfigMap>> {
     Ok(maps)
 }
 
-/// Ends a pickup URL that the person asked for and has not used.
+/// Ends a pickup URL and the codes that the person got and has not used.
 async fn withdraw_offers(cluster: &Cluster, grant: &Grant, subject: &str) -> Result<()> {
+    let mut marks = json!({});
     if grant
         .annotations()
         .get(PICKUP_BY)
         .is_some_and(|by| by == subject)
     {
-        let marks = json!({PICKUP_BY: null, PICKUP_SHA256: null, PICKUP_EXPIRY: null});
-        let patch = json!({"metadata": {"annotations": marks}});
-        cluster.patch(&Ref::to(grant), &patch).await?;
+        marks = json!({PICKUP_BY: null, PICKUP_SHA256: null, PICKUP_EXPIRY: null});
     }
-    Ok(())
+    let mut without = grant.clone();
+    without.withdraw_codes(Some(subject));
+    if without.annotations() != grant.annotations() {
+        marks[CODES] = json!(without.annotations().get(CODES));
+    }
+    if marks == json!({}) {
+        return Ok(());
+    }
+    // Without the version, a code that was spent meanwhile would be good again.
+    let metadata = json!({"annotations": marks, "resourceVersion": grant.resource_version()});
+    let withdrawn = cluster
+        .patch(&Ref::to(grant), &json!({"metadata": metadata}))
+        .await;
+    withdrawn.map_err(|failure| failure.next("Run this command again."))
 }
 
 /// Lists what the person could still have.
@@ -133,6 +145,15 @@ fn remainder(subject: &str, grants: &[Grant]) -> Result<()> {
             let team = identity.team().unwrap_or_default();
             [name.clone(), team.to_owned(), what.to_owned(), command]
         };
+        for key in grant
+            .spec
+            .clusters
+            .iter()
+            .filter(|it| it.added_by.as_deref() == Some(subject))
+        {
+            let remove = format!("kbind clusters remove {name} {}", key.public_key);
+            rows.push(row("a cluster that they enrolled", remove));
+        }
         let rotate = format!("kbind grants rotate {name}");
         match grant.is_held_by(subject) {
             Holds::Yes => rows.push(row("its token", rotate)),

@@ -16,6 +16,8 @@ pub enum Action {
     Approved,
     Denied,
     Rotated,
+    Enrolled,
+    KeyRemoved,
     Revoked,
 }
 

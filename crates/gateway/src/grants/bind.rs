@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kbind_api::{
-    catalog::{Export, Isolation},
+    catalog::{Credentials, Export, Isolation},
     gateway::{BindRequest, BindResponse},
     iam::{Grant, GrantSpec, Identity, Scope},
     names,
@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::{
     ATTEMPTS, CACHE_LAG,
     audit::{self, Action},
-    await_cache, await_issued, check_namespace, contended, limit, pickup, read, write,
+    await_cache, await_issued, check_namespace, contended, keys, limit, pickup, read, write,
 };
 use crate::{
     app::App,
@@ -38,6 +38,7 @@ pub async fn bind(app: &Arc<App>, caller: &Caller, request: &BindRequest) -> Res
             grant: grant.name_any(),
             pickup_url: None,
             expires_at: None,
+            server: None,
             pending: true,
         });
     }
@@ -152,7 +153,9 @@ async fn upsert(
         let written = match read(app, &name).await? {
             None => {
                 let consumer_id = consumer_id.map(str::to_owned);
-                let spec = GrantSpec::resolve(export, identity.clone(), consumer_id);
+                let mut spec = GrantSpec::resolve(export, identity.clone(), consumer_id);
+                let has_keys = keys::are_offered(app, export, spec.isolation);
+                spec.credentials = has_keys.then_some(Credentials::ClusterKey);
                 check_namesake(app, &spec)?;
                 let mut grant = Grant::new(&name, spec);
                 grant.begin_holders();

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use kbind_api::{
+    catalog::Credentials,
     gateway::{BindResponse, RotateRequest},
     iam::Grant,
 };
@@ -16,7 +17,8 @@ use tokio::time::timeout;
 use super::{
     ATTEMPTS, api,
     audit::{self, Action},
-    await_cache, await_issued, check_namespace, contended, edit, pickup, read, revoked, write,
+    await_cache, await_issued, check_namespace, contended, edit, keys, pickup, read, revoked,
+    write,
 };
 use crate::{
     app::App,
@@ -42,7 +44,7 @@ pub fn find(app: &App, caller: &Caller, name: &str) -> Result<Arc<Grant>> {
         .ok_or_else(|| unknown(name))
 }
 
-async fn find_live(app: &App, caller: &Caller, name: &str) -> Result<Grant> {
+pub(super) async fn find_live(app: &App, caller: &Caller, name: &str) -> Result<Grant> {
     let grant = read(app, name).await?;
     grant
         .filter(|grant| caller.oversees(&grant.spec.identity.subject))
@@ -74,6 +76,9 @@ pub async fn rotate(
             "only its tenant may rotate Grant {name}, since that hands out its credentials; an admin may revoke it"
         )));
     }
+    let export = app.caches.exports.get(&grant.spec.export_name)?;
+    let may_use_keys = grant.uses_keys()
+        || export.is_some_and(|export| keys::are_offered(app, &export, grant.isolation()));
     let grant = edit(app, grant, |grant| {
         if !grant.spec.is_approved() {
             return Err(Error::conflict(format!(
@@ -83,6 +88,11 @@ pub async fn rotate(
         grant.rotate(grace);
         // A URL that leaked with the old token must not give the new one.
         pickup::withdraw(grant);
+        grant.withdraw_codes(None);
+        if let Some(key) = request.public_key.as_ref().filter(|_| may_use_keys) {
+            grant.spec.credentials = Some(Credentials::ClusterKey);
+            keys::enrol(grant, key, caller)?;
+        }
         Ok(())
     })
     .await?;

@@ -56,6 +56,7 @@ pub(super) async fn offer(
         grant: name,
         pickup_url: Some(paths::bundle(&token) + &query),
         expires_at: Some(expiry),
+        server: Some(app.external_address.clone()),
         pending: false,
     })
 }
@@ -89,13 +90,38 @@ pub async fn peek(app: &App, token: &str) -> Result<Grant> {
     if opens { Ok(grant) } else { Err(gone()) }
 }
 
+fn new_code() -> Result<String> {
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(random::<24>()?))
+}
+
+/// Notes on the Grant that `subject` gets its token, or else this code.
+fn note(grant: &mut Grant, subject: &str, code: Option<&str>) {
+    if !grant.uses_keys() {
+        grant.add_holder(subject);
+    } else if let Some(code) = code {
+        grant.add_code(code, subject, Timestamp::now());
+    }
+}
+
+/// Completes a bundle that the caller gets without a URL.
+pub async fn hand_over(app: &App, caller: &Caller, grant: Grant, bundle: Bundle) -> Result<Bundle> {
+    let code = new_code()?;
+    edit(app, grant, |grant| {
+        note(grant, &caller.subject(), Some(&code));
+        Ok(())
+    })
+    .await?;
+    Ok(bundle.with_code(Some(code)))
+}
+
 /// Builds the answer first, and spends the token only when nothing else can fail.
 pub async fn pick_up<T>(
     app: &App,
     token: &str,
-    actor: &str,
-    answer: impl Fn(Bundle) -> Result<T>,
+    (actor, wants_code): (&str, bool),
+    answer: impl Fn(&Grant, Bundle) -> Result<T>,
 ) -> Result<T> {
+    let code = wants_code.then(new_code).transpose()?;
     let mut name = String::new();
     for _ in 0..ATTEMPTS {
         let mut grant = peek(app, token).await?;
@@ -105,10 +131,9 @@ pub async fn pick_up<T>(
                 "the credentials of Grant {name} are not ready just now; this URL is still good, so try again shortly"
             )));
         };
-        let answer = answer(bundle)?;
-        if let Some(subject) = grant.annotations().get(PICKUP_BY).cloned() {
-            grant.add_holder(&subject);
-        }
+        let answer = answer(&grant, bundle.with_code(code.clone()))?;
+        let subject = grant.annotations().get(PICKUP_BY).cloned();
+        note(&mut grant, &subject.unwrap_or_default(), code.as_deref());
         withdraw(&mut grant);
         if write(app, &grant).await?.is_some() {
             audit::record(app, &grant, Action::PickedUp, actor);

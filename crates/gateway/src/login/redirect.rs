@@ -1,6 +1,6 @@
 //! Where a login may send the browser afterwards.
 
-use url::{Host, Url};
+use url::Url;
 
 use crate::error::{Error, Result, quoted};
 
@@ -43,13 +43,7 @@ impl Target {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    matches!(url.scheme(), "http" | "https")
-        && match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        }
+    matches!(url.scheme(), "http" | "https") && kbind_client::proxy::is_loopback(url.as_str())
 }
 
 #[cfg(test)]

@@ -284,6 +284,7 @@ pub async fn rotate(
     let request = RotateRequest {
         grace_period_seconds: Some(form.grace),
         namespace: Some(form.namespace.trim().to_owned()),
+        public_key: None,
     };
     let response = grants::rotate(&app, &caller, &grant, &request).await?;
     let answers = Answers {

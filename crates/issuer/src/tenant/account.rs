@@ -40,6 +40,9 @@ impl Account<'_> {
 
     /// The Secret that the status names, and the one that it is about to name.
     pub fn token_names(&self) -> Vec<String> {
+        if self.grant.uses_keys() {
+            return Vec::new();
+        }
         let mut names = vec![self.token_name()];
         names.extend(
             self.grant
@@ -49,6 +52,18 @@ impl Account<'_> {
         );
         names.dedup();
         names
+    }
+
+    /// The Secrets that its clusters' tokens are bound to.
+    pub fn key_secrets(&self) -> Vec<String> {
+        let keys = self
+            .grant
+            .spec
+            .clusters
+            .iter()
+            .filter(|_| self.grant.uses_keys());
+        keys.map(|it| self.grant.key_secret(&it.public_key))
+            .collect()
     }
 
     pub fn label(&self) -> String {

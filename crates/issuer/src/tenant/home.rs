@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{
     Namespace, ResourceQuota, ResourceQuotaSpec, ResourceQuotaStatus,
 };
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kbind_api::conditions::Reason;
 use kbind_api::names::{annotation, label};
@@ -102,17 +103,12 @@ impl Planner<'_> {
             &[(CLAIMS, claims), (LEASES, MAX_LEASES)],
         );
 
-        let tokens: Vec<_> = accounts
-            .iter()
-            .filter(|account| account.is_active())
-            .flat_map(Account::token_names)
-            .collect();
         if !self.frozen.is_empty() {
             for kind in [Kind::Role, Kind::RoleBinding] {
                 self.steps.keep(Id::new(kind, home, GATEWAY));
             }
         }
-        let rules = Vec::from_iter(rights::named_rule("secrets", &["get"], tokens));
+        let rules = gateway_rules(accounts);
         let gateway = settings
             .gateway()
             .filter(|_| !rules.is_empty())
@@ -165,6 +161,21 @@ impl Planner<'_> {
         self.steps
             .take(Step::on(Kind::ResourceQuota, live, Action::FillQuota))
     }
+}
+
+/// The gateway reads static tokens for bundles. For a key it records each assertion, and makes tokens.
+fn gateway_rules(accounts: &[Account<'_>]) -> Vec<PolicyRule> {
+    let active = || accounts.iter().filter(|account| account.is_active());
+    let tokens = active().flat_map(Account::token_names).collect();
+    let keys = active().flat_map(Account::key_secrets).collect();
+    let keyed = active().filter(|account| account.grant.uses_keys());
+    let keyed = keyed.map(|account| account.name.clone()).collect();
+    let rules = [
+        rights::named_rule("secrets", &["get"], tokens),
+        rights::named_rule("secrets", &["get", "patch"], keys),
+        rights::named_rule("serviceaccounts/token", &["create"], keyed),
+    ];
+    rules.into_iter().flatten().collect()
 }
 
 /// This is `Err` while the home namespace is not there, and else says how far its content is.

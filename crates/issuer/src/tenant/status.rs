@@ -21,13 +21,18 @@ impl Planner<'_> {
         let mut status = grant.status.clone().unwrap_or_default();
         // Whatever else is held up, the status never names a token that has been retired.
         if account.has_token && account.is_active() {
-            let name = Some(account.token_name());
-            if account.serial.replacement > 0 && status.token_secret != name {
+            let name = Some(account.token_name()).filter(|_| !grant.uses_keys());
+            if account.serial.replacement > 0 && name.is_some() && status.token_secret != name {
                 status.token_replaced_at = Some(Time(self.observed.now));
             }
             status.service_account = Some(account.name.clone());
             status.token_secret = name;
-            status.rotation_count = Some(account.serial.rotation).filter(|count| *count > 0);
+            let count = if grant.uses_keys() {
+                grant.rotation_count()
+            } else {
+                account.serial.rotation
+            };
+            status.rotation_count = Some(count).filter(|count| *count > 0);
             status.previous_token_expiry = self.previous_expiry(account).map(Time);
         }
         let problem = match &account.progress {
@@ -138,11 +143,13 @@ impl Planner<'_> {
         // A quick rotation never leaves Ready, so a new token counts as an issue too.
         let token_before = grant.status.as_ref().map(|status| &status.token_secret);
         if problem.is_none() && (!was_ready || token_before != Some(&status.token_secret)) {
-            let message = format!(
-                "credentials for {export_name} are in {}/{}",
-                self.observed.home,
-                status.token_secret.unwrap_or_default()
-            );
+            let message = match status.token_secret {
+                Some(secret) => format!(
+                    "credentials for {export_name} are in {}/{secret}",
+                    self.observed.home
+                ),
+                None => format!("its clusters can get tokens for {export_name}"),
+            };
             step = step.with_event(Kind::Grant, grant, Reason::Issued, message);
         }
         self.steps.list.push(step);

@@ -21,6 +21,9 @@ impl<'a> Planner<'a> {
         if !self.observed.tokens_listed {
             return Err(Unmet::UnderWay);
         }
+        if account.grant.uses_keys() {
+            return self.keys(account);
+        }
         let id = Id::new(Kind::Secret, &self.observed.home, &account.token_name());
         let Some(current) = self.steps.live(&id) else {
             let type_ = Some("kubernetes.io/service-account-token".to_owned());
@@ -77,8 +80,12 @@ impl<'a> Planner<'a> {
 
     /// The tokens of other rotations. A rejected token of this rotation stays, because it works
     /// again if its signing key is put back.
-    fn earlier_tokens(&self, account: &Account<'_>) -> Vec<&'a Object> {
+    pub fn earlier_tokens(&self, account: &Account<'_>) -> Vec<&'a Object> {
+        let keys = account.key_secrets();
         let is_earlier = |secret: &&Object| {
+            if account.grant.uses_keys() {
+                return !keys.iter().any(|name| name == secret.name());
+            }
             secret.name() != account.token_name()
                 && Serial::of(secret.name(), account.grant)
                     .is_none_or(|serial| serial.rotation != account.serial.rotation)
@@ -96,7 +103,7 @@ impl<'a> Planner<'a> {
     }
 
     /// A later rotation can bring a token's end forward, but never puts it off.
-    fn retire(&mut self, grant: &Grant, secret: &Object, due: Option<Timestamp>) -> Progress {
+    pub fn retire(&mut self, grant: &Grant, secret: &Object, due: Option<Timestamp>) -> Progress {
         let noted = expiry(secret);
         let step = match noted
             .into_iter()

@@ -1,4 +1,5 @@
-//! What runs for one Connection. It starts anew when the kubeconfig changes.
+//! What runs for one Connection. It starts anew when the kubeconfig changes, but for a token
+//! that has been renewed.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -7,9 +8,9 @@ use std::sync::Arc;
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Connection, ConnectionStatus, Place};
 use kbind_api::names::digest;
-use kbind_client::kubeconfig;
+use kbind_client::{Token, kubeconfig};
 use kbind_controller::Problem;
-use kube::Client;
+use kube::{Client, Config};
 use tokio::time::Instant;
 
 use super::client::ProviderClient;
@@ -18,17 +19,22 @@ use super::heartbeat::Heartbeat;
 use super::probe::{Identity, Probe};
 use super::secret;
 use super::state::{ConnectionState, Pinned};
+use super::token::Renewal;
 use crate::changes::Mark;
 use crate::context::Context;
 
-/// The endpoint of the last kubeconfig, with a digest of all that it was started from.
 #[derive(Default)]
-pub struct Session(Option<(String, Result<Endpoint, Problem>)>);
+pub struct Session {
+    /// The endpoint of the last kubeconfig, with a digest of all that it was started from.
+    endpoint: Option<(String, Result<Endpoint, Problem>)>,
+    renewal: Option<Rc<Renewal>>,
+}
 
 /// Whichever cluster the kubeconfig leads to.
 struct Endpoint {
     client: Client,
-    namespace: String,
+    config: Box<Config>,
+    token: Token,
     /// Another shard's Connection is read, but its provider is not called.
     probe: Option<Rc<Probe>>,
     pinned: Option<Rc<Pinned>>,
@@ -37,12 +43,22 @@ struct Endpoint {
 impl Session {
     /// Starts and stops whatever the Connection calls for, and says how it stands.
     pub fn observe(&mut self, context: &Context, connection: Arc<Connection>) -> ConnectionState {
-        let (mut state, earlier) = (ConnectionState::new(context, connection), self.0.take());
+        let (mut state, earlier) = (
+            ConnectionState::new(context, connection),
+            self.endpoint.take(),
+        );
         let endpoint = secret::kubeconfig(context, &state.object).and_then(|bytes| {
             let input = format!("{} {}", state.in_shard, digest(&bytes, 32));
-            let kept = earlier.filter(|(old, _)| *old == input);
-            let start = || (input, Endpoint::start(context, &state, &bytes));
-            let (_, endpoint) = self.0.insert(kept.unwrap_or_else(start));
+            let kept = earlier.filter(|(old, endpoint)| {
+                *old == input
+                    || endpoint
+                        .as_ref()
+                        .is_ok_and(|it| it.take_token(context, &state, &bytes))
+            });
+            let start = || Endpoint::start(context, &state, &bytes);
+            let (_, endpoint) = self
+                .endpoint
+                .insert((input, kept.map_or_else(start, |(_, it)| it)));
             endpoint.as_mut().map_err(|problem| problem.clone())
         });
         match endpoint {
@@ -51,25 +67,70 @@ impl Session {
                 (state.secret_problem, state.problem) = (Some(problem.clone()), Some(problem));
             }
         }
+        self.renew(context, &mut state);
         state
+    }
+
+    /// Runs the renewal of a Connection with a gateway. Without a working token, its problem is the
+    /// Connection's.
+    fn renew(&mut self, context: &Context, state: &mut ConnectionState) {
+        let (running, connection) = (self.renewal.take(), state.object.clone());
+        let Some(gateway) = connection.spec.gateway.as_ref().filter(|_| state.in_shard) else {
+            return;
+        };
+        let renewal = Renewal::of(context, &connection, gateway, running);
+        let reason = state.problem.as_ref().map(|problem| problem.reason);
+        if let Ok(renewal) = &renewal {
+            let is_refused = matches!(
+                reason,
+                Some(
+                    Reason::Unauthorized | Reason::ProviderUnreachable | Reason::InvalidKubeconfig
+                )
+            );
+            renewal.observe(is_refused);
+        }
+        self.renewal = renewal.clone().ok();
+        state.renewal.clone_from(&self.renewal);
+        state.renewal_problem = renewal.map_or_else(Some, |renewal| renewal.problem());
+        let cause = state.renewal_problem.clone();
+        match reason {
+            Some(Reason::SecretNotFound) => {
+                state.problem =
+                    cause.or(Some(Problem::transient("getting a token from the gateway")));
+                state.secret_problem.clone_from(&state.problem);
+            }
+            Some(Reason::Unauthorized) => state.problem = cause.or(state.problem.take()),
+            _ => {}
+        }
     }
 }
 
 impl Endpoint {
+    /// Goes on with a renewed kubeconfig, if that differs in its token alone.
+    fn take_token(&self, context: &Context, state: &ConnectionState, bytes: &[u8]) -> bool {
+        state.object.spec.gateway.is_some()
+            && state.in_shard == self.probe.is_some()
+            && kubeconfig::parse(bytes, context.allow)
+                .is_ok_and(|new| self.token.follow(&self.config, &new))
+    }
+
     fn start(context: &Context, state: &ConnectionState, bytes: &[u8]) -> Result<Self, Problem> {
         let invalid = |error: &dyn std::error::Error| {
             let message = format!("the Secret {}: {error}", state.secret());
             Problem::new(Reason::InvalidKubeconfig, message)
         };
         let config = kubeconfig::parse(bytes, context.allow).map_err(|error| invalid(&error))?;
-        let client = kbind_client::connect(&config, "provider").map_err(|error| invalid(&error))?;
+        let token = Token::default();
+        let client = kbind_client::connect_with(&config, "provider", &token)
+            .map_err(|error| invalid(&error))?;
         let marker = context.changes.marker(Mark::Connection(state.name.clone()));
         Ok(Self {
             probe: state
                 .in_shard
                 .then(|| Rc::new(Probe::start(&client, &marker))),
             client,
-            namespace: config.default_namespace,
+            config: Box::new(config),
+            token,
             pinned: None,
         })
     }
@@ -144,7 +205,7 @@ impl Endpoint {
         let consumer_id = connection.spec.consumer_id.as_deref().unwrap_or(cluster);
         Place {
             provider: provider.to_owned(),
-            namespace: self.namespace.clone(),
+            namespace: self.config.default_namespace.clone(),
             mapping: connection.spec.namespace_mapping,
             consumer_id: consumer_id.to_owned(),
         }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Connection, ExportedApi, Place, PullPolicy, SchemaSource};
@@ -17,6 +18,7 @@ use super::exports::{Exports, Offers};
 use super::heartbeat::Heartbeat;
 use super::probe::Probe;
 use super::secret;
+use super::token::Renewal;
 use crate::context::Context;
 
 #[derive(Clone)]
@@ -31,6 +33,8 @@ pub struct ConnectionState {
     /// It follows from the pins and the Secret alone, so it is known while the provider is down.
     pub place: Option<Place>,
     pub secret_problem: Option<Problem>,
+    /// Why its gateway gives no token.
+    pub renewal_problem: Option<Problem>,
     /// Why nothing can cross, be it the Secret, the provider or the fence.
     pub problem: Option<Problem>,
     /// The other cluster that has the consumer ID.
@@ -42,6 +46,7 @@ pub struct ConnectionState {
     pub leaving: bool,
     /// `object` is a stand-in, which is suspended.
     pub unreadable: bool,
+    pub(super) renewal: Option<Rc<Renewal>>,
     pub(super) probe: Option<Rc<Probe>>,
     pub(super) pinned: Option<Rc<Pinned>>,
 }
@@ -65,6 +70,8 @@ impl ConnectionState {
             in_shard: context.caches.in_shard(&object),
             place: None,
             secret_problem: None,
+            renewal_problem: None,
+            renewal: None,
             problem: None,
             fenced_by: None,
             just_taken_over: false,
@@ -144,6 +151,11 @@ impl ConnectionState {
 
     pub fn last_contact(&self) -> Option<Instant> {
         Some(self.probe.as_ref()?.last_contact())
+    }
+
+    /// It is `None` without a gateway.
+    pub fn token_overdue(&self) -> Option<Duration> {
+        Some(self.renewal.as_ref()?.overdue())
     }
 
     pub fn is_ready(&self) -> bool {

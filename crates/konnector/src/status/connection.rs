@@ -2,6 +2,7 @@
 
 use kbind_api::conditions::{
     CONNECTED, PERMISSION_DENIED, READY, Reason, SCHEMA_IN_SYNC, SECRET_VALID, Setter,
+    TOKEN_RENEWED,
 };
 use kbind_api::core::ConnectionStatus;
 use kbind_client::Item;
@@ -58,6 +59,13 @@ pub fn of_connection(snapshot: &Snapshot, state: &ConnectionState) -> (Connectio
     .flatten()
     .next();
 
+    let has_gateway = state.object.spec.gateway.is_some();
+    let key = snapshot.context.key.get().ok().filter(|_| has_gateway);
+    status.public_key = key.map(|key| key.public().to_owned());
+    status
+        .conditions
+        .retain(|it| has_gateway || it.type_ != TOKEN_RENEWED);
+
     let mut setter = Setter::new(
         &mut status.conditions,
         state.object.metadata.generation,
@@ -73,6 +81,18 @@ pub fn of_connection(snapshot: &Snapshot, state: &ConnectionState) -> (Connectio
             "the kubeconfig is usable"
         },
     );
+    if has_gateway {
+        let problem = state
+            .renewal_problem
+            .as_ref()
+            .or(state.secret_problem.as_ref());
+        Problem::report(
+            problem,
+            &mut setter,
+            TOKEN_RENEWED,
+            "the token is renewed in time",
+        );
+    }
     match &state.problem {
         Some(problem) => setter.set(CONNECTED, false, problem.reason, &problem.message),
         None => setter.set(CONNECTED, true, connected.0, &connected.1),
@@ -83,11 +103,12 @@ pub fn of_connection(snapshot: &Snapshot, state: &ConnectionState) -> (Connectio
         SCHEMA_IN_SYNC,
         "the CRDs here are as the schema policy asks",
     );
-    let denial = state
-        .problem
-        .iter()
-        .chain(&schema)
-        .find(|problem| matches!(problem.reason, Reason::Forbidden | Reason::Unauthorized));
+    let denial = state.problem.iter().chain(&schema).find(|problem| {
+        matches!(
+            problem.reason,
+            Reason::Forbidden | Reason::Unauthorized | Reason::KeyNotApproved
+        )
+    });
     match denial {
         Some(denial) => setter.set(PERMISSION_DENIED, true, denial.reason, &denial.message),
         None => setter.set(

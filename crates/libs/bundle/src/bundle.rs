@@ -8,8 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kbind_api::catalog::Isolation;
 use kbind_api::core::{
     Binding, BindingSpec, ClusterBinding, ClusterBindingSpec, ConflictPolicy, Connection,
-    ConnectionRef, ConnectionSpec, DeletionPolicy, NamespaceMapping, PullPolicy, SchemaPolicy,
-    SecretKeyRef, UpdatePolicy,
+    ConnectionRef, ConnectionSpec, DeletionPolicy, GatewayRef, NamespaceMapping, PullPolicy,
+    SchemaPolicy, SecretKeyRef, UpdatePolicy,
 };
 use kbind_api::iam::Grant;
 use secrecy::{ExposeSecret, SecretString};
@@ -44,7 +44,7 @@ pub enum Error {
     Yaml(#[from] yaml::Error),
 }
 
-/// A Secret, a Connection and a binding, all named after the Grant.
+/// A Connection, a binding and, for a static token, a Secret. All are named after the Grant.
 #[derive(Clone, Debug)]
 pub struct Bundle {
     name: String,
@@ -71,7 +71,8 @@ impl Credentials {
         })
     }
 
-    fn kubeconfig(&self, namespace: &str) -> Result<String, yaml::Error> {
+    /// A kubeconfig whose context has this namespace.
+    pub fn kubeconfig(&self, namespace: &str) -> Result<String, yaml::Error> {
         let mut cluster = json!({"server": self.server});
         if !self.ca.is_empty() {
             cluster["certificate-authority-data"] = BASE64.encode(&self.ca).into();
@@ -94,14 +95,27 @@ impl Credentials {
 impl Bundle {
     /// The bundle of an issued Grant. A `Shared` one uses no field that Go kbind lacks.
     pub fn new(grant: &Grant, credentials: &Credentials) -> Result<Self, Error> {
+        let mut bundle = Self::bare(grant);
+        let home = grant.status.as_ref().and_then(|it| it.namespace.as_ref());
+        let home = home.ok_or_else(|| Error::NotIssued(bundle.name.clone()))?;
+        bundle.kubeconfig = Some(credentials.kubeconfig(home)?.into());
+        Ok(bundle)
+    }
+
+    /// The bundle of a Grant whose clusters get their tokens from this gateway.
+    pub fn for_keys(grant: &Grant, url: &str, ca: Option<String>) -> Self {
+        let mut bundle = Self::bare(grant);
+        bundle.connection.gateway = Some(GatewayRef {
+            url: url.to_owned(),
+            ca,
+            grant: bundle.name.clone(),
+            code: None,
+        });
+        bundle
+    }
+
+    fn bare(grant: &Grant) -> Self {
         let name = grant.metadata.name.clone().unwrap_or_default();
-        let Some(home) = grant
-            .status
-            .as_ref()
-            .and_then(|status| status.namespace.as_ref())
-        else {
-            return Err(Error::NotIssued(name));
-        };
         let mut connection = ConnectionSpec {
             kubeconfig_secret_ref: SecretKeyRef {
                 name: name.clone(),
@@ -123,14 +137,13 @@ impl Bundle {
             // A GitOps prune of the bundle must cost nobody a database.
             binding.deletion_policy = DeletionPolicy::Orphan;
         }
-        let kubeconfig = Some(credentials.kubeconfig(home)?.into());
-        Ok(Self {
+        Self {
             name,
-            kubeconfig,
+            kubeconfig: None,
             connection,
             binding,
             namespace: None,
-        })
+        }
     }
 
     /// Reads what a gateway sent. The provider is not trusted with the consumer cluster, so only
@@ -154,10 +167,8 @@ impl Bundle {
                 return Err(Error::Refused(format!("holds a second {kind}")));
             }
         }
-        let (Some(secret), Some(connection), Some(binding)) = (secret, connection, binding) else {
-            return Err(Error::Refused(
-                "lacks its Secret, Connection or binding".to_owned(),
-            ));
+        let (Some(connection), Some(binding)) = (connection, binding) else {
+            return Err(Error::Refused("lacks its Connection or binding".to_owned()));
         };
 
         let name = connection["metadata"]["name"].as_str().unwrap_or_default();
@@ -165,11 +176,14 @@ impl Bundle {
             return Err(Error::Refused(format!("has the invalid name {name:?}")));
         }
         let sent: ConnectionSpec = spec(connection)?;
-        let kubeconfig = secret_text(secret, &sent.kubeconfig_secret_ref.key)
-            .ok_or_else(|| Error::Refused("has no kubeconfig in its Secret".to_owned()))?;
+        let kubeconfig = secret.and_then(|it| secret_text(it, &sent.kubeconfig_secret_ref.key));
+        if kubeconfig.is_some() == sent.gateway.is_some() {
+            let why = "lacks a Secret with a kubeconfig and names no gateway, or has both";
+            return Err(Error::Refused(why.to_owned()));
+        }
         Ok(Self {
             name: name.to_owned(),
-            kubeconfig: Some(kubeconfig.into()),
+            kubeconfig: kubeconfig.map(Into::into),
             connection: ConnectionSpec {
                 kubeconfig_secret_ref: SecretKeyRef {
                     name: name.to_owned(),
@@ -181,6 +195,7 @@ impl Bundle {
                 },
                 namespace_mapping: sent.namespace_mapping,
                 consumer_id: sent.consumer_id,
+                gateway: sent.gateway,
                 ..ConnectionSpec::default()
             },
             binding: BindingSpec {
@@ -227,6 +242,19 @@ impl Bundle {
         self
     }
 
+    /// With a code that enrols a key, if it has a gateway.
+    #[must_use]
+    pub fn with_code(mut self, code: Option<String>) -> Self {
+        if let Some(gateway) = &mut self.connection.gateway {
+            gateway.code = code;
+        }
+        self
+    }
+
+    pub fn connection(&self) -> &ConnectionSpec {
+        &self.connection
+    }
+
     /// The name of the Grant, and of each object.
     pub fn name(&self) -> &str {
         &self.name
@@ -257,19 +285,23 @@ impl Bundle {
     pub fn objects(&self) -> Vec<Value> {
         let secret = self.secret(&self.connection.kubeconfig_secret_ref);
         let connection = Connection::new(&self.name, self.connection.clone());
+        let secret = secret.map(|secret| json!(secret));
+        secret
+            .into_iter()
+            .chain([json!(connection), self.binding()])
+            .collect()
+    }
+
+    /// The Binding or the ClusterBinding.
+    pub fn binding(&self) -> Value {
         let spec = self.binding.clone();
-        let binding = if let Some(namespace) = &self.namespace {
+        if let Some(namespace) = &self.namespace {
             let mut binding = Binding::new(&self.name, spec);
             binding.metadata.namespace = Some(namespace.clone());
             json!(binding)
         } else {
             json!(ClusterBinding::new(&self.name, ClusterBindingSpec(spec)))
-        };
-        let secret = secret.map(|secret| json!(secret));
-        secret
-            .into_iter()
-            .chain([json!(connection), binding])
-            .collect()
+        }
     }
 
     /// The Secret that has the kubeconfig in the place `at`, unless it was left out.

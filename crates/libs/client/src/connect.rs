@@ -6,6 +6,7 @@
 
 mod pool;
 mod retry;
+mod token;
 mod transport;
 
 use std::error::Error as StdError;
@@ -26,6 +27,7 @@ use tower_http::decompression::DecompressionLayer;
 
 use self::pool::{Pool, connector};
 pub use self::retry::{retrying, was_not_taken};
+pub use self::token::Token;
 use self::transport::Transport;
 use crate::failure::causes;
 
@@ -46,6 +48,16 @@ pub enum ConnectError {
 ///
 /// Every call but a watch fails after 30 s. A dead connection is noticed within 20 s.
 pub fn connect(config: &Config, cluster: &'static str) -> Result<Client, ConnectError> {
+    connect_with(config, cluster, &Token::default())
+}
+
+/// [`connect`], for credentials that `token` may replace later.
+pub fn connect_with(
+    config: &Config,
+    cluster: &'static str,
+    token: &Token,
+) -> Result<Client, ConnectError> {
+    let cluster = (cluster, token);
     // An error only says that it is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let mut tcp = HttpConnector::new();
@@ -101,7 +113,11 @@ fn proxy_login(proxy: &Uri) -> Option<(String, String)> {
     Some((decode(user), decode(password)))
 }
 
-fn over<C>(path: C, config: &Config, cluster: &'static str) -> Result<Client, ConnectError>
+fn over<C>(
+    path: C,
+    config: &Config,
+    (cluster, token): (&'static str, &Token),
+) -> Result<Client, ConnectError>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
@@ -133,6 +149,10 @@ where
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(Transport { pool, cluster });
+        .service(Transport {
+            pool,
+            cluster,
+            token: token.clone(),
+        });
     Ok(Client::new(service, config.default_namespace.clone()))
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use kbind_api::gateway::ErrorBody;
 use kbind_text::shorten;
 use kube::core::Status;
 
@@ -57,14 +58,20 @@ impl Failure {
         Self::unanswered("no answer in time")
     }
 
-    /// An answer with an error code.
+    /// An answer with an error code, from an API server, a gateway or something on the way.
     pub fn answered(code: u16, retry_after: Option<Duration>, body: &[u8]) -> Self {
         let status = serde_json::from_slice::<Status>(body)
             .ok()
             .filter(Status::is_failure);
         let mut failure = match status {
             Some(status) => Self::from(status.with_code(code)),
-            None => Self::plain(code, &String::from_utf8_lossy(body)),
+            None => match serde_json::from_slice(body) {
+                Ok(ErrorBody { error }) => Self {
+                    code: Some(code),
+                    ..Self::unanswered(one_line(&shorten(&error, MAX_MESSAGE)))
+                },
+                Err(_) => Self::plain(code, &String::from_utf8_lossy(body)),
+            },
         };
         failure.retry_after = retry_after.or(failure.retry_after);
         failure

@@ -17,6 +17,16 @@ pub fn from_env(url: &Uri) -> Result<Option<Uri>, Error> {
     choose(url, |name| std::env::var(name).ok())
 }
 
+/// Whether a URL leads to this very machine.
+pub fn is_loopback(url: &str) -> bool {
+    url::Url::parse(url).is_ok_and(|url| match url.host() {
+        Some(url::Host::Domain(name)) => name == "localhost",
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    })
+}
+
 fn choose(url: &Uri, env: impl Fn(&str) -> Option<String>) -> Result<Option<Uri>, Error> {
     let variable = |name: &str| {
         let mut values = [env(name), env(&name.to_lowercase())].into_iter().flatten();

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use kbind_api::conditions::Reason;
-use kbind_api::core::{Connection, ConnectionSpec};
+use kbind_api::core::Connection;
 use kbind_api::names::manager;
 use kbind_bundle::Bundle;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Ref, Workload, decode};
+use super::shared;
+use crate::cluster::{Cluster, Ref, Workload};
 use crate::consumer::status::command_for;
 use crate::consumer::{Bound, Konnector, Readiness, SEE_CHECK, Setup, ensure_same_provider};
 use crate::failure::{Failure, Result};
@@ -26,13 +27,23 @@ const FINAL: [Reason; 7] = [
     Reason::Suspended,
 ];
 
-/// Applies each object, says what changed, and gives the binding's place.
-pub async fn bundle(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result<Ref> {
-    let mut objects = bundle.objects();
-    let (connection, binding) = (1, 2);
-    let spec: ConnectionSpec = decode(objects[connection]["spec"].clone())?;
-    ensure_same_provider(cluster, &spec.kubeconfig_secret_ref, bundle).await?;
-    let at = Ref::in_manifest(&objects[binding]);
+/// Fails if the bundle does not fit the cluster. `server` is where it is said to lead.
+pub async fn check(
+    cluster: &Cluster,
+    setup: &Setup,
+    bundle: &Bundle,
+    server: Option<&str>,
+) -> Result<()> {
+    let spec = bundle.connection();
+    ensure_same_provider(cluster, &spec.kubeconfig_secret_ref, bundle, server).await?;
+    if spec.gateway.is_some() && !shared::connections_have("gateway", cluster).await? {
+        return Err(Failure::new(format!(
+            "the konnector of the context {} is too old for credentials that expire",
+            cluster.context
+        ))
+        .next("Upgrade it with `kbind connect` or its Helm chart, and run this command again."));
+    }
+    let at = Ref::in_manifest(&bundle.binding());
     if let Some(other) = setup
         .bindings
         .iter()
@@ -44,9 +55,17 @@ pub async fn bundle(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result
         ))
         .next("Bind with another --consumer-id, or `kbind unbind` it first."));
     }
+    Ok(())
+}
+
+/// Applies each object, says what changed, and gives the binding's place.
+pub async fn bundle(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result<Ref> {
+    let (mut objects, at) = (bundle.objects(), Ref::in_manifest(&bundle.binding()));
     // An apply cannot remove what kubectl once wrote, and a rule that the review no longer shows must go.
-    if objects[binding]["spec"]["relatedResources"].is_null() {
-        objects[binding]["spec"]["relatedResources"] = Value::Array(Vec::new());
+    for binding in objects.iter_mut().filter(|it| Ref::in_manifest(it) == at) {
+        if binding["spec"]["relatedResources"].is_null() {
+            binding["spec"]["relatedResources"] = Value::Array(Vec::new());
+        }
     }
     for object in &objects {
         let at = Ref::in_manifest(object);

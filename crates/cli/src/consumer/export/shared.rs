@@ -40,7 +40,7 @@ pub async fn for_cluster(
     if bundle.terms().isolated {
         return Ok(bundle);
     }
-    if !has_our_crds(cluster).await? {
+    if !connections_have("consumerID", cluster).await? {
         screen::warn(&format!(
             "This cluster's konnector is Go kbind's, which knows it by its UID alone. {PRUNE}"
         ));
@@ -61,12 +61,13 @@ pub async fn for_cluster(
     Ok(bundle.for_our_konnector(id.as_deref()))
 }
 
-async fn has_our_crds(cluster: &Cluster) -> Result<bool> {
+/// Whether the cluster's Connections have this field.
+pub async fn connections_have(field: &str, cluster: &Cluster) -> Result<bool> {
     let crd = tolerate(&[403], cluster.crd(Connection::crd_name()).await)?;
     let schema = if let Some(crd) = crd {
         crd.unwrap_or_default()["spec"]["versions"].take()
     } else {
         cluster.openapi::<Connection>().await?
     };
-    Ok(schema.to_string().contains(r#""consumerID":"#))
+    Ok(schema.to_string().contains(&format!("{field:?}:")))
 }

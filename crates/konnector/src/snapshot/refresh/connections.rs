@@ -22,6 +22,7 @@ impl Refresh<'_> {
         let ours = new.as_ref().filter(|state| state.in_shard);
         metrics::set_connection_ready(name, ours.map(ConnectionState::is_ready));
         metrics::set_last_contact(name, ours.and_then(ConnectionState::last_contact));
+        metrics::set_token_overdue(name, ours.and_then(ConnectionState::token_overdue));
         if ours.is_some() {
             self.add_connection(name);
         }

@@ -15,6 +15,7 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 use tower::{BoxError, Service};
 
 use super::pool::{Connection, Pool};
+use super::token::Token;
 use crate::failure::Failure;
 use crate::metrics::register;
 
@@ -36,6 +37,7 @@ pub struct Transport {
     pub pool: Arc<Pool>,
     /// The label of its requests in the metrics.
     pub cluster: &'static str,
+    pub token: Token,
 }
 
 impl Service<Request<Body>> for Transport {
@@ -52,6 +54,7 @@ impl Service<Request<Body>> for Transport {
         let query = request.uri().query().unwrap_or_default();
         let is_watch = query.split('&').any(|pair| pair == "watch=true");
         let method = request.method().clone();
+        self.token.authorize(request.headers_mut());
         request
             .headers_mut()
             .entry(USER_AGENT)

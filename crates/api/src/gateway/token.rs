@@ -1,0 +1,38 @@
+//! Trading a cluster's signed assertion for a token, as in RFC 7523.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:jwt-bearer";
+/// The words of each refusal that an approval of the key would mend.
+pub const NOT_ENROLLED: &str = "is not enrolled in Grant";
+
+/// A form with an assertion.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct TokenRequest {
+    /// Always `urn:ietf:params:oauth:grant-type:jwt-bearer`.
+    pub grant_type: String,
+    /// A JWT that the cluster's key has signed.
+    pub assertion: String,
+    /// The code from a bundle, which enrols that key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+}
+
+/// A token of the Grant's account, and the only place where it may be sent.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct TokenResponse {
+    pub access_token: String,
+    /// Always `Bearer`.
+    pub token_type: String,
+    /// In seconds.
+    pub expires_in: u32,
+    /// The API server's URL.
+    pub server: String,
+    /// Its PEM authority. It is empty if that is a public one.
+    pub ca: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_server_name: Option<String>,
+    /// The tenant's home namespace.
+    pub namespace: String,
+}

@@ -1,0 +1,179 @@
+//! From a cluster's assertion to a token of its Grant's account.
+//!
+//! Nobody is logged in here. So nothing is asked of the API server before the signature is good,
+//! and the cached Grant has the key or the code.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    authentication::v1::TokenRequest as ClusterTokenRequest,
+    core::v1::{ConfigMap, Secret, ServiceAccount},
+};
+use kbind_api::{
+    gateway::{
+        paths,
+        token::{GRANT_TYPE, NOT_ENROLLED, TokenRequest, TokenResponse},
+    },
+    iam::Grant,
+    names::{annotation::LAST_ASSERTION, manager::GATEWAY},
+};
+use kbind_client::{Api, Class, Failure, Key, Object, rest};
+use kbind_keys::Assertion;
+use kube::ResourceExt;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    audit::{self, Action},
+    authority, edit,
+};
+use crate::{
+    app::App,
+    error::{Error, Result, quoted},
+};
+
+/// How long the issuer gets to open a new key's Secret to the gateway.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Kubernetes keeps its CA under this name in every namespace.
+const ROOT_CA: &str = "kube-root-ca.crt";
+
+pub async fn exchange(app: &App, request: &TokenRequest) -> Result<TokenResponse> {
+    if request.grant_type != GRANT_TYPE {
+        return Err(Error::bad_request(format!(
+            "grant_type must be {GRANT_TYPE}"
+        )));
+    }
+    let audience = format!("{}{}", app.origin, paths::TOKEN);
+    let assertion = Assertion::verify(request.assertion.trim(), &audience, Timestamp::now())
+        .map_err(|refusal| Error::unauthorized(refusal.to_string()))?;
+    let (key, code) = (&assertion.public_key, request.code.as_deref());
+    let grant = app.caches.grants.get(&assertion.grant)?.filter(|grant| {
+        grant.uses_keys() && grant.spec.is_approved() && grant.metadata.deletion_timestamp.is_none()
+    });
+    let grant = grant.ok_or_else(|| not_enrolled(&assertion, None))?;
+    let mut grant = Grant::clone(&grant);
+    let was_enrolled = grant.has_key(key);
+    if !was_enrolled {
+        let code = code.ok_or_else(|| not_enrolled(&assertion, None))?;
+        grant = redeem(app, grant, code, &assertion).await?;
+    }
+    let home = grant.status.as_ref().and_then(|it| it.namespace.clone());
+    let home = home.ok_or_else(|| not_issued(&grant))?;
+    let secret = accept(app, &grant, &home, &assertion).await?;
+    // A cluster that needed no code must not leave its bundle good for another.
+    if let Some(code) = code.filter(|_| was_enrolled)
+        && let Err(error) = redeem(app, grant.clone(), code, &assertion).await
+        && error.status.is_server_error()
+    {
+        return Err(error);
+    }
+    let ca = match authority("--external-ca-file", app.flags.external_ca_file.as_deref())? {
+        Some(ca) => ca,
+        None => root_ca(app).await?,
+    };
+    let (access_token, expires_in) = mint(app, &grant, &secret).await?;
+    Ok(TokenResponse {
+        access_token,
+        token_type: "Bearer".to_owned(),
+        expires_in,
+        server: app.external_address.clone(),
+        ca,
+        tls_server_name: app.flags.external_tls_server_name.clone(),
+        namespace: home,
+    })
+}
+
+/// The same answer for a Grant that does not exist.
+fn not_enrolled(assertion: &Assertion, cause: Option<String>) -> Error {
+    let usual = "it has not been approved, it was removed, or the Grant was revoked";
+    Error::unauthorized(format!(
+        "the key {NOT_ENROLLED} {}: {}",
+        quoted(&assertion.grant),
+        cause.as_deref().unwrap_or(usual)
+    ))
+}
+
+fn not_issued(grant: &Grant) -> Error {
+    Error::unavailable(format!(
+        "the issuer has not yet set this key up for Grant {}; try again, or ask the provider's admin whether kbind-issuer is running",
+        grant.name_any()
+    ))
+}
+
+async fn redeem(app: &App, grant: Grant, code: &str, assertion: &Assertion) -> Result<Grant> {
+    let grant = edit(app, grant, |grant| {
+        let redeemed = grant.redeem(code, &assertion.public_key, Timestamp::now());
+        redeemed.map_err(|refusal| not_enrolled(assertion, Some(refusal.to_string())))
+    })
+    .await?;
+    let actor = format!("the code of a bundle, for {}", assertion.public_key);
+    audit::record(app, &grant, Action::Enrolled, &actor);
+    Ok(grant)
+}
+
+/// Records the assertion on its key's Secret, unless that has one as new. Replicas need no lock,
+/// because the write names the version that was read.
+async fn accept(app: &App, grant: &Grant, home: &str, assertion: &Assertion) -> Result<Object> {
+    let secrets = Api::of::<Secret>(&app.client, GATEWAY);
+    let key = Key::new(home, &grant.key_secret(&assertion.public_key));
+    let deadline = Instant::now() + PATIENCE;
+    let failed = |failure: &Failure| Error::cluster("record the assertion", failure);
+    while Instant::now() < deadline {
+        let secret = match secrets.get_metadata(&key).await {
+            Err(failure) if matches!(failure.class(), Class::Denied | Class::NotFound) => None,
+            found => found.map_err(|failure| failed(&failure))?,
+        };
+        let Some(secret) = secret else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let last = secret.annotations.get(LAST_ASSERTION);
+        if last.and_then(|time| time.parse::<Timestamp>().ok()) >= Some(assertion.made) {
+            return Err(Error::unauthorized(
+                "the assertion is replayed: this one or a newer one has been used already",
+            ));
+        }
+        let patch = json!({"metadata": {"annotations": {LAST_ASSERTION: assertion.made}}});
+        match secrets.patch(&secret, patch).await {
+            Err(failure) if failure.is_conflict() => {}
+            written => return written.map_err(|failure| failed(&failure)),
+        }
+    }
+    Err(not_issued(grant))
+}
+
+/// A token that ends with `secret`, and its lifetime in seconds. The API server may shorten that.
+async fn mint(app: &App, grant: &Grant, secret: &Object) -> Result<(String, u32)> {
+    let account = secret.key.with_name(&grant.name_any());
+    let path = Api::of::<ServiceAccount>(&app.client, GATEWAY).path(&account) + "/token";
+    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {
+        "expirationSeconds": app.flags.token_ttl.as_secs(),
+        "boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": secret.name(), "uid": secret.uid},
+    }});
+    let body = request.to_string().into_bytes();
+    let answer = rest::send(&app.client, http::Method::POST, &path, rest::JSON, body).await;
+    let answer: ClusterTokenRequest = answer.map_err(|it| Error::cluster("make a token", &it))?;
+    let status = answer
+        .status
+        .ok_or_else(|| Error::bad_gateway("the API server gave no token"))?;
+    let left = status
+        .expiration_timestamp
+        .0
+        .duration_since(Timestamp::now());
+    Ok((status.token, left.as_secs().try_into().unwrap_or_default()))
+}
+
+/// It is read each time, so that consumers follow a new CA.
+async fn root_ca(app: &App) -> Result<String> {
+    let maps = Api::of::<ConfigMap>(&app.client, GATEWAY);
+    let map = maps
+        .get::<ConfigMap>(&Key::new(&app.namespace, ROOT_CA))
+        .await;
+    let map = map.map_err(|failure| Error::cluster("read the cluster's CA", &failure))?;
+    map.and_then(|map| map.data?.remove("ca.crt")).ok_or_else(|| {
+        Error::internal(format!(
+            "the provider's cluster publishes no ConfigMap {ROOT_CA}; its admin should set externalCA"
+        ))
+    })
+}

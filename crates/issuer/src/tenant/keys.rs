@@ -1,0 +1,54 @@
+//! The Secrets that the tokens of a Grant's clusters are bound to: one for each key. Kubernetes
+//! refuses a token once its Secret has gone.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use kbind_api::conditions::Reason;
+use kbind_api::names::annotation::PUBLIC_KEY;
+
+use super::account::Account;
+use super::planner::Planner;
+use crate::kind::{Id, Kind};
+use crate::manifest::Manifest;
+use crate::step::{Action, Progress, Step, all};
+
+/// How long a static token stays if the Grant moves to keys without asking for a rotation.
+const GRACE_SECONDS: u32 = 3600;
+
+impl Planner<'_> {
+    pub fn keys(&mut self, account: &mut Account<'_>) -> Progress {
+        let (grant, mut parts) = (account.grant, Vec::new());
+        for key in grant.spec.clusters.iter().map(|it| &it.public_key) {
+            let id = Id::new(Kind::Secret, &self.observed.home, &grant.key_secret(key));
+            if self.steps.live(&id).is_none() {
+                let secret = account.mark(Manifest::new(id, &Secret::default()));
+                parts.push(self.want(secret.annotate(PUBLIC_KEY, key)));
+            }
+        }
+        account.has_token = true;
+        let due = match grant
+            .spec
+            .rotation
+            .map_or(GRACE_SECONDS, |it| it.grace_period_seconds)
+        {
+            0 => Timestamp::MIN,
+            seconds => self.observed.now + SignedDuration::from_secs(seconds.into()),
+        };
+        for secret in self.earlier_tokens(account) {
+            parts.push(match secret.annotations.get(PUBLIC_KEY) {
+                Some(key) if !grant.has_key(key) => {
+                    let message = format!("ended the tokens of the removed key {key}");
+                    let step = Step::on(Kind::Secret, secret, Action::Delete);
+                    self.steps.take(step.with_event(
+                        Kind::Grant,
+                        grant,
+                        Reason::TokenRetired,
+                        message,
+                    ))
+                }
+                _ => self.retire(grant, secret, Some(due)),
+            });
+        }
+        all(parts)
+    }
+}
