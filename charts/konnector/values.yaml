@@ -1,9 +1,12 @@
 rbac:
   # Without it, the chart makes no role and no binding.
   create: true
-  # The API groups whose objects the konnector may read and write, such as [cert-manager.io].
-  # "*" lets any service be bound with no change here.
-  boundResourceGroups: ["*"]
+  # A bundle brings the roles that it needs. Besides those, the konnector may read and write these API
+  # groups, such as [cert-manager.io]. With any entry it may also read and write all Secrets and ConfigMaps.
+  boundResourceGroups: []
+admissionPolicy:
+  # Stops the konnector from making tokens, and from changing RBAC or CRDs that are not its own.
+  enabled: true
 serviceAccount:
   # For the account of each service.
   annotations: {}
@@ -66,6 +69,8 @@ secretgen:
   # Serves Password, Certificate, RSAKey, SSHKey, SecretTemplate, SecretExport and SecretImport.
   # Leave it off where Carvel's secretgen-controller, or the other chart's, runs already.
   enabled: false
+  # Let a SecretTemplate read as the account that it names. The service may then act as any account.
+  secretTemplates: false
   replicas: 2
   resources:
     requests: {cpu: 10m, memory: 32Mi}

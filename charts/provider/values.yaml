@@ -73,7 +73,7 @@ ownerKinds:
 # More of the same, without repeating the list above.
 extraOwnerKinds: []
 admissionPolicy:
-  # Stops issued accounts from minting tokens of other accounts.
+  # Stops issued accounts from minting tokens, and keeps the issuer and the templates service to their own.
   enabled: true
 reaper:
   # Marks a Grant Stale when its consumer has been silent for ttl, which is at least 90s.
@@ -188,6 +188,8 @@ secretgen:
   # Serves Password, Certificate, RSAKey, SSHKey, SecretTemplate, SecretExport and SecretImport.
   # Leave it off where Carvel's secretgen-controller, or the other chart's, runs already.
   enabled: false
+  # Let a SecretTemplate read as the account that it names. The service may then act as any account.
+  secretTemplates: false
   replicas: 2
   resources:
     requests: {cpu: 10m, memory: 32Mi}

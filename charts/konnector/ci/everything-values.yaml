@@ -17,7 +17,7 @@ nodeSelector: {kubernetes.io/os: linux}
 tolerations: [{key: dedicated, operator: Exists}]
 affinity: {nodeAffinity: {}}
 priorityClassName: system-cluster-critical
-secretgen: {enabled: true}
+secretgen: {enabled: true, secretTemplates: true}
 serviceAccount: {annotations: {example.com/role: kbind}}
 extraVolumes: [{name: roots, configMap: {name: roots}}]
 extraVolumeMounts: [{name: roots, mountPath: /etc/roots}]

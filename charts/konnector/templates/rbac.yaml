@@ -20,9 +20,10 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [""]
-    resources: [secrets, configmaps]
-    verbs: [get, list, watch, create, update, patch, delete]
+  # For its finalizer on the roles of bundles. The admission policy allows no other change.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings, clusterroles, clusterrolebindings]
+    verbs: [list, watch, patch]
   # Restoring stranded copies recreates their namespaces.
   - apiGroups: [""]
     resources: [namespaces]
@@ -31,9 +32,12 @@ rules:
     resources: [events]
     verbs: [create, patch]
   {{- with .Values.rbac.boundResourceGroups }}
-  # The objects of bound APIs.
+  # The objects of bound APIs, and their related resources.
   - apiGroups: {{ toJson . }}
     resources: ["*"]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
     verbs: [get, list, watch, create, update, patch, delete]
   {{- end }}
 ---
@@ -59,6 +63,14 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update, patch, delete]
+  # Kubeconfigs, and this cluster's key.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kbind-cluster-key]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -35,7 +35,7 @@ networkPolicy:
   enabled: true
   gatewayFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: gateways}}}]
 gateway: {tlsSecret: kbind-tls, rateLimit: 0, trustedProxies: 2, podAnnotations: {example.com/owner: platform}}
-secretgen: {enabled: true}
+secretgen: {enabled: true, secretTemplates: true}
 serviceAccount: {annotations: {example.com/role: kbind}}
 extraVolumes: [{name: roots, configMap: {name: roots}}]
 extraVolumeMounts: [{name: roots, mountPath: /etc/roots}]

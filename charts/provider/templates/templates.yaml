@@ -71,39 +71,6 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kbind-templates
 subjects:
   - {kind: ServiceAccount, name: kbind-templates, namespace: {{ quote .Release.Namespace }}}
 {{- end }}
-{{- if .Values.admissionPolicy.enabled }}
----
-# RBAC cannot say which CRDs the service may write.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: kbind-templates
-  labels: {{- include "kbind.labels" $service | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [apiextensions.k8s.io]
-        apiVersions: ["*"]
-        resources: [customresourcedefinitions]
-        operations: [CREATE, UPDATE, DELETE]
-  matchConditions:
-    - name: from-the-service
-      expression: "request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:kbind-templates'"
-  validations:
-    - expression: "request.name.endsWith('.infrastructure.faros.sh')"
-      message: kbind-templates may write only the CRDs of infrastructure.faros.sh
-      reason: Forbidden
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: kbind-templates
-  labels: {{- include "kbind.labels" $service | nindent 4 }}
-spec:
-  policyName: kbind-templates
-  validationActions: [Deny]
-{{- end }}
 {{- $args := list "--leader-elect" (printf "--instance-namespace=%s" $values.instanceNamespace) }}
 {{- range $name, $value := $values.settings }}
 {{- $args = append $args (printf "--setting=%s=%s" $name $value) }}

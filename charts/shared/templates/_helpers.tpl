@@ -238,3 +238,39 @@ metadata: {{- include "kbind.metadata" . | nindent 2 }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
+
+{{/*
+An admission policy on what a service's account writes, and its binding. Takes a dict: root, name,
+rules (the resources, as YAML) and validations (as YAML).
+*/}}
+{{- define "kbind.fence" -}}
+{{- $name := print "kbind-" .name -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "kbind.labels" (list .root .name) | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      {{- range fromYamlArray .rules }}
+      - {{ merge . (dict "apiVersions" (list "*") "operations" (list "CREATE" "UPDATE" "DELETE")) | toJson }}
+      {{- end }}
+  matchConditions:
+    - name: from-the-service
+      expression: "request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:kbind-{{ .name }}'"
+  variables:
+    - name: place
+      expression: "has(request.namespace) ? request.namespace : ''"
+  validations: {{- trim .validations | nindent 4 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "kbind.labels" (list .root .name) | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}

@@ -36,7 +36,7 @@ rules:
   # A SecretTemplate's inputs are read as the account that it names.
   - apiGroups: [""]
     resources: [serviceaccounts]
-    verbs: [get, impersonate]
+    verbs: [get{{ if .Values.secretgen.secretTemplates }}, impersonate{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -81,6 +81,8 @@ reasons! {
     InvalidAPI,
     /// A Binding names a cluster-scoped API, or a cluster-scoped API meets `Claimed` mapping.
     ClusterScopedAPI,
+    /// The Binding's namespace is not among the Connection's `allowedNamespaces`.
+    NamespaceNotAllowed,
     /// The consumer has a CRD of that name that kbind did not install.
     CRDExists,
     /// An older binding syncs this API here through another Connection.

@@ -2,6 +2,7 @@
 //!
 //! The doc comment of a field is its `kubectl explain` text and its entry in the API reference.
 
+pub mod api_name;
 pub mod carried;
 pub mod catalog;
 pub mod conditions;

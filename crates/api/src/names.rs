@@ -13,6 +13,8 @@ pub mod label {
     pub const EXPORTED: &str = "core.kbind.io/exported";
     /// `true` on all that the konnector writes, and on the issuer's namespaces.
     pub const MANAGED: &str = "core.kbind.io/managed";
+    /// On a bundle's roles and their bindings: `konnector` or `users`, for whom they are.
+    pub const ROLE_FOR: &str = "core.kbind.io/role-for";
     /// The tenant's hash, on all that the issuer keeps for it.
     pub const IDENTITY: &str = "iam.kbind.io/identity";
     /// The Grant that an account, role or token belongs to.
@@ -123,7 +125,7 @@ pub mod annotation {
 pub mod finalizer {
     /// On a synced consumer object.
     pub const SYNCER: &str = "core.kbind.io/syncer";
-    /// On a Connection, its Secret and its bindings.
+    /// On a Connection, its Secret, its bindings and the konnector's roles for those.
     pub const CLEANUP: &str = "core.kbind.io/cleanup";
     /// On a Grant.
     pub const GRANT: &str = "iam.kbind.io/cleanup";
@@ -141,6 +143,9 @@ pub mod manager {
     pub const ISSUER: &str = "kbind-issuer";
     pub const SECRETGEN: &str = "kbind-secretgen";
 }
+
+/// How the names of a binding's roles begin. The konnector's go on with the binding's name alone.
+pub const BUNDLE_ROLES: &str = "kbind:bundle:";
 
 /// The longest namespace name or label value.
 pub const MAX_LABEL: usize = 63;

@@ -204,7 +204,9 @@ async fn service(
     ];
     let mut denied = Vec::new();
     for (verbs, api) in needs {
-        let (resource, group) = api.split_once('.').unwrap_or((api, ""));
+        // A right that is needed in one namespace is written as `secrets in shop`.
+        let (name, namespace) = api.split_once(" in ").unwrap_or((api, ""));
+        let (resource, group) = name.split_once('.').unwrap_or((name, ""));
         for verb in *verbs {
             let review = SubjectAccessReview {
                 spec: SubjectAccessReviewSpec {
@@ -212,6 +214,7 @@ async fn service(
                     groups: Some(groups.to_vec()),
                     resource_attributes: Some(ResourceAttributes {
                         verb: Some((*verb).to_owned()),
+                        namespace: Some(namespace.to_owned()),
                         group: Some(group.to_owned()),
                         resource: Some(resource.to_owned()),
                         ..ResourceAttributes::default()

@@ -65,7 +65,8 @@ enum Command {
     ///
     /// Shows what the service will read and write here, asks, installs the konnector if it is
     /// missing, applies the bundle and waits until it is Ready. Run again, it shows what changed.
-    /// Whatever the gateway sends, only a Secret, a Connection and a binding are applied.
+    /// Whatever the gateway sends, only a Connection, a binding and their Secret are applied.
+    /// Their roles are written here, and not taken from the gateway.
     #[command(after_help = "Examples:
   kbind export postgres
   kbind export postgres --consumer-id prod-eu --group payments -n shop --yes
@@ -130,6 +131,14 @@ enum Command {
     #[command(after_help = "Examples:
   kbind uninstall --dry-run")]
     Uninstall(consumer::Uninstall),
+    /// Print the roles that bindings need
+    ///
+    /// They let the konnector sync each binding's APIs and related resources, and nothing else.
+    /// Those of a ClusterBinding also add its APIs to the built-in roles admin, edit and view.
+    #[command(after_help = "Examples:
+  kbind rbac | kubectl apply -f -
+  kbind rbac postgres -n shop --groups shop-developers")]
+    Rbac(consumer::Rbac),
     /// Print this cluster's public key, for a Grant's spec.clusters
     #[command(after_help = "Examples:
   kbind cluster-key --context prod-eu")]
@@ -280,6 +289,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<()> {
         Command::Prune(command) => command.run(global).await,
         Command::Connect(command) => command.run(global).await,
         Command::Uninstall(command) => command.run(global).await,
+        Command::Rbac(command) => command.run(global).await,
         Command::ClusterKey(command) => command.run(global).await,
         Command::Clusters(command) => command.run(global).await,
         Command::Instances(command) => command.run(global).await,

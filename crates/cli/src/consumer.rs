@@ -5,6 +5,7 @@ mod credentials;
 mod export;
 mod konnector;
 mod pause;
+mod rbac;
 mod recover;
 mod status;
 mod unbind;
@@ -16,6 +17,7 @@ pub use credentials::{ensure_may_write, ensure_same_provider, stored_kubeconfig}
 pub use export::Export;
 pub use konnector::{Connect, Konnector};
 pub use pause::Pause;
+pub use rbac::Rbac;
 pub use recover::{Prune, Recover};
 pub use status::Status;
 pub use unbind::Unbind;

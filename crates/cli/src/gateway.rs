@@ -194,7 +194,7 @@ impl Gateway {
         let BundleBody { bundle } = self.get(&format!("{path}{options}")).await?;
         Bundle::from_objects(&bundle).map_err(|e| {
             Failure::new(format!("nothing was applied, because {e}"))
-                .next("A bundle is one Secret, one Connection and one binding. Tell the provider's admin.")
+                .next("A bundle is one Connection and one binding, with their Secret and roles. Tell the provider's admin.")
         })
     }
 

@@ -17,7 +17,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ),
     (
         "Manage the konnector",
-        &["connect", "cluster-key", "uninstall"],
+        &["connect", "rbac", "cluster-key", "uninstall"],
     ),
     (
         "Your account",

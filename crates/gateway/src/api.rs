@@ -275,8 +275,9 @@ async fn pick_up_bundle(
         _ => format!("the holder of the URL at {address}"),
     };
     let wants_code = options.code != Some(false);
-    grants::pick_up(&app, &token, (&actor, wants_code), |_, bundle| {
+    grants::pick_up(&app, &token, (&actor, wants_code), |grant, bundle| {
         let bundle = bundle.in_namespace(options.namespace.as_deref());
+        let bundle = bundle.beside(grants::claimed_namespaces(&app, grant)?);
         if as_json {
             return Ok(Json(BundleBody {
                 bundle: bundle.objects(),

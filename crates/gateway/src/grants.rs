@@ -178,6 +178,18 @@ async fn await_issued(app: &App, written: &Grant) -> Result<(Grant, Bundle)> {
     })
 }
 
+/// The consumer namespaces that sync through a Grant's bundle. One more must not shut them out.
+pub fn claimed_namespaces(app: &App, grant: &Grant) -> Result<Vec<String>> {
+    let Some(home) = grant.status.as_ref().and_then(|it| it.namespace.as_ref()) else {
+        return Ok(Vec::new());
+    };
+    let mut claims = app.caches.claims.list(home)?;
+    claims.retain(|it| {
+        it.name_any() == names::claim(&grant.name_any(), &it.spec.consumer_id, &it.spec.namespace)
+    });
+    Ok(claims.iter().map(|it| it.spec.namespace.clone()).collect())
+}
+
 /// The CA in the file that a flag names. It is read each time, since it may be renewed.
 fn authority(flag: &str, path: Option<&Path>) -> Result<Option<String>> {
     let pem = path.map(|path| read_authority(flag, path)).transpose();

@@ -5,12 +5,13 @@ mod kind;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use kbind_api::conditions::Reason;
 use kbind_api::core::{Binding, ClusterBinding, Connection};
-use kbind_api::names::annotation;
+use kbind_api::names::{annotation, label};
 use kbind_client::watch::Query;
 use kbind_client::{Api, Class, Item, Key, Object};
-use kbind_controller::{ALL_NAMESPACES, Cache, Lookup, Problem, Writer};
+use kbind_controller::{ALL_NAMESPACES, Cache, Change, Lookup, Problem, Writer};
 use kube::Client;
 
 use self::kind::Kind;
@@ -31,6 +32,8 @@ pub struct Caches {
     pub crds: Cache<Object>,
     /// The Secrets of the konnector's namespace.
     pub secrets: Writer<Secret>,
+    /// The konnector's roles from bundles, and their bindings. The first two are cluster-scoped.
+    pub roles: [Writer<Object>; 4],
     /// It has only their metadata.
     namespaces: Cache<Object>,
 }
@@ -79,7 +82,14 @@ impl Caches {
         };
         let kubeconfigs = Cache::builder(client, kubeconfigs)
             .start_local(changes.listener(|key| Mark::Secret(key.clone())));
+        let roles = [
+            resources::of::<ClusterRole>(client),
+            resources::of::<ClusterRoleBinding>(client),
+            resources::of::<Role>(client),
+            resources::of::<RoleBinding>(client),
+        ];
         Self {
+            roles: roles.map(|api| watch_roles(api, changes)),
             shard: shard.map(|labels| {
                 metadata(&connections, labels).start_local(changes.listener(connection))
             }),
@@ -164,6 +174,18 @@ impl Caches {
     pub fn namespace(&self, name: &str) -> Lookup<Object> {
         self.namespaces.get(&Key::cluster(name))
     }
+}
+
+/// Without the right to see roles, the konnector merely holds none.
+fn watch_roles(api: Api, changes: &Changes) -> Writer<Object> {
+    let query = api
+        .query(ALL_NAMESPACES)
+        .labels(format!("{}=konnector", label::ROLE_FOR));
+    let changes = changes.clone();
+    let cache = Cache::builder(api.client(), query).start_local(move |change: &Change<Object>| {
+        changes.now(Mark::Roles(change.key().cloned()));
+    });
+    Writer::new(api, cache)
 }
 
 fn unknown<T>(cache: &Cache<T>, what: &str) -> Option<Problem> {

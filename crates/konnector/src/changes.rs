@@ -45,6 +45,8 @@ pub enum Mark {
     CrdRecheck(Arc<str>),
     /// This Secret of the konnector's namespace has changed.
     Secret(Key),
+    /// A bundle's role or its binding has changed. With `None`, any may have.
+    Roles(Option<Key>),
     /// This namespace has changed.
     Namespace(Arc<str>),
 }

@@ -14,7 +14,6 @@
 //! come before all others: only a deletion deletes; what is not ours is never touched; the
 //! provider is not trusted with this cluster.
 
-mod api_name;
 mod caches;
 mod changes;
 mod clone_check;

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use kbind_api::api_name::why_invalid;
 use kbind_api::conditions::Reason;
 use kbind_client::{Class, Failure};
 use kbind_controller::Problem;
@@ -13,12 +14,17 @@ pub fn unreadable(what: impl Display) -> Problem {
     Problem::new(Reason::Unreadable, message)
 }
 
+/// Why this name can never be bound.
+pub fn invalid_api(name: &str) -> Option<Problem> {
+    why_invalid(name).map(|why| Problem::new(Reason::InvalidAPI, why))
+}
+
 /// A call to this cluster failed. `what` completes "cannot".
 pub fn local(what: impl Display, failure: &Failure) -> Problem {
     let (reason, next) = match failure.class() {
         Class::Denied => (
             Reason::Forbidden,
-            "; see the chart's rbac.boundResourceGroups",
+            "; `kbind rbac | kubectl apply -f -` gives the konnector the rights that its bindings need",
         ),
         _ => (Reason::Pending, ""),
     };

@@ -28,6 +28,8 @@ pub struct Queues {
     pub crd_writes: Queue<Arc<str>>,
     /// The kubeconfig Secrets that may need our finalizer added or removed.
     pub secrets: Queue<Key>,
+    /// The same for a bundle's role and its binding, which share a name.
+    pub roles: Queue<Key>,
     /// The bindings that ask for their stranded copies to be settled.
     pub stranded: Queue<Key>,
     /// The Connections and bindings that cannot be read, each named by its mark.
@@ -50,6 +52,7 @@ impl Queues {
             crd_reads: queue(),
             crd_writes: queue(),
             secrets: queue(),
+            roles: queue(),
             stranded: queue(),
             unreadable: queue(),
         }

@@ -12,6 +12,7 @@
 //! | [`claims`] | Connection | deletes the NamespaceClaims that are no longer needed |
 //! | [`crd`] | API | installs, updates and removes its CRD |
 //! | [`secret`] | Secret | the finalizer on a kubeconfig |
+//! | [`roles`] | role | the finalizer on a bundle's role and its binding |
 //! | [`stranded`] | binding | restores or deletes copies that have no object |
 
 mod auto_bind;
@@ -21,6 +22,7 @@ mod connection;
 mod crd;
 mod execute;
 mod lease;
+mod roles;
 mod secret;
 mod stranded;
 mod unbind;
@@ -43,7 +45,7 @@ const UNLIMITED: Limits = Limits::total(usize::MAX);
 const CRD_WRITES: Limits = Limits::per_group(2);
 
 /// Runs each controller and each queue in a task of its own.
-pub fn start(shared: &Rc<SharedSnapshot>) -> [Task; 10] {
+pub fn start(shared: &Rc<SharedSnapshot>) -> [Task; 11] {
     [
         spawn(shared, async |shared| {
             let cache = &shared.context.caches.connections.writer.cache;
@@ -85,6 +87,10 @@ pub fn start(shared: &Rc<SharedSnapshot>) -> [Task; 10] {
         spawn(shared, async |shared| {
             let reconcile = |key, _| secret::reconcile(shared, key);
             shared.queues.secrets.run(LOCAL, reconcile).await
+        }),
+        spawn(shared, async |shared| {
+            let reconcile = |key, attempt| roles::reconcile(shared, key, attempt);
+            shared.queues.roles.run(LOCAL, reconcile).await
         }),
         spawn(shared, async |shared| {
             let reconcile = |key, _| stranded::reconcile(shared, key);

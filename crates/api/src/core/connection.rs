@@ -64,9 +64,21 @@ pub struct ConnectionSpec {
     )]
     #[schemars(length(max = 63), regex(pattern = CONSUMER_ID_PATTERN))]
     pub consumer_id: Option<String>,
+    /// The namespaces whose Bindings may use this Connection. Empty means all. It does not limit a
+    /// ClusterBinding.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_namespaces: Vec<String>,
     /// Stop all writes through this Connection but the heartbeat.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
+}
+
+impl ConnectionSpec {
+    /// Whether a binding of this namespace may use it. A ClusterBinding has none.
+    pub fn allows(&self, namespace: Option<&str>) -> bool {
+        let allowed = &self.allowed_namespaces;
+        allowed.is_empty() || namespace.is_none_or(|own| allowed.iter().any(|it| it == own))
+    }
 }
 
 /// A provider's gateway, and the Grant that it gives tokens for.

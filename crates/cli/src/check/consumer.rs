@@ -35,26 +35,35 @@ pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
     let Some(setup) = report.attempt(Setup::read(cluster, None).await) else {
         return;
     };
-    let apis: BTreeSet<_> = setup
-        .bindings
-        .iter()
-        .flat_map(|b| &b.spec.apis)
-        .map(|api| api.name.as_str())
-        .collect();
+    let mut bound = BTreeSet::new();
+    for binding in &setup.bindings {
+        let place = binding
+            .at
+            .namespace()
+            .map(|namespace| format!(" in {namespace}"));
+        let apis = binding.spec.apis.iter().map(|api| api.name.as_str());
+        let related = binding
+            .spec
+            .related_resources
+            .iter()
+            .map(|it| it.resource.plural());
+        bound.extend(
+            apis.chain(related)
+                .map(|api| format!("{api}{}", place.as_deref().unwrap_or_default())),
+        );
+    }
     let own = [
         "connections.core.kbind.io",
         "clusterbindings.core.kbind.io",
         "bindings.core.kbind.io",
         "customresourcedefinitions.apiextensions.k8s.io",
-        "secrets",
-        "configmaps",
     ];
-    let needs: Vec<_> = own
-        .into_iter()
-        .chain(apis)
-        .map(|api| (&["list", "watch", "patch"][..], api))
-        .collect();
-    let advice = "Add the API's group to the chart's rbac.boundResourceGroups, or run `kbind connect` again.";
+    let own = own.map(|api| (&["list", "watch", "patch"][..], api));
+    let bound = bound
+        .iter()
+        .map(|api| (&["list", "watch"][..], api.as_str()));
+    let needs: Vec<_> = own.into_iter().chain(bound).collect();
+    let advice = "`kbind rbac | kubectl apply -f -` gives it the rights of its bindings, and `kbind connect` or Helm its own.";
     super::service(report, cluster, Konnector::NAME, &needs, advice).await;
     super::optional(report, cluster, "kbind-secretgen").await;
 

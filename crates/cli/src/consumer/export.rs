@@ -21,6 +21,7 @@ use show::{invite, review};
 use tenant::Tenant;
 
 use super::konnector::{Image, Install, Konnector};
+use super::rbac::{self, Audience};
 use super::{Setup, ensure_may_write};
 use crate::cluster::{Cluster, Workload};
 use crate::failure::{Failure, Result, tolerate};
@@ -48,6 +49,11 @@ pub struct Export {
     /// Sync only this namespace, with a Binding in place of the ClusterBinding
     #[arg(short, long, value_parser = options::namespace)]
     namespace: Option<String>,
+    #[command(flatten)]
+    audience: Audience,
+    /// Leave out the roles, for a konnector that has its rights in another way
+    #[arg(long, conflicts_with_all = ["users", "groups"])]
+    without_rbac: bool,
     /// Print the bundle for GitOps, and leave the cluster alone
     #[arg(short, long, value_name = "FORMAT", conflicts_with = "dry_run")]
     output: Option<Format>,
@@ -158,6 +164,7 @@ impl Export {
                 "Create it with `kubectl create namespace {namespace}`."
             )));
         }
+        self.check_apis(&cluster, offered).await?;
         let tenant = Tenant::choose(self, offered, gateway, &cluster, &setup).await?;
         let agreed = tenant
             .connection
@@ -213,6 +220,7 @@ impl Export {
         screen::done(&format!("Got the credentials {}", bundle.name()));
         if bundle.terms() != *offered && Some(bundle.terms()) != agreed {
             screen::warn("The bundle's permissions differ from the catalog's");
+            self.check_apis(&cluster, &bundle.terms()).await?;
             review(&bundle.terms(), Some(offered)).say();
             self.consent.ask("Bind it with these?")?;
         }
@@ -220,6 +228,8 @@ impl Export {
             install.apply(&cluster, global.timeout).await?;
         }
         let bundle = shared::for_cluster(bundle, &tenant, &cluster, &setup).await?;
+        let neighbours = apply::neighbours(&setup, bundle.name());
+        let bundle = bundle.beside(neighbours);
         apply::check(&cluster, &setup, &bundle, server.as_deref()).await?;
         if let Some(key) = key.filter(|_| bundle.connection().gateway.is_some()) {
             keys::enrol(gateway, bundle.name(), &key).await?;
@@ -318,9 +328,21 @@ impl Export {
         let bundle = gateway.pick_up(&answer, wants_code).await?;
         let bundle = bundle
             .in_namespace(self.namespace.as_deref())
-            .for_konnector_in(home);
+            .for_konnector_in(home)
+            .with_roles((!self.without_rbac && !self.go_konnector).then(|| self.audience.people()));
         self.refuse_untrusted(&bundle.terms())?;
         Ok((bundle, answer.server))
+    }
+
+    async fn check_apis(&self, cluster: &Cluster, terms: &Terms) -> Result<()> {
+        match rbac::refusal(cluster, &terms.apis).await? {
+            Some(why) if !self.without_rbac => {
+                Err(Failure::new(format!("{} gets no roles: {why}", self.name))
+                    .next(rbac::OWN_ROLES)
+                    .next("Then pass --without-rbac."))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn refuse_untrusted(&self, terms: &Terms) -> Result<()> {

@@ -10,6 +10,7 @@ use kbind_client::Object;
 use kube::ResourceExt;
 
 use super::bindings::{Target, export_of};
+use super::rbac;
 use super::{Bound, Readiness, Setup};
 use crate::cluster::patch::{Patch, Spec};
 use crate::cluster::{Cluster, Ref, decode, resource};
@@ -69,6 +70,11 @@ impl Unbind {
         let mut leftovers: Vec<_> = unused.map(Ref::to).into_iter().collect();
         leftovers.extend(unused.and_then(|connection| own_secret(&setup, connection)));
 
+        let has_credentials = leftovers.len() > 1;
+        if let Some(binding) = binding {
+            leftovers.extend(rbac::existing(&cluster, Some(&binding.at)).await?);
+        }
+
         let mut page = Page::data();
         page.heading(&format!("Removes from {}", cluster.context));
         for at in binding
@@ -123,7 +129,7 @@ impl Unbind {
         for at in &leftovers {
             remove(&cluster, at, None, DEAD_KONNECTOR, global.timeout).await?;
         }
-        if leftovers.len() > 1 {
+        if has_credentials {
             screen::note(
                 "The provider still accepts its credentials. `kbind grants revoke` ends that",
             );

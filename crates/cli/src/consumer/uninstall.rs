@@ -9,15 +9,16 @@ use std::time::Duration;
 use clap::Args;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kbind_api::core::DeletionPolicy;
+use kbind_api::iam::clusters::KEY_OBJECT;
 use kbind_api::names::{DEFAULT_NAMESPACE, annotation, finalizer};
 use kbind_client::Item;
 use kube::api::ApiResource;
 
 use super::konnector::Install;
 use super::unbind::own_secret;
-use super::{Konnector, Setup};
+use super::{Konnector, Setup, rbac};
 use crate::cluster::patch::{Patch, Spec};
 use crate::cluster::{self, Cluster, Ref, Workload, resource};
 use crate::failure::{Failure, Result};
@@ -58,6 +59,7 @@ impl Uninstall {
                 .iter()
                 .filter_map(|connection| own_secret(&setup, connection)),
         );
+        own.extend(rbac::existing(&cluster, None).await?);
         let objects = with_finalizer(&cluster, &kinds, None, finalizer::SYNCER).await?;
         let secrets = secrets_with_finalizer(&cluster, &setup, &home).await?;
         if workload.is_none()
@@ -172,9 +174,13 @@ async fn bound_kinds(cluster: &Cluster, setup: &Setup) -> Result<Vec<ApiResource
 /// What exists of the konnector's manifest, last first, less its namespace and Deployment.
 async fn installed(cluster: &Cluster, home: &str) -> Result<Vec<Ref>> {
     let manifest = Install::new(Konnector::NAME)?.objects;
-    let lease = Ref::of::<Lease>(Some(home), Konnector::NAME);
+    let made = [
+        Ref::of::<Lease>(Some(home), Konnector::NAME),
+        Ref::of::<Secret>(Some(home), KEY_OBJECT),
+        Ref::of::<ConfigMap>(Some(home), KEY_OBJECT),
+    ];
     let mut found = Vec::new();
-    for mut at in manifest.iter().rev().map(Ref::in_manifest).chain([lease]) {
+    for mut at in manifest.iter().rev().map(Ref::in_manifest).chain(made) {
         if at.namespace().is_some() {
             at.key = at.key.in_namespace(home.into());
         }

@@ -30,6 +30,9 @@ pub fn claim(mut claim: NamespaceClaim) -> NamespaceClaim {
         name: claim.metadata.name.take(),
         ..ObjectMeta::default()
     };
+    if let Some(status) = &mut claim.status {
+        status.related = None;
+    }
     claim
 }
 

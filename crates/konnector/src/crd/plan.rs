@@ -116,7 +116,8 @@ impl Planner<'_> {
     fn pull(&self, state: &ConnectionState, is_holding: bool) -> Option<Pull> {
         let (spec, provider) = (&state.object.spec, state.provider()?);
         let offer = state.offers.as_ref().ok()?.get(self.api)?;
-        let bindings = (self.bindings_of)(&state.name);
+        let mut bindings = (self.bindings_of)(&state.name);
+        bindings.retain(|binding| spec.allows(binding.metadata.namespace.as_deref()));
         let own = || bindings.iter();
         // Every binding of such an API is refused.
         let is_unbindable = offer.api.scope == "Cluster"

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use kbind_api::api_name::is_protected;
 use kbind_api::conditions::Reason;
 use kbind_api::core::{HeldSchema, UpdatePolicy};
 use kbind_api::names::{annotation, label};
@@ -16,7 +17,6 @@ use kube::api::ObjectMeta;
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
-use crate::api_name::is_protected;
 use crate::problem;
 use crate::provider::{Offer, ProviderClient, openapi};
 use crate::store::resources;

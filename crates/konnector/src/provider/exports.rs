@@ -14,9 +14,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::openapi::{Discovered, Discovery};
-use crate::api_name::invalid_api;
 use crate::changes::Marker;
 use crate::problem;
+use crate::problem::invalid_api;
 use crate::store::{cache_of, resources};
 
 /// A Connection's status lists at most this many APIs.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
+use kbind_api::api_name::{is_built_in, is_label};
 use kbind_api::core::ExportedApi;
 use kbind_client::Failure;
 use kbind_client::rest;
@@ -21,7 +22,6 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::exports::{Offer, Offers, bindable};
-use crate::api_name::{is_built_in, is_label};
 use crate::changes::Marker;
 use crate::problem;
 use crate::task::Task;

@@ -136,8 +136,14 @@ impl Reconcile<'_> {
                 Err(interruption) => return Err(interruption),
             }
         }
-        self.fetch(asking.map_or(first, |it| it), Side::Consumer)
-            .await?;
+        match self
+            .fetch(asking.map_or(first, |it| it), Side::Consumer)
+            .await
+        {
+            // The right here has gone with the last rule, so nothing here is a source any more.
+            Err(it) if it.is_denial() && !bindings.iter().any(|it| it.has_rules(key.kind)) => {}
+            other => other?,
+        }
         if let Some((reader, list)) = listed
             && !self.consult(reader, &list.released).await?
         {

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use kbind_api::core::RelatedKind;
 use kbind_api::names::label;
+use kbind_client::Failure;
 use kbind_controller::{ALL_NAMESPACES, Problem, Watch, WatchStatus};
 
 use self::listed::Followed;
@@ -76,14 +77,19 @@ impl Spec {
 
 /// The status of each watch on one of these scopes. `None` stands for any scope.
 fn statuses(running: &Running, scope: Option<&Arc<str>>) -> Vec<(RelatedKind, WatchStatus)> {
-    let status = |((_, kind), (_, watch)): (&Id, &(Spec, Watch))| (*kind, watch.status());
+    let status = |((_, kind), (spec, watch)): (&Id, &(Spec, Watch))| {
+        let status = watch.status();
+        let is_denied = status.last_error.as_ref().is_some_and(Failure::is_denied);
+        // Without a rule about a kind, it is usual to have no right to it.
+        (!(spec.rules.is_empty() && is_denied)).then_some((*kind, status))
+    };
     let Some(scope) = scope else {
-        return running.iter().map(status).collect();
+        return running.iter().filter_map(status).collect();
     };
     let scopes = [Arc::default(), scope.clone()].into_iter();
     let ids = scopes.flat_map(|scope| KINDS.map(|kind| (scope.clone(), kind)));
     ids.filter_map(|id| running.get_key_value(&id))
-        .map(status)
+        .filter_map(status)
         .collect()
 }
 
@@ -138,20 +144,25 @@ impl Related {
     /// Brings this cluster's watches up to date, after bindings of these namespaces have changed.
     pub(super) fn watch_locally(self: &Rc<Self>, changed: &BTreeSet<Arc<str>>) {
         let (bindings, mut running) = (self.bindings.borrow(), self.watches.local.borrow_mut());
-        // One watch on all namespaces serves every binding, if a ClusterBinding needs it anyway.
-        let is_wide = bindings.declared_in(ALL_NAMESPACES).any(|it| it.in_shard);
-        let mut scopes = changed.clone();
-        if is_wide {
-            running.retain(|(scope, _), _| **scope == *ALL_NAMESPACES);
-            scopes = [ALL_NAMESPACES.into()].into();
-        } else if changed.contains(ALL_NAMESPACES) {
-            scopes.extend(bindings.all().map(|it| it.binding.namespace.clone()));
-            scopes.extend(running.keys().map(|(scope, _)| scope.clone()));
-        }
-        for scope in scopes {
-            let mut served = bindings.served_by(&scope);
-            served.retain(|binding| binding.in_shard && (is_wide || !scope.is_empty()));
-            for kind in KINDS {
+        for kind in KINDS {
+            // One watch on all namespaces serves every binding, if a ClusterBinding has the right to it.
+            let mut wide = bindings.declared_in(ALL_NAMESPACES);
+            let is_wide = wide.any(|it| it.in_shard && it.has_rules(kind));
+            let mut scopes = changed.clone();
+            if is_wide {
+                running.retain(|(scope, other), _| *other != kind || **scope == *ALL_NAMESPACES);
+                scopes = [ALL_NAMESPACES.into()].into();
+            } else if changed.contains(ALL_NAMESPACES) {
+                scopes.extend(bindings.all().map(|it| it.binding.namespace.clone()));
+                scopes.extend(running.keys().map(|(scope, _)| scope.clone()));
+            }
+            for scope in scopes {
+                let mut served: Vec<_> = if is_wide {
+                    bindings.all().collect()
+                } else {
+                    bindings.declared_in(&scope).collect()
+                };
+                served.retain(|binding| binding.in_shard);
                 let id = (scope.clone(), kind);
                 if served.is_empty() {
                     running.remove(&id);
@@ -238,6 +249,7 @@ impl Related {
             .metadata_only();
         if spec.rules.is_empty() {
             query.labels = format!("{}=true", label::MANAGED);
+            query.optional = true;
         }
         let mut reader = Reader::new(self.clone(), provider, scope, kind);
         let watch = Watch::start_local(&client, query, move |event, health_changed| {

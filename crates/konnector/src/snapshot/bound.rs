@@ -170,6 +170,14 @@ impl BoundApi<'_> {
             {
                 true
             }
+            // A binding that never got its roles must not need them to go.
+            _ if self.route.mode == Mode::Release
+                && self
+                    .unseen()
+                    .is_some_and(|problem| problem.reason == Reason::Forbidden) =>
+            {
+                true
+            }
             Some(counts) => {
                 counts.unseen.is_none() && counts.remaining.is_empty() && counts.is_settled
             }

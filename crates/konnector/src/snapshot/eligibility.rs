@@ -6,7 +6,7 @@ use kbind_client::{Item, Object};
 use kbind_controller::Problem;
 
 use super::Snapshot;
-use crate::api_name::invalid_api;
+use crate::problem::invalid_api;
 use crate::provider::ConnectionState;
 use crate::routing::{Eligibility, Standing};
 use crate::{crd, problem};
@@ -25,6 +25,9 @@ pub fn connection_eligibility(
     };
     if state.unreadable && state.in_shard {
         return Eligibility::Closed(problem::unreadable(format!("the Connection {name}")));
+    }
+    if let Some(problem) = not_allowed(binding, state) {
+        return Eligibility::Refused(problem);
     }
     if state.object.spec.suspend || !state.in_shard {
         return Eligibility::Suspended;
@@ -46,6 +49,18 @@ pub fn connection_eligibility(
         ))),
         None => Eligibility::Open,
     }
+}
+
+fn not_allowed(binding: &Binding, state: &ConnectionState) -> Option<Problem> {
+    let namespace = binding.metadata.namespace.as_deref();
+    (!state.object.spec.allows(namespace)).then(|| {
+        let message = format!(
+            "the Connection {} is not open to this namespace; ask the cluster's admin to add {} to its spec.allowedNamespaces",
+            state.name,
+            namespace.unwrap_or_default()
+        );
+        Problem::new(Reason::NamespaceNotAllowed, message)
+    })
 }
 
 impl Snapshot {

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
 
+use kbind_api::names::BUNDLE_ROLES;
 use kbind_client::Key;
 use kbind_controller::{ALL_NAMESPACES, Lookup};
 
@@ -76,6 +77,10 @@ pub fn run(snapshot: &mut Snapshot, queues: &Queues, reader: Option<&Mark>) {
 impl Refresh<'_> {
     fn run_stages(&mut self) {
         for key in take(&mut self.stale.bindings) {
+            add(
+                &self.queues.roles,
+                &key.with_name(&format!("{BUNDLE_ROLES}{}", key.name)),
+            );
             self.load_binding(&key);
         }
         for name in take(&mut self.stale.connections) {
@@ -108,6 +113,8 @@ impl Refresh<'_> {
             Mark::Progress(key) => drop(stale.progress.insert(key)),
             Mark::Connection(name) => drop(stale.connections.insert(name)),
             Mark::Lease(name) => add(&self.queues.leases, &name),
+            Mark::Roles(Some(key)) => add(&self.queues.roles, &key),
+            Mark::Roles(None) => self.check_roles(),
             Mark::Released(name) => snapshot.related.rewatch(&name),
             Mark::Api(api) => {
                 stale
@@ -193,6 +200,14 @@ impl Refresh<'_> {
         let secrets = &self.snapshot.context.caches.secrets.cache;
         for key in secrets.keys(ALL_NAMESPACES) {
             add(&self.queues.secrets, &key);
+        }
+    }
+
+    fn check_roles(&self) {
+        for roles in &self.snapshot.context.caches.roles {
+            for key in roles.cache.keys(ALL_NAMESPACES) {
+                add(&self.queues.roles, &key);
+            }
         }
     }
 

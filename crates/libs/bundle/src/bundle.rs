@@ -1,10 +1,13 @@
-//! The Secret, Connection and binding that make one Grant work on a consumer cluster.
+//! The objects that make one Grant work on a consumer cluster.
+
+use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kbind_api::api_name::why_invalid;
 use kbind_api::catalog::Isolation;
 use kbind_api::core::{
     Binding, BindingSpec, ClusterBinding, ClusterBindingSpec, ConflictPolicy, Connection,
@@ -16,6 +19,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::rbac::{self, People, Roles};
 use crate::review::Terms;
 use crate::yaml;
 
@@ -44,7 +48,7 @@ pub enum Error {
     Yaml(#[from] yaml::Error),
 }
 
-/// A Connection, a binding and, for a static token, a Secret. All are named after the Grant.
+/// A Connection, a binding, their roles and, for a static token, a Secret. All are named after the Grant.
 #[derive(Clone, Debug)]
 pub struct Bundle {
     name: String,
@@ -53,6 +57,12 @@ pub struct Bundle {
     binding: BindingSpec,
     /// The namespace of a Binding; a ClusterBinding has none.
     namespace: Option<String>,
+    /// More namespaces whose Bindings use the same Connection.
+    neighbours: Vec<String>,
+    /// Whether it may have fields that Go kbind's konnector lacks.
+    is_for_us: bool,
+    /// Who gets a role besides the konnector. With `None` it has no roles at all.
+    people: Option<People>,
 }
 
 impl Credentials {
@@ -143,16 +153,23 @@ impl Bundle {
             connection,
             binding,
             namespace: None,
+            neighbours: Vec::new(),
+            is_for_us: grant.isolation() == Some(Isolation::Tenant),
+            people: Some(People::default()),
         }
     }
 
     /// Reads what a gateway sent. The provider is not trusted with the consumer cluster, so only
     /// a bundle's own fields survive: no other kind, no metadata, no Secret type, and nothing that
-    /// binds or installs more than [`Self::terms`] shows.
+    /// binds or installs more than [`Self::terms`] shows. Its roles are dropped, and made anew.
     pub fn from_objects(objects: &[Value]) -> Result<Self, Error> {
         let (mut secret, mut connection, mut binding) = (None, None, None);
         for object in objects {
             let kind = object["kind"].as_str().unwrap_or_default();
+            if object["apiVersion"] == format!("{}/v1", rbac::GROUP) && rbac::KINDS.contains(&kind)
+            {
+                continue;
+            }
             let slot = match (object["apiVersion"].as_str(), kind) {
                 (Some("v1"), "Secret") => &mut secret,
                 (Some(CORE), "Connection") => &mut connection,
@@ -181,6 +198,12 @@ impl Bundle {
             let why = "lacks a Secret with a kubeconfig and names no gateway, or has both";
             return Err(Error::Refused(why.to_owned()));
         }
+        let binding: BindingSpec = spec(binding)?;
+        if let Some(why) = binding.apis.iter().find_map(|api| why_invalid(&api.name)) {
+            return Err(Error::Refused(format!(
+                "asks for rights that are never given: {why}"
+            )));
+        }
         Ok(Self {
             name: name.to_owned(),
             kubeconfig: kubeconfig.map(Into::into),
@@ -204,9 +227,12 @@ impl Bundle {
                 },
                 accepted_schemas: Vec::new(),
                 suspend: false,
-                ..spec(binding)?
+                ..binding
             },
             namespace: None,
+            neighbours: Vec::new(),
+            is_for_us: sent.namespace_mapping == NamespaceMapping::Claimed,
+            people: Some(People::default()),
         })
     }
 
@@ -214,6 +240,20 @@ impl Bundle {
     #[must_use]
     pub fn in_namespace(mut self, namespace: Option<&str>) -> Self {
         self.namespace = namespace.map(str::to_owned).or(self.namespace);
+        self
+    }
+
+    /// Keeps the Connection of a bundle for one namespace open to these too.
+    #[must_use]
+    pub fn beside(mut self, namespaces: impl IntoIterator<Item = String>) -> Self {
+        self.neighbours.extend(namespaces);
+        self
+    }
+
+    /// With roles for these people too, or with `None` no roles at all.
+    #[must_use]
+    pub fn with_roles(mut self, people: Option<People>) -> Self {
+        self.people = people;
         self
     }
 
@@ -228,6 +268,7 @@ impl Bundle {
     /// cluster's name, and objects that outlive a prune.
     #[must_use]
     pub fn for_our_konnector(mut self, consumer_id: Option<&str>) -> Self {
+        self.is_for_us = true;
         if self.connection.namespace_mapping == NamespaceMapping::Identity {
             self.connection.consumer_id = consumer_id.map(str::to_owned);
             self.binding.deletion_policy = DeletionPolicy::Orphan;
@@ -281,14 +322,26 @@ impl Bundle {
         }
     }
 
-    /// The Secret, unless it was left out, then the Connection and the binding.
+    /// The Secret, unless it was left out, then the Connection, the binding and the roles.
     pub fn objects(&self) -> Vec<Value> {
         let secret = self.secret(&self.connection.kubeconfig_secret_ref);
-        let connection = Connection::new(&self.name, self.connection.clone());
+        let mut connection = Connection::new(&self.name, self.connection.clone());
+        if let Some(own) = self.namespace.as_ref().filter(|_| self.is_for_us) {
+            let allowed: BTreeSet<_> = self.neighbours.iter().chain([own]).cloned().collect();
+            connection.spec.allowed_namespaces = allowed.into_iter().collect();
+        }
+        let roles = self.people.as_ref().map(|people| Roles {
+            name: &self.name,
+            namespace: self.namespace.as_deref(),
+            spec: &self.binding,
+            konnector_namespace: &self.connection.kubeconfig_secret_ref.namespace,
+            people,
+        });
         let secret = secret.map(|secret| json!(secret));
         secret
             .into_iter()
             .chain([json!(connection), self.binding()])
+            .chain(roles.iter().flat_map(Roles::objects))
             .collect()
     }
 

@@ -5,6 +5,7 @@
 mod bundle;
 pub mod example;
 pub mod konnector;
+pub mod rbac;
 pub mod review;
 pub mod yaml;
 

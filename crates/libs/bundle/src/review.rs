@@ -1,5 +1,7 @@
 //! What binding a service lets it read and write in the consumer's cluster, in plain words.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kbind_api::core::{ConflictPolicy, Direction, RelatedResource, RelatedSelector};
 use kbind_api::gateway::ExportDetail;
@@ -70,6 +72,25 @@ impl Terms {
         self.related.iter().filter(|rule| is_untrusted(rule))
     }
 
+    fn roles_text(&self, place: &str) -> String {
+        let reach: Vec<_> = self
+            .related_kinds()
+            .iter()
+            .map(|kind| format!("all {kind}s"))
+            .collect();
+        let reach = list(&[vec!["those objects".to_owned()], reach].concat(), "and");
+        let people = match self.namespace {
+            None => "and let the built-in roles admin, edit and view use the objects",
+            Some(_) => "and add nothing to the built-in roles admin, edit and view",
+        };
+        format!("Roles that let the konnector reach {reach} {place}, {people}")
+    }
+
+    fn related_kinds(&self) -> Vec<String> {
+        let kinds: BTreeSet<_> = self.related.iter().map(|rule| rule.resource).collect();
+        kinds.iter().map(|kind| kind.kind().to_owned()).collect()
+    }
+
     /// The review, grouped by [`Kind`].
     pub fn describe(&self) -> Vec<Permission> {
         let place = match &self.namespace {
@@ -96,6 +117,7 @@ impl Terms {
         let crds = if self.apis.len() == 1 { "CRD" } else { "CRDs" };
         let writes = format!("The {crds} {apis}, and the status and Events of your objects");
         review.push(say(Kind::Write, false, writes));
+        review.push(say(Kind::Write, false, self.roles_text(&place)));
         review.extend(rules(Direction::FromProvider, Kind::Write));
         if self.adopts && rules(Direction::FromProvider, Kind::Write).next().is_some() {
             let text =
@@ -109,11 +131,8 @@ impl Terms {
             "Tenants are not isolated: others may be able to read and change your objects"
         };
         review.push(say(Kind::Note, !self.isolated, tenancy.to_owned()));
-        let mut kinds: Vec<_> = self.related.iter().map(|rule| rule.resource).collect();
-        kinds.sort_unstable();
-        kinds.dedup();
+        let kinds = self.related_kinds();
         if !kinds.is_empty() && !self.isolated {
-            let kinds: Vec<_> = kinds.iter().map(|kind| kind.kind().to_owned()).collect();
             let kinds = list(&kinds, "and");
             let text = format!(
                 "Your credentials reach every {kinds} in the namespaces that they cover, selected or not"
@@ -267,6 +286,10 @@ mod tests {
                 (
                     Kind::Write,
                     "The CRD dbs.example.com, and the status and Events of your objects"
+                ),
+                (
+                    Kind::Write,
+                    "Roles that let the konnector reach those objects and all Secrets in the namespace web, and add nothing to the built-in roles admin, edit and view"
                 ),
                 (
                     Kind::Write,

@@ -35,6 +35,7 @@ use unreadable::Unreadable;
 /// the server has been restored from a backup.
 const STALE_LISTS: u32 = 3;
 const AFTER_STALE_LIST: Duration = Duration::from_secs(1);
+const AFTER_USUAL_DENIAL: Duration = Duration::from_mins(10);
 
 /// Which objects to watch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +50,8 @@ pub struct Query {
     pub metadata_only: bool,
     /// The service cannot work without this watch, and is not ready while it is refused.
     pub essential: bool,
+    /// It is usual to lack the right to this watch, so a denial is tried again only seldom.
+    pub optional: bool,
 }
 
 impl Query {
@@ -200,6 +203,9 @@ pub async fn run<T: DeserializeOwned>(
             Err(failure) => Some(failure),
         };
         let wait = match stale_lists {
+            _ if query.optional && failure.as_ref().is_some_and(Failure::is_denied) => {
+                AFTER_USUAL_DENIAL
+            }
             0 => backoff.failed(),
             _ => AFTER_STALE_LIST,
         };

@@ -124,6 +124,9 @@ fn awaited(reconcile: &Reconcile<'_>, what: &str, why: &str) -> Error {
 fn unread(reconcile: &Reconcile<'_>, what: &str, failure: Failure) -> Error {
     if failure.class() == Class::NotFound {
         awaited(reconcile, what, "it does not exist")
+    } else if failure.is_denied() && failure.to_string().contains("cannot impersonate") {
+        let step = format!("read {what}, which needs secretgen.secretTemplates=true in the chart");
+        Error::call(step)(failure)
     } else {
         Error::call(format!("read {what}"))(failure)
     }

@@ -17,7 +17,8 @@ use crate::screen;
 use crate::wait::{self, Poll};
 
 /// Waiting does not mend these, and none is left over from credentials that were just replaced.
-const FINAL: [Reason; 7] = [
+const FINAL: [Reason; 8] = [
+    Reason::NamespaceNotAllowed,
     Reason::ConsumerIDInUse,
     Reason::CRDExists,
     Reason::InvalidAPI,
@@ -26,6 +27,18 @@ const FINAL: [Reason; 7] = [
     Reason::Superseded,
     Reason::Suspended,
 ];
+
+/// The namespaces that may use the Connection of this name now, and must not be shut out.
+pub fn neighbours(setup: &Setup, name: &str) -> Vec<String> {
+    match setup.connection(name).map(|it| &it.spec.allowed_namespaces) {
+        Some(allowed) if !allowed.is_empty() => allowed.clone(),
+        _ => setup
+            .bindings_of(name)
+            .filter_map(|it| it.at.namespace())
+            .map(str::to_owned)
+            .collect(),
+    }
+}
 
 /// Fails if the bundle does not fit the cluster. `server` is where it is said to lead.
 pub async fn check(
@@ -112,6 +125,12 @@ fn changes(before: &Value, after: &Value) -> Vec<String> {
                 .cloned(),
         );
     }
+    let lists = ["rules", "subjects"].into_iter();
+    changed.extend(
+        lists
+            .filter(|key| before[key] != after[key])
+            .map(str::to_owned),
+    );
     changed.sort();
     changed.dedup();
     changed

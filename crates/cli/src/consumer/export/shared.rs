@@ -44,7 +44,7 @@ pub async fn for_cluster(
         screen::warn(&format!(
             "This cluster's konnector is Go kbind's, which knows it by its UID alone. {PRUNE}"
         ));
-        return Ok(bundle);
+        return Ok(bundle.with_roles(None));
     }
     // The copies bear the ID that the Connection has had, and the field is immutable.
     let id = match setup.connection(bundle.name()) {

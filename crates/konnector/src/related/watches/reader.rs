@@ -42,7 +42,9 @@ impl Reader {
     }
 
     pub fn take(&mut self, event: Event<Object>, health_changed: bool) {
-        if health_changed || matches!(event, Event::Listed(_)) {
+        let is_denial = matches!(&event, Event::Failed(failure) if failure.is_denied());
+        let is_denial = is_denial && self.provider.is_none();
+        if health_changed || matches!(event, Event::Listed(_)) || is_denial {
             self.status_changed();
         }
         match event {

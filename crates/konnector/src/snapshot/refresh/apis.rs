@@ -12,10 +12,10 @@ use kbind_controller::Priority;
 use tokio::time::Instant;
 
 use super::Refresh;
-use crate::api_name::invalid_api;
 use crate::changes::Mark;
 use crate::crd::{self, CrdState, Findings, Planner, Shape};
 use crate::objects::ProviderRoutes;
+use crate::problem::invalid_api;
 use crate::provider::ConnectionState;
 use crate::queues::add;
 use crate::routing::{Mode, Routes, lists};

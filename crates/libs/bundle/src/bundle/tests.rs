@@ -23,7 +23,7 @@ fn bundle(isolation: &str) -> Bundle {
 #[test]
 fn a_tenant_bundle_is_claimed_compatible_and_safe_to_prune() {
     let bundle = bundle("Tenant");
-    let [secret, connection, binding] = bundle.objects().try_into().unwrap();
+    let [secret, connection, binding, _, _, _, _] = bundle.objects().try_into().unwrap();
     assert_eq!(
         secret["metadata"],
         json!({"name": "pg-0123456789", "namespace": "kbind"})
@@ -68,7 +68,13 @@ fn the_options_move_the_binding_and_drop_the_token() {
     let bundle = bundle("Tenant")
         .in_namespace(Some("no"))
         .for_konnector_in("sync");
-    let [connection, binding] = bundle.without_secret().objects().try_into().unwrap();
+    let [connection, binding, role, holder] = bundle.without_secret().objects().try_into().unwrap();
+    assert_eq!(connection["spec"]["allowedNamespaces"], json!(["no"]));
+    assert_eq!(
+        (&role["kind"], &role["metadata"]["namespace"]),
+        (&json!("Role"), &json!("no"))
+    );
+    assert_eq!(holder["subjects"][0]["namespace"], "sync");
     assert_eq!(
         connection["spec"]["kubeconfigSecretRef"]["namespace"],
         "sync"
@@ -89,6 +95,8 @@ fn a_received_bundle_keeps_nothing_that_the_review_does_not_show() {
     sent[2]["metadata"]["annotations"] = json!({"core.kbind.io/stranded": "Delete"});
     sent[2]["spec"]["connectionRef"]["name"] = "other".into();
     sent[2]["spec"]["acceptedSchemas"] = json!(["abc"]);
+    sent[3]["rules"] = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+    sent[4]["roleRef"]["name"] = "cluster-admin".into();
     assert_eq!(Bundle::from_objects(&sent).unwrap().objects(), honest);
 }
 
@@ -100,6 +108,17 @@ fn a_received_bundle_with_other_or_missing_objects_is_refused() {
     assert!(refusal(&with(json!({"apiVersion": "v1", "kind": "Pod"}))).contains("\"Pod\""));
     assert!(refusal(&with(honest[0].clone())).contains("second Secret"));
     assert!(refusal(&honest[1..]).contains("lacks"));
+    for api in [
+        "*.example.com",
+        "dbs.*",
+        "secrets",
+        "deployments.apps",
+        "roles.rbac.authorization.k8s.io",
+    ] {
+        let mut greedy = honest.clone();
+        greedy[2]["spec"]["apis"] = json!([{"name": api}]);
+        assert!(refusal(&greedy).contains("never given"), "{api}");
+    }
     let mut renamed = honest.clone();
     renamed[1]["metadata"]["name"] = "../secrets/x".into();
     assert!(refusal(&renamed).contains("invalid name"));

@@ -1,8 +1,6 @@
 //! Which names can be bound at all.
 
-use kbind_api::conditions::Reason;
-use kbind_api::names::MAX_NAME;
-use kbind_controller::Problem;
+use crate::names::MAX_NAME;
 
 /// Kubernetes' own groups under `k8s.io`. Others there, such as the Gateway API's, are CRDs.
 const KUBERNETES: [&str; 21] = [
@@ -56,7 +54,7 @@ pub fn is_label(text: &str) -> bool {
 }
 
 /// Why this name can never be bound.
-pub fn invalid_api(name: &str) -> Option<Problem> {
+pub fn why_invalid(name: &str) -> Option<String> {
     let group = name.split_once('.').map(|(_, group)| group);
     let why = match group.filter(|_| name.len() <= MAX_NAME && name.split('.').all(is_label)) {
         None => {
@@ -71,7 +69,7 @@ pub fn invalid_api(name: &str) -> Option<Problem> {
         Some(_) => return None,
     };
     let name = &name[..name.floor_char_boundary(MAX_NAME)];
-    Some(Problem::new(Reason::InvalidAPI, format!("{name:?} {why}")))
+    Some(format!("{name:?} {why}"))
 }
 
 #[cfg(test)]
@@ -85,7 +83,7 @@ mod tests {
             "httproutes.gateway.networking.k8s.io",
             "a.notkbind.io",
         ] {
-            assert_eq!(invalid_api(name), None);
+            assert_eq!(why_invalid(name), None);
         }
         for name in [
             "",
@@ -99,7 +97,7 @@ mod tests {
             "roles.rbac.authorization.k8s.io",
             "workspaces.tenancy.kcp.io",
         ] {
-            assert!(invalid_api(name).is_some(), "{name}");
+            assert!(why_invalid(name).is_some(), "{name}");
         }
     }
 }

@@ -1,0 +1,26 @@
+{{- /* RBAC cannot say which namespaces and roles the issuer may write. */}}
+{{- define "kbind.issuer.fenced" }}
+- {apiGroups: [""], resources: [namespaces, serviceaccounts, secrets, configmaps, resourcequotas, limitranges]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings, clusterroles, clusterrolebindings]}
+{{- end }}
+
+{{- define "kbind.issuer.fence" }}
+- expression: >-
+    request.resource.resource in ['clusterroles', 'clusterrolebindings'] ?
+    request.name.startsWith('kbind:') :
+    (request.resource.resource == 'namespaces' ? request.name : variables.place).matches('^kbind-[0-9a-f]{10}(-|$)')
+  message: the issuer may write only the namespaces and roles of kbind
+  reason: Forbidden
+- expression: >-
+    !request.resource.resource.endsWith('rolebindings') || object == null ||
+    object.roleRef.kind == 'Role' || object.roleRef.name.startsWith('kbind:')
+  message: the issuer may bind only the roles of kbind
+  reason: Forbidden
+{{- end }}
+
+{{- if .Values.admissionPolicy.enabled }}
+{{ include "kbind.fence" (dict "root" $ "name" "issuer"
+  "rules" (include "kbind.issuer.fenced" $) "validations" (include "kbind.issuer.fence" $))
+}}
+{{- end }}
