@@ -38,6 +38,16 @@ impl Environment {
         Self::default().konnector_chart(json!({}))
     }
 
+    /// The values under which the konnector may sync any API, for bindings that a test writes.
+    pub fn any_api() -> Value {
+        json!({"rbac": {"boundResourceGroups": ["*"]}})
+    }
+
+    /// A cluster with the konnector's chart at [`Self::any_api`].
+    pub fn open_consumer() -> Self {
+        Self::default().konnector_chart(Self::any_api())
+    }
+
     pub fn provider_chart(mut self, values: Value) -> Self {
         self.provider_values = Some(values);
         self

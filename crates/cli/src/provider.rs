@@ -28,7 +28,7 @@ pub enum Admin {
     /// Print a Grant's bundle, without the gateway
     #[command(after_help = "Examples:
   kbind admin bundle postgres-3f9a1c07be --external-address https://api.example.com:6443")]
-    Bundle(grant::PrintBundle),
+    Bundle(Box<grant::PrintBundle>),
     /// Approve a Grant, or list those that wait
     #[command(after_help = "Examples:
   kbind admin approve

@@ -141,12 +141,11 @@ impl Related {
         };
         let mut state = std::mem::take(&mut *lock(&watched.state));
         let failures = state.executor.failures();
-        let steps = match watched.obstacle() {
-            Some(cause) => plan::obstructed(caches, &watched.openings, cause.as_deref()),
-            None => {
-                let selection = self.select(&namespace, &watched, &mut state).await;
-                plan::steps(caches, &namespace, &watched.openings, &selection, &failures)
-            }
+        let steps = if let Some(cause) = watched.obstacle() {
+            plan::obstructed(caches, &watched.openings, cause.as_deref())
+        } else {
+            let selection = self.select(&namespace, &watched, &mut state).await;
+            plan::steps(caches, &namespace, &watched.openings, &selection, &failures)
         };
         let outcome = state.executor.run(context, steps).await;
         let recheck = state.recheck.map(|at| at - Instant::now());

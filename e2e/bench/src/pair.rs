@@ -6,7 +6,7 @@ use std::{cell::Cell, time::Duration};
 use http::Method;
 use kbind_api::names::{annotation, finalizer, label};
 use kbind_client::rest;
-use kbind_e2e::{AuditEntry, AuditMark, Cluster, Result, Service, Value, json};
+use kbind_e2e::{AuditEntry, AuditMark, Cluster, Environment, Result, Service, Value, json};
 use tokio::time::Instant;
 
 use crate::{
@@ -60,7 +60,10 @@ impl Pair {
     /// Nothing is bound yet.
     pub async fn start(flags: &Flags) -> Result<Self> {
         let (consumer, provider) = tokio::try_join!(Side::start(flags), Side::start(flags))?;
-        consumer.cluster.install_konnector(json!({})).await?;
+        consumer
+            .cluster
+            .install_konnector(Environment::any_api())
+            .await?;
         let mut launch = consumer.cluster.konnector();
         if let Some(path) = &flags.konnector {
             launch = launch.program(path.clone());

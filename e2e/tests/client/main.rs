@@ -19,7 +19,7 @@ use kbind_e2e::{Cluster, Environment, Result, json, relay::Relay, samples};
 /// A cluster that has both charts, with every add-on.
 fn environment() -> Environment {
     let enabled = json!({"enabled": true});
-    Environment::consumer().provider_chart(json!({"templates": enabled, "secretgen": enabled}))
+    Environment::open_consumer().provider_chart(json!({"templates": enabled, "secretgen": enabled}))
 }
 
 /// A cluster that tests share. Each starts the services that it needs.

@@ -9,7 +9,7 @@ use std::{
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use kbind_e2e::{Backup, Cluster, Context, Environment, Options, Result, ensure, json};
+use kbind_e2e::{Backup, Cluster, Context, Environment, Options, Result, ensure};
 
 use crate::{
     cases::{Case, case},
@@ -238,7 +238,7 @@ async fn provider(clusters: &Clusters) -> Result<()> {
 
 async fn consumer(clusters: &Clusters) -> Result<()> {
     let consumer = one_at_a_time(Cluster::start()).await?;
-    consumer.install_konnector(json!({})).await?;
+    consumer.install_konnector(Environment::any_api()).await?;
     let mut parties = parties(&clusters.provider, &consumer).await?;
     each(&mut parties, async |party| play(party, BEFORE).await).await?;
     let (snapshot, saved) = (Snapshot::take(&consumer).await?, models(&parties));

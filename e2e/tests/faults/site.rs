@@ -41,7 +41,7 @@ impl Clusters {
     pub async fn named(name: &str) -> Result<Self> {
         let [provider, a, b] = ["provider", "a", "b"].map(|role| format!("{name} {role}"));
         let provider = Environment::provider().shared(&provider, [Cluster::issuer]);
-        let consumer = async |name: &str| Environment::consumer().shared(name, []).await;
+        let consumer = async |name: &str| Environment::open_consumer().shared(name, []).await;
         Ok(Self {
             provider: one_at_a_time(provider).await?.0,
             consumers: [

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use kbind_api::{core::RelatedKind, iam::released};
 use kbind_e2e::{
-    Cluster, Result, Value, json,
+    Cluster, Result, Value, eventually, json,
     resources::{CLUSTER_ROLES, ROLE_BINDINGS},
     samples::secret,
     unique,
@@ -115,8 +116,6 @@ async fn issued_credentials_may_do_what_the_table_says_and_nothing_else() -> Res
         calls(&own, &api.name, WRITE),
         calls(&own, "events", READ),
         calls(&own, "events.events.k8s.io", READ),
-        calls(&own, "secrets", READ),
-        calls(&own, "configmaps", WRITE),
         // Kubernetes lets everyone ask about themselves.
         calls("", "selfsubjectreviews.authentication.k8s.io", &["create"]),
         calls(
@@ -156,7 +155,8 @@ async fn the_services_reach_secrets_and_objects_only_where_they_must() -> Result
     );
 
     for (account, resource, verb, open) in [
-        (&issuer, "secrets", "get", vec![tenant.home.as_str()]),
+        (&issuer, "secrets", "get", vec![tenant.home.as_str(), &own]),
+        (&issuer, "secrets", "patch", vec![&tenant.home]),
         (&issuer, "services", "list", vec![&own]),
         (&issuer, "configmaps", "patch", vec![&own]),
         (&issuer, "persistentvolumeclaims", "list", vec![&own]),
@@ -242,11 +242,7 @@ async fn only_labelled_crds_are_granted_whatever_a_grant_says() -> Result<()> {
         .collect();
     assert_eq!(
         json!(opened),
-        json!([
-            [api.group(), ["databases"]],
-            ["", ["events"]],
-            ["", ["configmaps"]]
-        ])
+        json!([[api.group(), ["databases"]], ["", ["events"]]])
     );
 
     provider
@@ -265,16 +261,21 @@ async fn a_tenant_that_may_write_secrets_cannot_have_one_filled_with_a_token() -
         .issue(&unique("alice"), related(&[("secrets", "FromConsumer")]))
         .await?;
     let own = tenant.namespace("default").await?;
-    tenant
-        .client
-        .create(&secret(&own, "plain"))
-        .await?
-        .delete()
-        .await?;
+    let claim = tenant.claim("default").await?;
+    for name in ["plain", "token"] {
+        let (key, value) = released::request(RelatedKind::Secrets, name);
+        claim.annotate(&key, &value).await?;
+    }
+    let is_open = |claim: &Value| claim["status"]["related"]["items"][1]["access"] == "Create";
+    claim.eventually("both names to be open", is_open).await?;
+    eventually("the role", async || {
+        tenant.client.apply(&secret(&own, "plain")).await
+    })
+    .await?;
+    assert!(refusal(tenant.client.create(&secret(&own, "token")).await)?.contains("cannot create"));
     let mut token = secret(&own, "token");
     token["type"] = json!("kubernetes.io/service-account-token");
     token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": "default"});
-    assert!(refusal(tenant.client.create(&token).await)?.contains("service-account token Secrets"));
     assert!(refusal(tenant.client.apply(&token).await)?.contains("service-account token Secrets"));
     // OpenShift would fill these.
     token["type"] = json!("kubernetes.io/dockercfg");
@@ -284,7 +285,7 @@ async fn a_tenant_that_may_write_secrets_cannot_have_one_filled_with_a_token() -
         "openshift.io/internal-registry-auth-token.service-account",
     ] {
         token["metadata"]["annotations"] = json!({key: "default"});
-        assert!(refusal(tenant.client.create(&token).await)?.contains("token Secrets"));
+        assert!(refusal(tenant.client.apply(&token).await)?.contains("token Secrets"));
     }
     Ok(())
 }

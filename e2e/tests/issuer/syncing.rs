@@ -7,7 +7,7 @@ use kbind_e2e::{
 use crate::{Api, Tenant, provider, with};
 
 async fn consumer() -> Result<Cluster> {
-    let shared = Environment::consumer().shared("consumer", [Cluster::konnector]);
+    let shared = Environment::open_consumer().shared("consumer", [Cluster::konnector]);
     Ok(shared.await?.0)
 }
 

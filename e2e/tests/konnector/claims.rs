@@ -13,7 +13,7 @@ async fn a_namespace_is_claimed_with_its_first_object_and_given_back_when_nothin
         Environment::provider().start([Cluster::issuer, |cluster| cluster
             .gateway()
             .args(["--kubernetes-auth"])]),
-        Environment::consumer().start([Cluster::konnector])
+        Environment::open_consumer().start([Cluster::konnector])
     )?;
     let widgets = Widgets::offer(&provider).await?;
     User::log_in(&consumer, gateway.url(), &provider.user_token("alice")?)

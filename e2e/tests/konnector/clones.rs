@@ -18,7 +18,8 @@ const NO_WAIT: Duration = Duration::from_secs(35);
 
 /// A consumer of its own, since its etcd is copied.
 async fn production() -> Result<Pair> {
-    let (provider, consumer) = tokio::try_join!(provider(), Environment::consumer().cluster())?;
+    let (provider, consumer) =
+        tokio::try_join!(provider(), Environment::open_consumer().cluster())?;
     Pair::between(provider, consumer).await
 }
 

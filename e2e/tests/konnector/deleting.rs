@@ -195,8 +195,10 @@ async fn deleting_the_bound_crd_strands_the_copies_and_restore_brings_the_object
 
 #[tokio::test]
 async fn deleting_our_own_crds_or_the_konnectors_namespace_deletes_no_copy() -> Result<()> {
-    let (provider, cluster) =
-        tokio::try_join!(crate::pair::provider(), Environment::consumer().cluster())?;
+    let (provider, cluster) = tokio::try_join!(
+        crate::pair::provider(),
+        Environment::open_consumer().cluster()
+    )?;
     let mut pair = Pair::between(provider, cluster)
         .await?
         .ready(json!({}), json!({}))
@@ -210,7 +212,9 @@ async fn deleting_our_own_crds_or_the_konnectors_namespace_deletes_no_copy() -> 
     widget
         .eventually("released", |w| !is_held(w) && !is_deleting(w))
         .await?;
-    pair.consumer.install_konnector(json!({})).await?;
+    pair.consumer
+        .install_konnector(Environment::any_api())
+        .await?;
     pair.connect(json!({})).await?;
     pair.bind(json!({})).await?;
     pair.synced("w", json!({"n": 2})).await?;

@@ -16,7 +16,7 @@ pub async fn provider() -> Result<Cluster> {
 }
 
 pub async fn consumer(name: &str) -> Result<Cluster> {
-    Ok(Environment::consumer().shared(name, []).await?.0)
+    Ok(Environment::open_consumer().shared(name, []).await?.0)
 }
 
 pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a Value {

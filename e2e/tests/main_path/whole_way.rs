@@ -105,6 +105,10 @@ async fn go(
     let grant = parts[0]["metadata"]["name"]
         .as_str()
         .context("no name in the bundle")?;
+    let key = user.kbind(["cluster-key"])?.ok().await?;
+    user.kbind(["clusters", "approve", grant, &key, "--yes"])?
+        .ok()
+        .await?;
     consumer
         .object("clusterbindings.core.kbind.io", "", grant)
         .ready()
@@ -153,6 +157,10 @@ async fn go(
         .ok()
         .await?;
     consumer.crd(api).gone().await?;
+    has_no_lease(provider, grant).await
+}
+
+async fn has_no_lease(provider: &Cluster, grant: &str) -> Result<()> {
     let leases = provider
         .list(
             "leases.coordination.k8s.io",

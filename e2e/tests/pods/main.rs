@@ -95,6 +95,7 @@ impl<'a> Story<'a> {
         let optional = json!({"enabled": true, "replicas": 1});
         let values = json!({
             "externalURL": url, "externalAddress": clusters.provider_address, "kubernetesAuth": true,
+            "kubernetesAuthSubjects": [{"kind": "Group", "name": "system:authenticated"}],
             "templates": optional, "secretgen": optional,
         });
         let notes = install(provider, "provider", &values, &[]).await?;

@@ -17,7 +17,8 @@ const QUIET: Duration = Duration::from_secs(1);
 
 /// A consumer whose chart has secretgen.
 fn environment() -> Environment {
-    Environment::default().konnector_chart(json!({"secretgen": {"enabled": true}}))
+    Environment::default()
+        .konnector_chart(json!({"secretgen": {"enabled": true, "secretTemplates": true}}))
 }
 
 /// A namespace of one test's own.

@@ -22,7 +22,8 @@ fn tutorial() -> Result<(String, String)> {
 
 #[tokio::test]
 async fn the_tutorial_and_the_examples_reach_a_consumer() -> Result<()> {
-    let (provider, consumer) = tokio::try_join!(provider(), Environment::consumer().cluster())?;
+    let (provider, consumer) =
+        tokio::try_join!(provider(), Environment::open_consumer().cluster())?;
     let (gateway, _konnector) = tokio::try_join!(
         provider.gateway().args(["--kubernetes-auth"]).start(),
         consumer.konnector().args(["--leader-elect"]).start()

@@ -34,7 +34,7 @@ fn environment() -> Environment {
         json!([{"apiGroups": ["pubsub.cnrm.cloud.google.com"], "resources": ["pubsubtopics"]}]);
     let values = json!({
         "templates": {"enabled": true, "extraKinds": extra},
-        "secretgen": {"enabled": true},
+        "secretgen": {"enabled": true, "secretTemplates": true},
     });
     Environment::default().provider_chart(values)
 }

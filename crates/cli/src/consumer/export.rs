@@ -144,26 +144,7 @@ impl Export {
         let cluster = Cluster::connect(global).await?;
         let setup = Setup::read(&cluster, None).await?;
         let (home, install) = self.konnector(&cluster, gateway, &setup).await?;
-        ensure_may_write(
-            &cluster,
-            &SecretKeyRef {
-                namespace: home.clone(),
-                ..SecretKeyRef::default()
-            },
-        )
-        .await?;
-        if let Some(namespace) = &self.namespace
-            && let Some(None) =
-                tolerate(&[403], cluster.get_as::<Namespace>(None, namespace).await)?
-        {
-            return Err(Failure::new(format!(
-                "the context {} has no namespace {namespace}",
-                cluster.context
-            ))
-            .next(format!(
-                "Create it with `kubectl create namespace {namespace}`."
-            )));
-        }
+        self.check_namespaces(&cluster, &home).await?;
         self.check_apis(&cluster, offered).await?;
         let tenant = Tenant::choose(self, offered, gateway, &cluster, &setup).await?;
         let agreed = tenant
@@ -241,6 +222,30 @@ impl Export {
             if !setup.bindings.iter().any(|earlier| earlier.at == binding) {
                 invite(detail, self.namespace.as_deref(), global)?;
             }
+        }
+        Ok(())
+    }
+
+    async fn check_namespaces(&self, cluster: &Cluster, home: &str) -> Result<()> {
+        ensure_may_write(
+            cluster,
+            &SecretKeyRef {
+                namespace: home.to_owned(),
+                ..SecretKeyRef::default()
+            },
+        )
+        .await?;
+        if let Some(namespace) = &self.namespace
+            && let Some(None) =
+                tolerate(&[403], cluster.get_as::<Namespace>(None, namespace).await)?
+        {
+            return Err(Failure::new(format!(
+                "the context {} has no namespace {namespace}",
+                cluster.context
+            ))
+            .next(format!(
+                "Create it with `kubectl create namespace {namespace}`."
+            )));
         }
         Ok(())
     }

@@ -99,32 +99,7 @@ impl Unbind {
                 .await?;
         }
         if let Some(binding) = binding {
-            let policy = if self.delete {
-                DeletionPolicy::Delete
-            } else {
-                DeletionPolicy::Orphan
-            };
-            cluster
-                .update(&binding.at, |_| {
-                    Some(Patch::Spec(Spec::DeletionPolicy(policy)))
-                })
-                .await?;
-            let way_out = if self.delete {
-                format!(
-                    "To stop here and keep what is left, run `kbind unbind {}`.",
-                    binding.arguments()
-                )
-            } else {
-                DEAD_KONNECTOR.into()
-            };
-            remove(
-                &cluster,
-                &binding.at,
-                binding.metadata.uid.as_deref(),
-                &way_out,
-                global.timeout,
-            )
-            .await?;
+            self.remove_binding(&cluster, binding, global).await?;
         }
         for at in &leftovers {
             remove(&cluster, at, None, DEAD_KONNECTOR, global.timeout).await?;
@@ -135,6 +110,40 @@ impl Unbind {
             );
         }
         Ok(())
+    }
+
+    async fn remove_binding(
+        &self,
+        cluster: &Cluster,
+        binding: &Bound,
+        global: &Global,
+    ) -> Result<()> {
+        let policy = if self.delete {
+            DeletionPolicy::Delete
+        } else {
+            DeletionPolicy::Orphan
+        };
+        cluster
+            .update(&binding.at, |_| {
+                Some(Patch::Spec(Spec::DeletionPolicy(policy)))
+            })
+            .await?;
+        let way_out = if self.delete {
+            format!(
+                "To stop here and keep what is left, run `kbind unbind {}`.",
+                binding.arguments()
+            )
+        } else {
+            DEAD_KONNECTOR.into()
+        };
+        remove(
+            cluster,
+            &binding.at,
+            binding.metadata.uid.as_deref(),
+            &way_out,
+            global.timeout,
+        )
+        .await
     }
 }
 

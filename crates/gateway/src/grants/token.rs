@@ -85,12 +85,12 @@ pub async fn exchange(app: &App, request: &TokenRequest) -> Result<TokenResponse
 }
 
 /// The same answer for a Grant that does not exist.
-fn not_enrolled(assertion: &Assertion, cause: Option<String>) -> Error {
+fn not_enrolled(assertion: &Assertion, cause: Option<&str>) -> Error {
     let usual = "it has not been approved, it was removed, or the Grant was revoked";
     Error::unauthorized(format!(
         "the key {NOT_ENROLLED} {}: {}",
         quoted(&assertion.grant),
-        cause.as_deref().unwrap_or(usual)
+        cause.unwrap_or(usual)
     ))
 }
 
@@ -104,7 +104,7 @@ fn not_issued(grant: &Grant) -> Error {
 async fn redeem(app: &App, grant: Grant, code: &str, assertion: &Assertion) -> Result<Grant> {
     let grant = edit(app, grant, |grant| {
         let redeemed = grant.redeem(code, &assertion.public_key, Timestamp::now());
-        redeemed.map_err(|refusal| not_enrolled(assertion, Some(refusal.to_string())))
+        redeemed.map_err(|refusal| not_enrolled(assertion, Some(&refusal.to_string())))
     })
     .await?;
     let actor = format!("the code of a bundle, for {}", assertion.public_key);

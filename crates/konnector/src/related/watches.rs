@@ -208,7 +208,7 @@ impl Related {
                 served.retain(|binding| binding.connection == *connection);
                 let spec = Spec::new(Some(provider), kind, &served);
                 if let Some(listing) = provider.listing(&namespace) {
-                    let id = (namespace, kind);
+                    let id = (namespace.clone(), kind);
                     let old = earlier.remove(&id).filter(|(old, _)| *old == spec);
                     self.follow(&id, &served, old.map(|(_, old)| old).as_ref(), &listing);
                     followed.insert(id, (spec, listing));
