@@ -54,7 +54,11 @@ impl Cluster {
         }
         self.install("provider", values, kbind_api::crds::provider())
             .await?;
-        // The test clusters leave out the controller that would put this into every namespace.
+        self.publish_ca().await
+    }
+
+    /// The test clusters leave out the controller that would put their CA into every namespace.
+    pub async fn publish_ca(&self) -> Result<()> {
         let metadata = json!({"namespace": NAMESPACE, "name": "kube-root-ca.crt"});
         let data = json!({"ca.crt": self.ca_pem()});
         let map =

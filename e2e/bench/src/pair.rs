@@ -6,7 +6,9 @@ use std::{cell::Cell, time::Duration};
 use http::Method;
 use kbind_api::names::{annotation, finalizer, label};
 use kbind_client::rest;
-use kbind_e2e::{AuditEntry, AuditMark, Cluster, Environment, Result, Service, Value, json};
+use kbind_e2e::{
+    AuditEntry, AuditMark, Cluster, Context, Environment, Result, Service, Value, json,
+};
 use tokio::time::Instant;
 
 use crate::{
@@ -20,7 +22,7 @@ use crate::{
 pub const NAMESPACE: &str = "default";
 /// The object whose edits are timed.
 const PROBE: &str = "probe";
-/// As long as a UID or a hash.
+/// As long as a UID or a hash, and a third of the record of a spec's fields.
 const ID: &str = "00000000-0000-0000-0000-000000000000";
 
 pub struct Side {
@@ -139,6 +141,38 @@ impl Pair {
         binding.ready().await.map(drop)
     }
 
+    /// As a bundle of a `Tenant` Export would.
+    pub async fn bind_as_tenant(&self, apis: &[Api], related: Value) -> Result<()> {
+        let provider = &self.provider.cluster;
+        for api in apis {
+            provider.apply(&api.crd()).await?;
+        }
+        provider
+            .apply(&api::export("widgets", apis))
+            .await?
+            .ready()
+            .await?;
+        let mut grant = api::grant("widgets", "tenant", apis);
+        grant["spec"]["relatedResources"] = related.clone();
+        let grant = provider.apply(&grant).await?;
+        let issued = grant.ready().await?;
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map(str::to_owned)
+                .context("the Grant names no token")
+        };
+        let home = text(&issued["status"]["namespace"])?;
+        let secret = provider.object("secrets", &home, &text(&issued["status"]["tokenSecret"])?);
+        let kubeconfig = provider.kubeconfig_for(&secret.secret_value("token").await?, &home);
+        let (connection, binding) = (
+            json!({"namespaceMapping": "Claimed"}),
+            json!({"apis": issued["spec"]["apis"], "relatedResources": related}),
+        );
+        self.bind(grant.name(), &kubeconfig, connection, binding)
+            .await
+    }
+
     /// Creates a namespace, and a Binding in it.
     pub async fn bind_namespace(&self, name: &str, connection: &str, api: &Api) -> Result<()> {
         let user = &self.consumer.admin;
@@ -255,6 +289,7 @@ impl Direct {
         copy["metadata"]["labels"] = json!({label::MANAGED: "true"});
         copy["metadata"]["annotations"] = json!({
             annotation::CONSUMER: ID, annotation::OBJECT_UID: ID, annotation::CONTENT_HASH: ID,
+            annotation::SENT_FIELDS: ID.repeat(3), annotation::SOURCE_METADATA: "{}",
         });
         let url = self.url(name, "") + "&force=true";
         self.provider

@@ -9,7 +9,9 @@ mod grants;
 mod latency;
 mod memory;
 mod namespaces;
+mod renewals;
 mod restart;
+mod rotation;
 mod secrets;
 mod templates;
 mod writes;
@@ -32,6 +34,8 @@ pub enum Scenario {
     Restart,
     /// Its memory beside 10,000 Secrets that no rule selects
     Secrets,
+    /// A changed Secret's way to a tenant
+    Rotation,
     /// 500 claimed namespaces with 3 APIs
     Namespaces,
     /// Its CPU for one new object, beside 10 and 1,000 Bindings
@@ -42,6 +46,8 @@ pub enum Scenario {
     Connections,
     /// The issuer and the gateway with 1,000 Grants
     Grants,
+    /// The gateway's CPU for the tokens of 1,000 clusters
+    Renewals,
     /// 64 clients of a catalog of 200 Exports
     Catalog,
     /// 1,000 instances of a Template of five resources
@@ -62,11 +68,13 @@ impl Scenario {
             }
             Self::Restart => Box::pin(restart::run(flags, left)).await,
             Self::Secrets => Box::pin(secrets::run(flags)).await,
+            Self::Rotation => Box::pin(rotation::run(flags)).await,
             Self::Namespaces => Box::pin(namespaces::run(flags)).await,
             Self::Bindings => Box::pin(bindings::run(flags)).await,
             Self::Crds => Box::pin(crds::run(flags)).await,
             Self::Connections => Box::pin(connections::run(flags)).await,
             Self::Grants => Box::pin(grants::run(flags)).await,
+            Self::Renewals => Box::pin(renewals::run(flags)).await,
             Self::Catalog => Box::pin(catalog::run(flags)).await,
             Self::Templates => Box::pin(templates::run(flags)).await,
         }

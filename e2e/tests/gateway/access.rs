@@ -185,11 +185,8 @@ async fn issued_credentials_are_no_login_but_other_accounts_are() -> Result<()> 
         .get(text(&bound["pickupURL"]))
         .await?
         .ok()?;
-    let kubeconfig = kbind_e2e::documents(&crate::kubeconfig(&bundle)?)?;
-    let tenant = Client::new(
-        &provider.url,
-        kubeconfig[0]["users"][0]["user"]["token"].as_str(),
-    );
+    let issued = provider.enrol(&bundle).await?;
+    let tenant = Client::new(&provider.url, issued["access_token"].as_str());
     refused(&tenant.get("/api/me").await?, 401, "not a login")?;
 
     let robot = Client::new(

@@ -45,7 +45,7 @@ pub async fn add_api(provider: &Provider, widgets: &Widgets) -> Result<Widgets> 
 async fn binding_again_keeps_the_token_and_answers_once_the_new_rights_are_in_place() -> Result<()>
 {
     let provider = Provider::shared().await?;
-    let (widgets, alice) = (provider.offer().await?, provider.user("alice")?);
+    let (widgets, alice) = (provider.offer_static().await?, provider.user("alice")?);
     let request = json!({"export": widgets.export, "consumerID": "again"});
     // As a double click, or a pipeline that runs twice.
     let racing = try_join_all((0..4).map(|_| alice.bind(request.clone()))).await?;
@@ -131,7 +131,7 @@ async fn under_manual_approval_new_and_wider_rights_wait_for_an_admin() -> Resul
 #[tokio::test]
 async fn rotation_and_revocation_take_effect_and_leave_events_that_name_the_actor() -> Result<()> {
     let provider = Provider::shared().await?;
-    let (widgets, bob) = (provider.offer().await?, provider.user("bob")?);
+    let (widgets, bob) = (provider.offer_static().await?, provider.user("bob")?);
     let request = json!({"export": widgets.export, "group": "team-a"});
     let bound = provider.user("alice")?.bind(request.clone()).await?;
     let (name, old) = (text(&bound["grant"]), provider.redeem(&bound).await?);

@@ -15,10 +15,16 @@ mod pickup;
 mod serving;
 mod throttling;
 
+use jiff::Timestamp;
+use kbind_api::gateway::token::GRANT_TYPE;
 use kbind_e2e::{
-    Answer, Cluster, Environment, Launch, Object, Result, Value, Widgets, ensure, gateway::Client,
-    resources::EXPORTS, text,
+    Answer, Cluster, Environment, Launch, Object, Result, Value, Widgets, ensure,
+    gateway::{Client, answer},
+    json,
+    resources::EXPORTS,
+    text,
 };
+use kbind_keys::PrivateKey;
 
 /// A provider whose gateway takes the cluster's tokens: alice and bob are in `team-a`, carol is in
 /// `team-b`, and dana is an admin.
@@ -72,6 +78,16 @@ impl Provider {
         Ok(widgets)
     }
 
+    /// The same, of an Export whose bundles hold a token.
+    async fn offer_static(&self) -> Result<Widgets> {
+        let widgets = self.offer().await?;
+        let spec = json!({"spec": {"credentials": "Static", "title": "Static"}});
+        self.export(&widgets).patch(spec).await?;
+        self.await_export(&widgets, "alice", |it| it["title"] == "Static")
+            .await?;
+        Ok(widgets)
+    }
+
     fn export(&self, widgets: &Widgets) -> Object {
         self.cluster.object(EXPORTS, "", &widgets.export)
     }
@@ -90,7 +106,26 @@ impl Provider {
     /// Picks up a bind's or a rotation's bundle, and returns the provider as its credentials see it.
     async fn redeem(&self, answer: &Value) -> Result<Cluster> {
         let bundle = self.nobody().get(text(&answer["pickupURL"])).await?.ok()?;
-        self.cluster.with_kubeconfig(&kubeconfig(&bundle)?).await
+        if bundle["bundle"][0]["kind"] == "Secret" {
+            return self.cluster.with_kubeconfig(&kubeconfig(&bundle)?).await;
+        }
+        let issued = self.enrol(&bundle).await?;
+        self.cluster.with_token(text(&issued["access_token"])).await
+    }
+
+    /// Gives a bundle's code and a new key for a token, as a konnector would.
+    async fn enrol(&self, bundle: &Value) -> Result<Value> {
+        let gateway = &bundle["bundle"][0]["spec"]["gateway"];
+        let url = format!("{}/api/token", text(&gateway["url"]));
+        let key = PrivateKey::parse(&PrivateKey::generate()?)?;
+        let assertion = key.assert(text(&gateway["grant"]), &url, Timestamp::now())?;
+        let form = [
+            ("grant_type", GRANT_TYPE),
+            ("assertion", &assertion),
+            ("code", text(&gateway["code"])),
+        ];
+        let request = self.nobody().request("POST", "/api/token")?;
+        answer(request.form(&form).send().await?).await?.ok()
     }
 }
 

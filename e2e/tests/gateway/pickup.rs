@@ -43,7 +43,7 @@ async fn only_a_get_that_is_served_spends_the_url() -> Result<()> {
         .await?;
     assert_eq!(
         bound.as_object().unwrap().keys().collect::<Vec<_>>(),
-        ["expiresAt", "grant", "pickupURL"]
+        ["expiresAt", "grant", "pickupURL", "server"]
     );
     let (url, name) = (text(&bound["pickupURL"]), text(&bound["grant"]));
     let (head, secret) = url.rsplit_once('.').unwrap();
@@ -71,15 +71,13 @@ async fn only_a_get_that_is_served_spends_the_url() -> Result<()> {
         .iter()
         .map(|object| (text(&object["kind"]), text(&object["metadata"]["name"])))
         .collect();
-    assert_eq!(
-        names,
-        [
-            ("Secret", name),
-            ("Connection", name),
-            ("ClusterBinding", name)
-        ]
+    assert_eq!(names[..2], [("Connection", name), ("ClusterBinding", name)]);
+    assert!(
+        names[2..]
+            .iter()
+            .all(|(kind, _)| kind.starts_with("ClusterRole"))
     );
-    assert_eq!(objects[1]["spec"]["consumerID"], "prod");
+    assert_eq!(objects[0]["spec"]["consumerID"], "prod");
     assert_eq!(nobody.call("HEAD", url, &Value::Null).await?.code, 410);
     Ok(())
 }
@@ -144,7 +142,7 @@ async fn a_bundle_follows_the_request_and_the_external_flags() -> Result<()> {
     ];
     let service = gateway(&shared.cluster).args(flags).start().await?;
     let provider = shared.at(service.url());
-    let request = json!({"export": provider.offer().await?.export, "namespace": "web"});
+    let request = json!({"export": provider.offer_static().await?.export, "namespace": "web"});
     let bound = provider.user("alice")?.bind(request).await?;
     let bundle = provider
         .nobody()
@@ -155,7 +153,13 @@ async fn a_bundle_follows_the_request_and_the_external_flags() -> Result<()> {
     assert_eq!(bundle["bundle"][2]["metadata"]["namespace"], "web");
     assert_eq!(
         documents(&kubeconfig(&bundle)?)?[0]["clusters"][0]["cluster"],
-        json!({"server": "https://api.provider.test:6443", "certificate-authority-data": BASE64_STANDARD.encode(pem), "tls-server-name": "kubernetes"})
+        json!({"server": "https://api.provider.test:6443", "certificate-authority-data": BASE64_STANDARD.encode(&pem), "tls-server-name": "kubernetes"})
     );
+
+    let request = json!({"export": provider.offer().await?.export});
+    let bound = provider.user("alice")?.bind(request).await?;
+    let bundle = provider.nobody().get(text(&bound["pickupURL"])).await?;
+    // A cluster that reaches that API server would not reach this gateway.
+    assert_eq!(bundle.ok()?["bundle"][0]["kind"], "Secret");
     Ok(())
 }

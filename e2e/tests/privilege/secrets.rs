@@ -1,6 +1,6 @@
 //! A tenant's credentials reach the Secrets that its Grant's rules select, and no others.
 
-use std::{fs, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use kbind_e2e::{
     Cluster, Context, Environment, Object, Result, Value, documents, ensure, eventually,
@@ -53,13 +53,9 @@ async fn is_closed(tenant: &Cluster, namespace: &str, name: &str) -> Result<()> 
     Ok(())
 }
 
-#[tokio::test]
-async fn the_recipes_deliver_the_apps_login_and_none_of_the_operators_secrets() -> Result<()> {
-    let Some(corpus) = fixtures()? else {
-        return Ok(());
-    };
-    let world = World::shared().await?;
-    let (provider, consumer) = (&world.provider, &world.consumer);
+/// Offers and binds the recipes for Postgres and certificates, and gives the example of each.
+async fn bind_recipes(world: &World, corpus: &Path) -> Result<Vec<Value>> {
+    let provider = &world.provider;
     let page = fs::read_to_string(repository().join("docs/offer-a-service.md"))?;
     let mut examples = Vec::new();
     for (name, api) in [
@@ -82,6 +78,17 @@ async fn the_recipes_deliver_the_apps_login_and_none_of_the_operators_secrets() 
         world.user("alice").await?.bind(name, "shop").await?;
         examples.push(export["spec"]["example"].take());
     }
+    Ok(examples)
+}
+
+#[tokio::test]
+async fn the_recipes_deliver_the_apps_login_and_none_of_the_operators_secrets() -> Result<()> {
+    let Some(corpus) = fixtures()? else {
+        return Ok(());
+    };
+    let world = World::shared().await?;
+    let (provider, consumer) = (&world.provider, &world.consumer);
+    let examples = bind_recipes(&world, &corpus).await?;
     let grant = world.grant("postgres").await?;
     let postgres = world.credentials(grant.name()).await?;
     let tls = world.credentials(world.grant("tls").await?.name()).await?;

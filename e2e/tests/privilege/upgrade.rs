@@ -1,7 +1,7 @@
 //! From a static token, a bundle without roles and a konnector that may do anything, to the defaults.
 
 use kbind_e2e::{
-    Cluster, Environment, Result, Value, documents, json, resources::CLUSTER_ROLES, text,
+    Cluster, Environment, Object, Result, Value, documents, json, resources::CLUSTER_ROLES, text,
 };
 
 use crate::{CLUSTER_BINDINGS, CONNECTIONS, World, apply, gateway, gets, has_value, secret};
@@ -30,35 +30,8 @@ async fn each_step_that_is_skipped_names_itself_and_nothing_is_made_again() -> R
     binding.ready().await?;
     let copy = widgets.round_trip(consumer, provider, "w").await?;
 
-    // An earlier issuer opens all Secrets of the namespace, and lists none in the claim.
     issuer.stop().await?;
-    let role = provider.object(
-        CLUSTER_ROLES,
-        "",
-        &format!("kbind:grant:{}:tenant", grant.name()),
-    );
-    let mut rules: Vec<Value> = serde_json::from_value(role.get().await?["rules"].take())?;
-    rules.push(
-        json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch"]}),
-    );
-    role.patch(json!({"rules": rules})).await?;
-    let claim = provider
-        .find("namespaceclaims.iam.kbind.io", |_| true)
-        .await?;
-    let patch = r#"[{"op": "remove", "path": "/status/related"}]"#;
-    let words = [
-        "patch",
-        "namespaceclaim",
-        claim.name(),
-        "-n",
-        claim.namespace(),
-        "--subresource=status",
-    ];
-    provider
-        .kubectl(words)
-        .args(["--type=json", "-p", patch])
-        .ok()
-        .await?;
+    open_all_secrets(provider, &grant).await?;
     provider
         .apply(&secret(copy.namespace(), "w-login", "1"))
         .await?;
@@ -69,7 +42,7 @@ async fn each_step_that_is_skipped_names_itself_and_nothing_is_made_again() -> R
         &delivered,
         &consumer.object(&widgets.api(), "default", "w"),
     ];
-    let uids = async || futures::future::try_join_all(kept.map(kbind_e2e::Object::uid)).await;
+    let uids = async || futures::future::try_join_all(kept.map(Object::uid)).await;
     let before = uids().await?;
 
     consumer.install_konnector(json!({})).await?;
@@ -127,8 +100,8 @@ async fn each_step_that_is_skipped_names_itself_and_nothing_is_made_again() -> R
         .kbind(["grants", "rotate", grant.name(), "--grace=5s", "--yes"])?
         .ok()
         .await?;
-    let connection = consumer.object(CONNECTIONS, "", grant.name());
-    connection
+    consumer
+        .object(CONNECTIONS, "", grant.name())
         .condition("TokenRenewed", "True", "AsExpected")
         .await?;
     gets(&old, 401, "/apis").await?;
@@ -139,5 +112,37 @@ async fn each_step_that_is_skipped_names_itself_and_nothing_is_made_again() -> R
         .await?;
     has_value(&delivered, "2").await?;
     assert_eq!(uids().await?, before);
+    Ok(())
+}
+
+/// As an earlier issuer does, which lists no Secrets in the claim.
+async fn open_all_secrets(provider: &Cluster, grant: &Object) -> Result<()> {
+    let role = provider.object(
+        CLUSTER_ROLES,
+        "",
+        &format!("kbind:grant:{}:tenant", grant.name()),
+    );
+    let mut rules: Vec<Value> = serde_json::from_value(role.get().await?["rules"].take())?;
+    rules.push(
+        json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch"]}),
+    );
+    role.patch(json!({"rules": rules})).await?;
+    let claim = provider
+        .find("namespaceclaims.iam.kbind.io", |_| true)
+        .await?;
+    let patch = r#"[{"op": "remove", "path": "/status/related"}]"#;
+    let words = [
+        "patch",
+        "namespaceclaim",
+        claim.name(),
+        "-n",
+        claim.namespace(),
+        "--subresource=status",
+    ];
+    provider
+        .kubectl(words)
+        .args(["--type=json", "-p", patch])
+        .ok()
+        .await?;
     Ok(())
 }

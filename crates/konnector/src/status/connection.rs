@@ -71,28 +71,7 @@ pub fn of_connection(snapshot: &Snapshot, state: &ConnectionState) -> (Connectio
         state.object.metadata.generation,
         jiff::Timestamp::now(),
     );
-    Problem::report(
-        state.secret_problem.as_ref(),
-        &mut setter,
-        SECRET_VALID,
-        if secret_leaves {
-            "the kubeconfig is usable; its Secret is being deleted, and stays until this Connection is gone"
-        } else {
-            "the kubeconfig is usable"
-        },
-    );
-    if has_gateway {
-        let problem = state
-            .renewal_problem
-            .as_ref()
-            .or(state.secret_problem.as_ref());
-        Problem::report(
-            problem,
-            &mut setter,
-            TOKEN_RENEWED,
-            "the token is renewed in time",
-        );
-    }
+    report_credentials(state, secret_leaves, &mut setter);
     match &state.problem {
         Some(problem) => setter.set(CONNECTED, false, problem.reason, &problem.message),
         None => setter.set(CONNECTED, true, connected.0, &connected.1),
@@ -131,6 +110,31 @@ pub fn of_connection(snapshot: &Snapshot, state: &ConnectionState) -> (Connectio
             .chain(&schema)
             .any(|problem| problem.is_transient);
     (status, transient)
+}
+
+fn report_credentials(state: &ConnectionState, secret_leaves: bool, setter: &mut Setter) {
+    Problem::report(
+        state.secret_problem.as_ref(),
+        setter,
+        SECRET_VALID,
+        if secret_leaves {
+            "the kubeconfig is usable; its Secret is being deleted, and stays until this Connection is gone"
+        } else {
+            "the kubeconfig is usable"
+        },
+    );
+    if state.object.spec.gateway.is_some() {
+        let problem = state
+            .renewal_problem
+            .as_ref()
+            .or(state.secret_problem.as_ref());
+        Problem::report(
+            problem,
+            setter,
+            TOKEN_RENEWED,
+            "the token is renewed in time",
+        );
+    }
 }
 
 fn draining(snapshot: &Snapshot, state: &ConnectionState) -> Problem {

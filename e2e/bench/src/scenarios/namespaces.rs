@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use kbind_e2e::{Cluster, Context, Result, Value, json};
+use kbind_e2e::{Cluster, Result, json};
 use tokio::time::Instant;
 
 use super::latency::{DIRECTIONS, sample};
@@ -22,7 +22,7 @@ pub async fn run(flags: &Flags) -> Result<()> {
     let provider = pair.provider.cluster.clone();
     provider.install_provider(json!({})).await?;
     let mut issuer = provider.issuer().start().await?;
-    bind(&pair, &apis).await?;
+    pair.bind_as_tenant(&apis, json!([])).await?;
 
     let user = &pair.consumer.admin;
     let order = async |namespace: &str| {
@@ -128,38 +128,6 @@ async fn count_watches(mut pair: Pair) -> Result<()> {
         format!("{each:.0} KiB"),
     );
     Ok(())
-}
-
-/// As a bundle of a `Tenant` Export would.
-async fn bind(pair: &Pair, apis: &[Api]) -> Result<()> {
-    let provider = &pair.provider.cluster;
-    for api in apis {
-        provider.apply(&api.crd()).await?;
-    }
-    provider
-        .apply(&api::export("widgets", apis))
-        .await?
-        .ready()
-        .await?;
-    let grant = provider
-        .apply(&api::grant("widgets", "tenant", apis))
-        .await?;
-    let issued = grant.ready().await?;
-    let text = |value: &Value| {
-        value
-            .as_str()
-            .map(str::to_owned)
-            .context("the Grant names no token")
-    };
-    let home = text(&issued["status"]["namespace"])?;
-    let secret = provider.object("secrets", &home, &text(&issued["status"]["tokenSecret"])?);
-    let kubeconfig = provider.kubeconfig_for(&secret.secret_value("token").await?, &home);
-    let (connection, binding) = (
-        json!({"namespaceMapping": "Claimed"}),
-        json!({"apis": issued["spec"]["apis"]}),
-    );
-    pair.bind(grant.name(), &kubeconfig, connection, binding)
-        .await
 }
 
 /// What an API server holds, by its own metrics.

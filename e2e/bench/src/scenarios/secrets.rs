@@ -1,14 +1,12 @@
 //! A binding syncs Secrets both ways by label, and both clusters fill with others.
 
 use kbind_e2e::{Result, Value, json};
-use tokio::time::Instant;
 
 use crate::{
     Flags, api,
     client::for_each,
-    observer::Observer,
     pair::{NAMESPACE, Pair},
-    report::{Samples, Target, judge, note},
+    report::{Target, judge, note},
 };
 
 /// Two runs with nothing changed differ by about this much.
@@ -52,35 +50,7 @@ pub async fn run(flags: &Flags) -> Result<()> {
         "MiB",
         Target::AtMost(NOISE),
     );
-
-    let times = rotate(&pair, &collection, "before-fromprovider", flags.count(200)).await?;
-    note("a rotation to the consumer", &times);
-    judge(
-        "a rotation, p99",
-        times.percentile(99),
-        "ms",
-        Target::AtMost(1000.0),
-    );
     Ok(())
-}
-
-/// From sending each change of the provider's Secret to seeing it in the copy.
-async fn rotate(pair: &Pair, collection: &str, name: &str, count: usize) -> Result<Samples> {
-    let (only, path) = (
-        format!("metadata.name={name}"),
-        format!("{collection}/{name}"),
-    );
-    let copy = Observer::selecting(&pair.consumer.admin, collection.into(), &only).await?;
-    let mut times = Samples::default();
-    for number in 0..count {
-        // Any four digits are base64.
-        let mark = format!("{number:04}");
-        let (change, began) = (json!({"data": {"mark": mark}}), Instant::now());
-        let arrival = copy.until(|seen| seen.data == mark);
-        let ((), arrived) = tokio::try_join!(pair.provider.admin.patch(&path, &change), arrival)?;
-        times.0.push(arrived - began);
-    }
-    Ok(times)
 }
 
 /// The peak once a Secret has crossed each way, which shows that both are watched.
