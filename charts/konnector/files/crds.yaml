@@ -38,6 +38,13 @@ spec:
           spec:
             description: How to reach the provider, and how its schemas come here.
             properties:
+              allowedNamespaces:
+                description: |-
+                  The namespaces whose Bindings may use this Connection. Empty means all. It does not limit a
+                  ClusterBinding.
+                items:
+                  type: string
+                type: array
               autoBind:
                 default: false
                 description: Keep a ClusterBinding, named after this Connection, that binds every exported API.
@@ -50,6 +57,34 @@ spec:
                 nullable: true
                 pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                 type: string
+              gateway:
+                description: |-
+                  Where this cluster's key gets expiring tokens. With it, the konnector writes the kubeconfig
+                  into that Secret itself.
+                properties:
+                  ca:
+                    description: The PEM authority of that URL, if it is not a public one.
+                    nullable: true
+                    type: string
+                  code:
+                    description: Enrols one cluster's key, within 24 hours of the bundle's pickup.
+                    maxLength: 128
+                    nullable: true
+                    type: string
+                  grant:
+                    description: The Grant's name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  url:
+                    description: The gateway's URL, exactly as the provider names it.
+                    maxLength: 2048
+                    pattern: ^https?://[^/@ ]+/?$
+                    type: string
+                required:
+                - grant
+                - url
+                type: object
               kubeconfigSecretRef:
                 description: The Secret with the provider's kubeconfig. Immutable; the Secret's content may change.
                 properties:
@@ -136,7 +171,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: SecretValid, Connected, SchemaInSync, PermissionDenied and Ready.
+                description: SecretValid, Connected, SchemaInSync, PermissionDenied, Ready and, with a gateway, TokenRenewed.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -231,6 +266,10 @@ spec:
                 description: The generation that this status is about; -1 until the konnector has seen the object.
                 format: int64
                 type: integer
+              publicKey:
+                description: "With a gateway: this cluster's public key, which the Grant has to list."
+                nullable: true
+                type: string
               remoteClusterUID:
                 description: The provider's identity, pinned at the first contact. Another cluster is refused.
                 nullable: true
@@ -421,6 +460,14 @@ spec:
                           maxItems: 32
                           type: array
                       type: object
+                    types:
+                      description: |-
+                        The types, besides kubernetes.io/tls, that a Secret with no owner may have where a reference
+                        lets the tenant choose its whole name. Only the rules of an Export or a Grant use this.
+                      items:
+                        type: string
+                      maxItems: 16
+                      type: array
                   required:
                   - direction
                   - resource
@@ -781,6 +828,14 @@ spec:
                           maxItems: 32
                           type: array
                       type: object
+                    types:
+                      description: |-
+                        The types, besides kubernetes.io/tls, that a Secret with no owner may have where a reference
+                        lets the tenant choose its whole name. Only the rules of an Export or a Grant use this.
+                      items:
+                        type: string
+                      maxItems: 16
+                      type: array
                   required:
                   - direction
                   - resource

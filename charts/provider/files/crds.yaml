@@ -93,6 +93,14 @@ spec:
                 - Automatic
                 - Manual
                 type: string
+              credentials:
+                description: |-
+                  Static gives each new Grant a token that does not expire, for consumers that cannot reach the
+                  gateway. Unset means ClusterKey wherever that can work.
+                enum:
+                - Static
+                - ClusterKey
+                type: string
               defaults:
                 description: Settings for the binding in each bundle.
                 nullable: true
@@ -188,6 +196,14 @@ spec:
                               maxItems: 32
                               type: array
                           type: object
+                        types:
+                          description: |-
+                            The types, besides kubernetes.io/tls, that a Secret with no owner may have where a reference
+                            lets the tenant choose its whole name. Only the rules of an Export or a Grant use this.
+                          items:
+                            type: string
+                          maxItems: 16
+                          type: array
                       required:
                       - direction
                       - resource
@@ -571,6 +587,24 @@ spec:
                 description: While false, the Grant gives no rights. Unset means true.
                 nullable: true
                 type: boolean
+              clusters:
+                description: The clusters that may use a ClusterKey Grant. Removing one ends its access.
+                items:
+                  description: A cluster that may use the Grant.
+                  properties:
+                    addedBy:
+                      description: The subject who approved it, or who fetched the bundle that enrolled it.
+                      nullable: true
+                      type: string
+                    publicKey:
+                      description: Its public key, as `kbind cluster-key` prints it.
+                      pattern: ^ed25519:[A-Za-z0-9_-]{43}$
+                      type: string
+                  required:
+                  - publicKey
+                  type: object
+                maxItems: 64
+                type: array
               conflictPolicy:
                 description: The conflict policy of the bundle's binding.
                 enum:
@@ -582,6 +616,14 @@ spec:
                 maxLength: 63
                 nullable: true
                 pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                type: string
+              credentials:
+                description: |-
+                  Static is one token that does not expire, and is what unset means. Under ClusterKey, each of
+                  the clusters gets expiring tokens from the gateway. A Shared Grant is always Static.
+                enum:
+                - Static
+                - ClusterKey
                 type: string
               endpoints:
                 description: The Services whose outside address the tenant is told.
@@ -655,8 +697,8 @@ spec:
                 type: object
               relatedResources:
                 description: |-
-                  The Secrets and ConfigMaps that the bundle's binding syncs. Each rule opens its whole
-                  resource to the credentials: FromProvider to read, FromConsumer to write too.
+                  The Secrets and ConfigMaps that the bundle's binding syncs. Under Tenant isolation the
+                  credentials reach only what a rule selects. Under Shared, a rule opens its whole resource.
                 items:
                   description: A rule that selects Secrets or ConfigMaps to sync beside the bound objects.
                   properties:
@@ -740,6 +782,14 @@ spec:
                           maxItems: 32
                           type: array
                       type: object
+                    types:
+                      description: |-
+                        The types, besides kubernetes.io/tls, that a Secret with no owner may have where a reference
+                        lets the tenant choose its whole name. Only the rules of an Export or a Grant use this.
+                      items:
+                        type: string
+                      maxItems: 16
+                      type: array
                   required:
                   - direction
                   - resource
@@ -891,6 +941,14 @@ spec:
                               maxItems: 32
                               type: array
                           type: object
+                        types:
+                          description: |-
+                            The types, besides kubernetes.io/tls, that a Secret with no owner may have where a reference
+                            lets the tenant choose its whole name. Only the rules of an Export or a Grant use this.
+                          items:
+                            type: string
+                          maxItems: 16
+                          type: array
                       required:
                       - direction
                       - resource
@@ -929,13 +987,15 @@ spec:
               rule: has(self.consumerID) == has(oldSelf.consumerID) && (!has(self.consumerID) || self.consumerID == oldSelf.consumerID)
             - message: isolation cannot be changed; revoke the Grant and bind again
               rule: "!has(oldSelf.isolation) || (has(self.isolation) && self.isolation == oldSelf.isolation)"
+            - message: credentials cannot go back from ClusterKey; revoke the Grant and bind again
+              rule: "!has(oldSelf.credentials) || oldSelf.credentials != 'ClusterKey' || (has(self.credentials) && self.credentials == 'ClusterKey')"
           status:
             default:
               observedGeneration: -1
             description: What the issuer has provisioned.
             properties:
               conditions:
-                description: Ready, Stale, OutOfDate and AccessWithdrawn.
+                description: Ready, Stale, OutOfDate, AccessWithdrawn and KonnectorOutdated.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -1032,7 +1092,7 @@ spec:
                 nullable: true
                 type: string
               tokenSecret:
-                description: The Secret with the current token, in the home namespace.
+                description: The Secret with the current token, in the home namespace. A ClusterKey Grant has none.
                 nullable: true
                 type: string
             type: object
@@ -1161,6 +1221,154 @@ spec:
                 description: The metadata.generation that this status is about.
                 format: int64
                 type: integer
+              related:
+                description: The Secrets and ConfigMaps there that the tenant's credentials reach.
+                properties:
+                  complete:
+                    default: false
+                    description: Whether the rules select nothing else.
+                    type: boolean
+                  items:
+                    description: What they select.
+                    items:
+                      description: One Secret or ConfigMap.
+                      properties:
+                        access:
+                          description: |-
+                            Read for what the provider has made, Write for what the konnector has sent, Create for a free
+                            name that it has asked for, or Withheld.
+                          enum:
+                          - Withheld
+                          - Create
+                          - Read
+                          - Write
+                          type: string
+                        message:
+                          description: Why it is withheld.
+                          nullable: true
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        resource:
+                          description: "What it is: secrets or configmaps."
+                          enum:
+                          - secrets
+                          - configmaps
+                          type: string
+                        version:
+                          description: Its resourceVersion, under Read and Write.
+                          nullable: true
+                          type: string
+                      required:
+                      - access
+                      - name
+                      - resource
+                      type: object
+                    type: array
+                  message:
+                    description: Why the list is not complete, unless it is about to be.
+                    nullable: true
+                    type: string
+                  rules:
+                    description: The rules that were evaluated.
+                    items:
+                      description: A rule that selects Secrets or ConfigMaps to sync beside the bound objects.
+                      properties:
+                        direction:
+                          description: "Which side has the original: FromProvider or FromConsumer."
+                          enum:
+                          - FromProvider
+                          - FromConsumer
+                          type: string
+                        group:
+                          default: ""
+                          description: The API group of the resource. Secrets and ConfigMaps are in the group "".
+                          type: string
+                        resource:
+                          description: "What the rule selects: secrets or configmaps."
+                          enum:
+                          - secrets
+                          - configmaps
+                          type: string
+                        selector:
+                          description: Which ones to sync. Without a selector, all in the bound namespaces.
+                          nullable: true
+                          properties:
+                            labelSelector:
+                              description: Selects by label.
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    description: One requirement on one label.
+                                    properties:
+                                      key:
+                                        description: The label.
+                                        type: string
+                                      operator:
+                                        description: In, NotIn, Exists or DoesNotExist.
+                                        type: string
+                                      values:
+                                        description: The values, for In and NotIn only.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must all be present with these values.
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            names:
+                              description: Selects by exact name.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: set
+                            references:
+                              description: Selects what bound objects name, each in its own namespace.
+                              items:
+                                description: Names a Secret or ConfigMap from the fields of each bound object.
+                                properties:
+                                  api:
+                                    description: The bound API whose objects are read, as <plural>.<group>.
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: A kubectl JSONPath template, such as {.spec.secretName} or {.metadata.name}-app.
+                                    maxLength: 1024
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - api
+                                - name
+                                type: object
+                              maxItems: 32
+                              type: array
+                          type: object
+                        types:
+                          description: |-
+                            The types, besides kubernetes.io/tls, that a Secret with no owner may have where a reference
+                            lets the tenant choose its whole name. Only the rules of an Export or a Grant use this.
+                          items:
+                            type: string
+                          maxItems: 16
+                          type: array
+                      required:
+                      - direction
+                      - resource
+                      type: object
+                    type: array
+                type: object
             type: object
         required:
         - spec

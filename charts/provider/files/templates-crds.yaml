@@ -220,6 +220,14 @@ spec:
                                   maxItems: 32
                                   type: array
                               type: object
+                            types:
+                              description: |-
+                                The types, besides kubernetes.io/tls, that a Secret with no owner may have where a reference
+                                lets the tenant choose its whole name. Only the rules of an Export or a Grant use this.
+                              items:
+                                type: string
+                              maxItems: 16
+                              type: array
                           required:
                           - direction
                           - resource

@@ -8,7 +8,7 @@
 {{- define "kbind.issuer.fence" }}
 - expression: >-
     request.resource.resource in ['clusterroles', 'clusterrolebindings'] ?
-    request.name.startsWith('kbind:') :
+    request.name.startsWith('kbind:') && !request.name.startsWith('kbind:bundle:') :
     (request.resource.resource == 'namespaces' ? request.name : variables.place).matches('^kbind-[0-9a-f]{10}(-|$)')
   message: the issuer may write only the namespaces and roles of kbind
   reason: Forbidden
@@ -16,6 +16,14 @@
     !request.resource.resource.endsWith('rolebindings') || object == null ||
     object.roleRef.kind == 'Role' || object.roleRef.name.startsWith('kbind:')
   message: the issuer may bind only the roles of kbind
+  reason: Forbidden
+- expression: >-
+    !request.resource.resource.endsWith('roles') || object == null ||
+    (!has(object.aggregationRule) &&
+    object.metadata.?labels.orValue({}).all(key, !key.startsWith('rbac.authorization.k8s.io/')) &&
+    (object.?rules.orValue(null) == null || object.rules.all(rule, rule.?apiGroups.orValue([]).all(group,
+    !(group in ['*', 'rbac.authorization.k8s.io', 'admissionregistration.k8s.io'])))))
+  message: the issuer may give no right on RBAC or on admission, and aggregate no role
   reason: Forbidden
 {{- end }}
 

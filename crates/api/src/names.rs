@@ -59,6 +59,8 @@ pub mod annotation {
     pub const SCHEMA_HASH: &str = "core.kbind.io/schema-hash";
     /// On the Lease: a JSON object from API name to the `crdHash` in use.
     pub const SCHEMAS: &str = "core.kbind.io/schemas";
+    /// `true` on the Lease of a konnector whose gateway gives it no new token.
+    pub const TOKEN_OVERDUE: &str = "core.kbind.io/token-overdue";
     /// `true` on the Lease of a konnector that reads Secrets and ConfigMaps by name.
     pub const READS_BY_NAME: &str = "core.kbind.io/reads-by-name";
     /// On a kubeconfig Secret that the konnector renews: where and when it got the token, as JSON.

@@ -24,5 +24,5 @@ pub use unbind::Unbind;
 pub use uninstall::Uninstall;
 pub use upgrade::Upgrade;
 
-const SEE_CHECK: &str =
+pub const SEE_CHECK: &str =
     "`kbind status` shows how far it is, and `kbind check` looks for the cause.";

@@ -1,22 +1,17 @@
 //! `grants`: the caller's credentials, and rotating or revoking them.
 
-use std::time::Duration;
+mod rotate;
 
 use clap::{Args, Subcommand};
-use kbind_api::core::Connection;
-use kbind_api::duration;
-use kbind_api::gateway::{self as wire, GrantInfo, RotateRequest, paths};
-use kbind_api::iam::clusters::parse_key;
-use kbind_api::names::manager;
-use serde_json::json;
+use kbind_api::gateway::{self as wire, GrantInfo, paths};
 
-use crate::cluster::{Cluster, Ref};
-use crate::failure::{Failure, Result, tolerate};
+use self::rotate::Rotate;
+use crate::account;
+use crate::failure::{Result, tolerate};
 use crate::gateway::Gateway;
 use crate::options::{Consent, Global, Output};
-use crate::screen::{self, Format, Page, Step, table, text};
+use crate::screen::{self, Page, table, text};
 use crate::wait::{self, Poll};
-use crate::{account, consumer, keys};
 
 #[derive(Args)]
 pub struct Grants {
@@ -106,112 +101,6 @@ fn list(grants: Vec<GrantInfo>, output: &Output) -> Result<()> {
         }
     }
     Ok(())
-}
-
-#[derive(Args)]
-struct Rotate {
-    /// The Grant, or its Export if you have only one Grant for that
-    grant: String,
-    /// How long the old token keeps working; 0s ends it at once
-    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = duration::parse)]
-    grace: Duration,
-    /// Print the new Secret, and leave the cluster alone
-    #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Format>,
-    /// With -o, move the Grant to this cluster key, and print a patch for its Connection
-    #[arg(long, value_name = "KEY", value_parser = parse_key)]
-    public_key: Option<String>,
-    #[command(flatten)]
-    consent: Consent,
-}
-
-impl Rotate {
-    async fn run(self, gateway: &Gateway, global: &Global) -> Result<()> {
-        let name = gateway.grant(&self.grant).await?.name;
-        // The request starts the expiry of the old token, so first check that the new one can be stored.
-        let (mut place, mut public_key) = (None, self.public_key);
-        if self.output.is_none() {
-            let cluster = Cluster::connect(global).await?;
-            let Some(connection) = cluster.get_as::<Connection>(None, &name).await? else {
-                return Err(Failure::new(format!("the context {} has no Connection {name}", cluster.context))
-                    .next("Choose the cluster that uses it with --context, or print the new Secret with -o yaml."));
-            };
-            let at = connection.spec.kubeconfig_secret_ref;
-            consumer::ensure_may_write(&cluster, &at).await?;
-            public_key = public_key.or(keys::published(&cluster, &at.namespace).await?);
-            place = Some((cluster, at));
-        }
-        let grace = u32::try_from(self.grace.as_secs()).unwrap_or(u32::MAX);
-        let ends = if grace == 0 {
-            "at once".to_owned()
-        } else {
-            format!("in {}", text::span(grace.into()))
-        };
-        if self.consent.dry_run {
-            screen::note(&format!(
-                "Would give {name} a new token, and end the old one {ends}"
-            ));
-        }
-        if !self.consent.ask(&format!(
-            "Give {name} a new token? The old one stops working {ends}."
-        ))? {
-            return Ok(());
-        }
-        let step = Step::begin("Getting a new token");
-        let request = RotateRequest {
-            grace_period_seconds: Some(grace),
-            namespace: None,
-            public_key,
-        };
-        let answer = gateway.post(&paths::rotate(&name), &request).await?;
-        let bundle = gateway.pick_up(&answer, false).await?;
-        drop(step);
-        // Only the token changes. New terms need the review of `kbind export`.
-        let again = "The token was rotated: `kbind export` puts the new one into the cluster.";
-        if let Some((cluster, at)) = &place {
-            let same =
-                consumer::ensure_same_provider(cluster, at, &bundle, answer.server.as_deref());
-            same.await.map_err(|f| f.next(again))?;
-        }
-        if let Some(gateway) = &bundle.connection().gateway {
-            let patch = json!({"spec": {"gateway": gateway}});
-            if let Some((cluster, _)) = place {
-                let at = Ref::of::<Connection>(None, &name);
-                cluster
-                    .patch(&at, &patch)
-                    .await
-                    .map_err(|f| f.next(again))?;
-            } else {
-                screen::data(self.output.unwrap_or(Format::Yaml), &patch)?;
-                screen::note(&format!(
-                    "Add this to the Connection {name}, unless it has it"
-                ));
-            }
-            screen::done(&format!(
-                "Approved clusters now get their tokens by themselves. The old token stops working {ends}"
-            ));
-            return Ok(());
-        }
-        let Some((cluster, at)) = place else {
-            screen::manifest(self.output.unwrap_or(Format::Yaml), &bundle.objects()[..1])?;
-            screen::done(&format!(
-                "Rotated {name}. Apply this Secret: the old token stops working {ends}"
-            ));
-            return Ok(());
-        };
-        let secret = bundle
-            .secret(&at)
-            .ok_or_else(|| Failure::new("the bundle has no Secret").next(again))?;
-        cluster
-            .apply(&Ref::to(&secret), &secret, manager::CLI)
-            .await
-            .map_err(|failure| failure.next(again))?;
-        screen::done(&format!(
-            "Put the new token into the context {}. The old one stops working {ends}",
-            cluster.context
-        ));
-        Ok(())
-    }
 }
 
 #[derive(Args)]

@@ -244,6 +244,8 @@ struct BundleOptions {
     namespace: Option<String>,
     /// With `false`, the bundle has no code that enrols a cluster's key.
     code: Option<bool>,
+    /// Whether it has its roles. By default YAML has them, and JSON does not.
+    roles: Option<bool>,
 }
 
 /// Pick up a bundle, once
@@ -278,6 +280,7 @@ async fn pick_up_bundle(
     grants::pick_up(&app, &token, (&actor, wants_code), |grant, bundle| {
         let bundle = bundle.in_namespace(options.namespace.as_deref());
         let bundle = bundle.beside(grants::claimed_namespaces(&app, grant)?);
+        let bundle = bundle.with_roles(options.roles.unwrap_or(!as_json).then(Default::default));
         if as_json {
             return Ok(Json(BundleBody {
                 bundle: bundle.objects(),

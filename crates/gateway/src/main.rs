@@ -53,6 +53,11 @@ async fn run(flags: Flags, service: Service) -> Result<(), Box<dyn Error>> {
     let app = Arc::new(App::new(flags, &service, address.port())?);
     metrics::declare();
     tracing::info!(%address, url = app.origin, "serving the API and the portal");
+    if !grants::keys::can_issue(&app) {
+        tracing::warn!(
+            "consumers cannot reach --external-url by https, so new Grants get tokens that never expire"
+        );
+    }
 
     let readiness = async {
         app.caches.watching().await;

@@ -46,7 +46,8 @@ pub struct Related {
 }
 
 struct WatchedNamespace {
-    openings: Vec<Opening>,
+    /// Their claims change without a new watch, during which no right could be taken back.
+    openings: Mutex<Vec<Opening>>,
     rules: Arc<[Rule]>,
     candidates: Vec<(RelatedKind, Cache<Object, Candidate>)>,
     namers: Vec<Cache<Object, Namer>>,
@@ -96,7 +97,23 @@ impl Related {
         self.namespaces.watch_only(
             tenant,
             wanted,
-            |_, watched, openings| openings == Some(&watched.openings),
+            |namespace, watched, wanted| {
+                let mut openings = lock(&watched.openings);
+                let Some(wanted) = wanted.filter(|wanted| {
+                    wanted.len() == openings.len()
+                        && wanted
+                            .iter()
+                            .zip(&*openings)
+                            .all(|(new, old)| new.selects_like(old))
+                }) else {
+                    return false;
+                };
+                if *wanted != *openings {
+                    openings.clone_from(wanted);
+                    self.namespaces.queue.add(namespace);
+                }
+                true
+            },
             |namespace, openings| self.watch(namespace, openings),
         );
     }
@@ -123,7 +140,7 @@ impl Related {
             queue.cache(place, query, project, PartialEq::eq)
         });
         WatchedNamespace {
-            openings: openings.to_vec(),
+            openings: openings.to_vec().into(),
             candidates: candidates.collect(),
             namers: namers.collect(),
             rules: rules.clone(),
@@ -141,11 +158,12 @@ impl Related {
         };
         let mut state = std::mem::take(&mut *lock(&watched.state));
         let failures = state.executor.failures();
+        let openings = lock(&watched.openings).clone();
         let steps = if let Some(cause) = watched.obstacle() {
-            plan::obstructed(caches, &watched.openings, cause.as_deref())
+            plan::obstructed(caches, &openings, cause.as_deref())
         } else {
             let selection = self.select(&namespace, &watched, &mut state).await;
-            plan::steps(caches, &namespace, &watched.openings, &selection, &failures)
+            plan::steps(caches, &namespace, &openings, &selection, &failures)
         };
         let outcome = state.executor.run(context, steps).await;
         let recheck = state.recheck.map(|at| at - Instant::now());
@@ -191,8 +209,7 @@ impl Related {
         });
         Observed {
             rules: watched.rules.clone(),
-            grants: watched
-                .openings
+            grants: lock(&watched.openings)
                 .iter()
                 .map(|opening| {
                     let own = opening

@@ -55,9 +55,10 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [""]
-    resources: [secrets, configmaps]
-    verbs: [get, list, watch, create, update, patch, delete]
+  # For its finalizer on the roles of bundles. The admission policy allows no other change.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings, clusterroles, clusterrolebindings]
+    verbs: [list, watch, patch]
   # Restoring stranded copies recreates their namespaces.
   - apiGroups: [""]
     resources: [namespaces]
@@ -65,10 +66,6 @@ rules:
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
-  # The objects of bound APIs.
-  - apiGroups: ["*"]
-    resources: ["*"]
-    verbs: [get, list, watch, create, update, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -100,6 +97,14 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update, patch, delete]
+  # Kubeconfigs, and this cluster's key.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kbind-cluster-key]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -187,3 +192,67 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kbind-konnector
+  labels:
+    app.kubernetes.io/name: kbind-konnector
+    app.kubernetes.io/part-of: kbind
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: kbind
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {"apiGroups":[""],"apiVersions":["*"],"operations":["CREATE","UPDATE","DELETE"],"resources":["secrets","configmaps"]}
+      - {"apiGroups":["apiextensions.k8s.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE","DELETE"],"resources":["customresourcedefinitions"]}
+      - {"apiGroups":["rbac.authorization.k8s.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE","DELETE"],"resources":["roles","rolebindings","clusterroles","clusterrolebindings"]}
+  matchConditions:
+    - name: from-the-service
+      expression: "request.userInfo.username == 'system:serviceaccount:kbind:kbind-konnector'"
+  variables:
+    - name: place
+      expression: "has(request.namespace) ? request.namespace : ''"
+  validations:
+    - expression: >-
+        request.resource.resource != 'secrets' || object == null ||
+        !(object.?type.orValue('') in ['kubernetes.io/service-account-token', 'bootstrap.kubernetes.io/token'] ||
+        'openshift.io/internal-registry-auth-token.service-account' in object.metadata.?annotations.orValue({}))
+      message: the konnector may not write the token of an account
+      reason: Forbidden
+    - expression: >-
+        request.resource.group != '' || variables.place == 'kbind' ||
+        !variables.place.matches('^(kube|openshift)-')
+      message: the konnector may not write Secrets or ConfigMaps in a system namespace
+      reason: Forbidden
+    - expression: >-
+        request.resource.group != 'apiextensions.k8s.io' || [object, oldObject].all(crd, crd == null ||
+        'core.kbind.io/schema-hash' in crd.metadata.?annotations.orValue({}))
+      message: the konnector may write only the CRDs that it has installed
+      reason: Forbidden
+    - expression: >-
+        request.resource.group != 'rbac.authorization.k8s.io' ||
+        (request.operation == 'UPDATE' && request.name.startsWith('kbind:bundle:') &&
+        object.?rules == oldObject.?rules && object.?aggregationRule == oldObject.?aggregationRule &&
+        object.?subjects == oldObject.?subjects && object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers.orValue([]).filter(name, name != 'core.kbind.io/cleanup') ==
+        oldObject.metadata.?finalizers.orValue([]).filter(name, name != 'core.kbind.io/cleanup'))
+      message: of RBAC, the konnector may change only its own finalizer on the roles of a bundle
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kbind-konnector
+  labels:
+    app.kubernetes.io/name: kbind-konnector
+    app.kubernetes.io/part-of: kbind
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: kbind
+spec:
+  policyName: kbind-konnector
+  validationActions: [Deny]

@@ -307,6 +307,7 @@ impl Grant {
 
     /// Asks for a new token, and for the earlier ones to go `grace_period_seconds` after it is issued.
     pub fn rotate(&mut self, grace_period_seconds: u32) {
+        self.settle_holders();
         let count = self.rotation_count().saturating_add(1);
         self.spec.rotation = Some(Rotation {
             count,

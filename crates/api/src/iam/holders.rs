@@ -38,6 +38,11 @@ impl Grant {
         self.set_holders(&holders);
     }
 
+    /// Writes the record out, so that a rotation ends the unknown holders too.
+    pub(super) fn settle_holders(&mut self) {
+        self.set_holders(&self.holders());
+    }
+
     pub fn is_held_by(&self, subject: &str) -> Holds {
         let holders = self.holders();
         if holders.contains_key(subject) {
@@ -59,7 +64,7 @@ impl Grant {
         let in_grace = status.is_none_or(|status| {
             status.previous_token_expiry.is_some() || status.rotation_count.unwrap_or(0) < count
         });
-        holders.retain(|_, fetched| in_grace || *fetched >= count);
+        holders.retain(|_, fetched| in_grace || (*fetched >= count && !self.uses_keys()));
         holders
     }
 
@@ -90,6 +95,11 @@ mod tests {
             rotation_count: Some(1),
             ..GrantStatus::default()
         });
+        assert_eq!(grant.is_held_by("alice"), Holds::No);
+
+        grant.metadata.annotations = None;
+        grant.rotate(0);
+        grant.status.as_mut().unwrap().rotation_count = Some(2);
         assert_eq!(grant.is_held_by("alice"), Holds::No);
     }
 }

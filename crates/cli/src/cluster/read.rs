@@ -35,6 +35,27 @@ impl Cluster {
         Ok(list.groups.into_iter().map(|group| group.name).collect())
     }
 
+    /// Whether it serves `<plural>.<group>`, with a CRD or without one.
+    pub async fn serves(&self, api: &str) -> Result<bool> {
+        let (plural, group) = api.split_once('.').unwrap_or_default();
+        self.call(&format!("look for {api}"), |client| async move {
+            let groups = client.list_api_groups().await?.groups.into_iter();
+            for version in groups
+                .filter(|it| it.name == group)
+                .flat_map(|it| it.versions)
+            {
+                let served = client
+                    .list_api_group_resources(&version.group_version)
+                    .await?;
+                if served.resources.iter().any(|it| it.name == plural) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        })
+        .await
+    }
+
     /// The OpenAPI document that describes a kind. Every user may read it.
     pub async fn openapi<K: Typed>(&self) -> Result<Value> {
         let path = &format!("/openapi/v3/apis/{}", K::api_version(&()));

@@ -56,18 +56,22 @@ pub async fn ensure_same_provider(
     bundle: &Bundle,
     server: Option<&str>,
 ) -> Result<()> {
+    let connection = cluster.get_as::<Connection>(None, bundle.name()).await?;
+    match (
+        connection.and_then(|it| it.spec.gateway),
+        &bundle.connection().gateway,
+    ) {
+        (Some(old), Some(new)) if old.url == new.url => return Ok(()),
+        (Some(old), Some(new)) => {
+            let name = bundle.name();
+            return Err(Failure::new(format!("the Connection {name} gets its tokens from {}, not from {}", old.url, new.url))
+                .next("If that gateway has moved, edit the Connection's spec.gateway.url. To use both providers, bind with another --consumer-id."));
+        }
+        _ => {}
+    }
     let Some(stored) = stored_kubeconfig(cluster, at).await? else {
         return Ok(());
     };
-    if let Some(new) = &bundle.connection().gateway {
-        let connection = cluster.get_as::<Connection>(None, bundle.name()).await?;
-        if connection
-            .and_then(|it| it.spec.gateway)
-            .is_some_and(|old| old.url == new.url)
-        {
-            return Ok(());
-        }
-    }
     let named = json!({
         "current-context": "it",
         "contexts": [{"name": "it", "context": {"cluster": "it"}}],

@@ -212,6 +212,18 @@ impl Export {
         let neighbours = apply::neighbours(&setup, bundle.name());
         let bundle = bundle.beside(neighbours);
         apply::check(&cluster, &setup, &bundle, server.as_deref()).await?;
+        // The gateway chooses the bundle's name, and nothing proves which API server it stands for.
+        let earlier = setup.connection(bundle.name());
+        if let (Some(None), Some(new)) = (
+            earlier.map(|it| &it.spec.gateway),
+            &bundle.connection().gateway,
+        ) {
+            let name = bundle.name();
+            self.consent.ask(&format!(
+                "Replace the token of the Connection {name} with those of {}?",
+                new.url
+            ))?;
+        }
         if let Some(key) = key.filter(|_| bundle.connection().gateway.is_some()) {
             keys::enrol(gateway, bundle.name(), &key).await?;
         }
@@ -327,7 +339,8 @@ impl Export {
             export: self.name.clone(),
             consumer_id: tenant.consumer_id.clone(),
             group: tenant.group.clone(),
-            namespace: None,
+            // With no cluster to look at, only the gateway knows the Connection's other namespaces.
+            namespace: self.output.and(self.namespace.clone()),
         };
         let answer = gateway.post(paths::BIND, &request).await?;
         let bundle = gateway.pick_up(&answer, wants_code).await?;

@@ -2,6 +2,7 @@
 
 use clap::Args;
 use kbind_api::api_name::why_invalid;
+use kbind_api::core::ApiRef;
 use kbind_api::names::{annotation, label};
 use kbind_bundle::rbac::{self, People, Roles};
 use kbind_client::Item;
@@ -78,7 +79,17 @@ impl Rbac {
                 ));
                 continue;
             };
-            let apis = binding.spec.apis.iter().map(|api| api.name.clone());
+            // The objects of an API that was dropped have yet to lose their finalizer.
+            let mut spec = binding.spec.clone();
+            for api in &binding.status.bound_apis {
+                let api = ApiRef {
+                    name: api.name.clone(),
+                };
+                if !spec.apis.contains(&api) {
+                    spec.apis.push(api);
+                }
+            }
+            let apis = spec.apis.iter().map(|api| api.name.clone());
             if let Some(why) = refusal(&cluster, &apis.collect::<Vec<_>>()).await? {
                 refusals.push(format!("{} gets no roles: {why}", binding.at));
                 continue;
@@ -86,7 +97,7 @@ impl Rbac {
             let roles = Roles {
                 name: binding.at.name(),
                 namespace: binding.at.namespace(),
-                spec: &binding.spec,
+                spec: &spec,
                 konnector_namespace: &connection.spec.kubeconfig_secret_ref.namespace,
                 people: &people,
             };
@@ -117,6 +128,11 @@ pub async fn refusal(cluster: &Cluster, apis: &[String]) -> Result<Option<String
             return Ok(Some(why));
         }
         let crd = tolerate(&[403], cluster.crd(api).await)?.flatten();
+        if crd.is_none() && cluster.serves(api).await? {
+            return Ok(Some(format!(
+                "this cluster serves {api}, and you can read no CRD of kbind's for it"
+            )));
+        }
         if crd.is_some_and(|crd| crd["metadata"]["annotations"][annotation::SCHEMA_HASH].is_null())
         {
             return Ok(Some(format!(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use k8s_openapi::api::core::v1::Secret;
-use kbind_api::core::{Connection, DeletionPolicy, Origin};
+use kbind_api::core::{ClusterBinding, Connection, DeletionPolicy, Origin};
 use kbind_api::names::annotation;
 use kbind_client::Object;
 use kube::ResourceExt;
@@ -71,8 +71,9 @@ impl Unbind {
         leftovers.extend(unused.and_then(|connection| own_secret(&setup, connection)));
 
         let has_credentials = leftovers.len() > 1;
-        if let Some(binding) = binding {
-            leftovers.extend(rbac::existing(&cluster, Some(&binding.at)).await?);
+        let gone = unused.map(|it| Ref::of::<ClusterBinding>(None, &it.name_any()));
+        if let Some(at) = binding.map(|it| &it.at).or(gone.as_ref()) {
+            leftovers.extend(rbac::existing(&cluster, Some(at)).await?);
         }
 
         let mut page = Page::data();

@@ -154,7 +154,7 @@ async fn upsert(
             None => {
                 let consumer_id = consumer_id.map(str::to_owned);
                 let mut spec = GrantSpec::resolve(export, identity.clone(), consumer_id);
-                let has_keys = keys::are_offered(app, export, spec.isolation);
+                let has_keys = keys::are_offered(app, export, spec.isolation)?;
                 spec.credentials = has_keys.then_some(Credentials::ClusterKey);
                 check_namesake(app, &spec)?;
                 let mut grant = Grant::new(&name, spec);

@@ -18,23 +18,41 @@ use crate::{
     login::Caller,
 };
 
-/// Whether a Grant of this Export and this isolation can have expiring tokens.
-pub(super) fn are_offered(app: &App, export: &Export, isolation: Option<Isolation>) -> bool {
-    // A consumer has to reach the gateway as it reaches the API server, and not in plain text.
-    let is_reachable = if is_loopback(&app.origin) {
+/// Whether consumers can reach this gateway as they reach the API server, and not in plain text.
+pub fn can_issue(app: &App) -> bool {
+    if is_loopback(&app.origin) {
         is_loopback(&app.external_address)
     } else {
         app.origin.starts_with("https:")
-    };
-    is_reachable
-        && isolation == Some(Isolation::Tenant)
-        && export.spec.credentials != Some(Credentials::Static)
+    }
+}
+
+/// Whether a Grant of this Export and this isolation gets expiring tokens.
+pub(super) fn are_offered(
+    app: &App,
+    export: &Export,
+    isolation: Option<Isolation>,
+) -> Result<bool> {
+    match export.spec.credentials {
+        _ if isolation != Some(Isolation::Tenant) => Ok(false),
+        Some(Credentials::Static) => Ok(false),
+        Some(Credentials::ClusterKey) if !can_issue(app) => Err(Error::conflict(format!(
+            "the Export {} asks for credentials that expire, which needs a gateway that consumers reach by https; ask the provider's admin to set externalURL",
+            export.name_any()
+        ))),
+        _ => Ok(can_issue(app)),
+    }
 }
 
 pub(super) fn enrol(grant: &mut Grant, key: &str, caller: &Caller) -> Result<()> {
     let key = parse_key(key).map_err(Error::bad_request)?;
     let enrolled = grant.enrol(&key, &caller.subject());
     enrolled.map_err(|refusal| Error::conflict(format!("{refusal}; remove one that is not used")))
+}
+
+pub(super) fn record(app: &App, grant: &Grant, action: Action, caller: &Caller, key: &str) {
+    let actor = format!("{}, for {}", caller.subject(), key.trim());
+    audit::record(app, grant, action, &actor);
 }
 
 /// Lets a cluster use a Grant of the caller's.
@@ -54,7 +72,7 @@ pub async fn add(app: &App, caller: &Caller, name: &str, key: &str) -> Result<Gr
         return Ok(grant);
     }
     let grant = edit(app, grant, |grant| enrol(grant, key, caller)).await?;
-    audit::record(app, &grant, Action::Enrolled, &caller.subject());
+    record(app, &grant, Action::Enrolled, caller, key);
     await_cache(app, &grant).await;
     Ok(grant)
 }
@@ -70,7 +88,7 @@ pub async fn remove(app: &App, caller: &Caller, name: &str, key: &str) -> Result
         Ok(())
     })
     .await?;
-    audit::record(app, &grant, Action::KeyRemoved, &caller.subject());
+    record(app, &grant, Action::KeyRemoved, caller, key);
     await_cache(app, &grant).await;
     Ok(grant)
 }

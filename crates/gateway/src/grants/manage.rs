@@ -77,8 +77,13 @@ pub async fn rotate(
         )));
     }
     let export = app.caches.exports.get(&grant.spec.export_name)?;
-    let may_use_keys = grant.uses_keys()
-        || export.is_some_and(|export| keys::are_offered(app, &export, grant.isolation()));
+    let key = match (request.public_key.as_deref(), export) {
+        (Some(key), _) if grant.uses_keys() => Some(key),
+        (Some(key), Some(export)) if keys::are_offered(app, &export, grant.isolation())? => {
+            Some(key)
+        }
+        _ => None,
+    };
     let grant = edit(app, grant, |grant| {
         if !grant.spec.is_approved() {
             return Err(Error::conflict(format!(
@@ -89,7 +94,7 @@ pub async fn rotate(
         // A URL that leaked with the old token must not give the new one.
         pickup::withdraw(grant);
         grant.withdraw_codes(None);
-        if let Some(key) = request.public_key.as_ref().filter(|_| may_use_keys) {
+        if let Some(key) = key {
             grant.spec.credentials = Some(Credentials::ClusterKey);
             keys::enrol(grant, key, caller)?;
         }
@@ -97,6 +102,9 @@ pub async fn rotate(
     })
     .await?;
     audit::record(app, &grant, Action::Rotated, &caller.subject());
+    if let Some(key) = key {
+        keys::record(app, &grant, Action::Enrolled, caller, key);
+    }
     let (grant, _) = await_issued(app, &grant).await?;
     pickup::offer(app, caller, grant, namespace).await
 }

@@ -87,10 +87,11 @@ pub async fn exchange(app: &App, request: &TokenRequest) -> Result<TokenResponse
 /// The same answer for a Grant that does not exist.
 fn not_enrolled(assertion: &Assertion, cause: Option<&str>) -> Error {
     let usual = "it has not been approved, it was removed, or the Grant was revoked";
+    let cause = cause.map(|cause| format!(", and {cause}"));
     Error::unauthorized(format!(
-        "the key {NOT_ENROLLED} {}: {}",
+        "the key {NOT_ENROLLED} {}: {usual}{}",
         quoted(&assertion.grant),
-        cause.unwrap_or(usual)
+        cause.unwrap_or_default()
     ))
 }
 

@@ -80,11 +80,9 @@ impl Register {
         logouts.prune(now, self.longest);
         logouts.end(subject, session, now);
         map.data = Some(logouts.0);
-        let written = match map.metadata.name.replace(CONFIG_MAP.to_owned()) {
-            Some(_) => api.replace(&self.key, &map).await?,
-            None => api.create(&self.key.namespace, &map).await?,
-        };
-        self.maps.cache.observe(written);
+        // If the chart's ConfigMap is gone, the API server's refusal names it.
+        map.metadata.name = Some(CONFIG_MAP.to_owned());
+        self.maps.cache.observe(api.replace(&self.key, &map).await?);
         Ok(())
     }
 }

@@ -17,6 +17,8 @@ pub struct Heartbeat {
     pub at: Option<Timestamp>,
     /// By the consumer's clock, which a restore does not move.
     pub renewed: Option<Timestamp>,
+    /// Its konnector could get no new token.
+    pub is_token_overdue: bool,
 }
 
 impl Heartbeat {
@@ -41,6 +43,7 @@ impl Heartbeat {
                 version: lease.version.to_string(),
                 at: written.or(renewed),
                 renewed,
+                is_token_overdue: lease.annotations.get(annotation::TOKEN_OVERDUE).is_some(),
             }
         })
     }

@@ -40,7 +40,7 @@ pub fn judge(
     let old = grant
         .status
         .as_ref()
-        .filter(|status| status.token_secret.is_some())?;
+        .filter(|status| status.token_secret.is_some() || grant.uses_keys())?;
     if grant.metadata.deletion_timestamp.is_some() || !grant.spec.is_approved() {
         return None;
     }
@@ -60,6 +60,7 @@ pub fn judge(
             .map(|heartbeat| heartbeat.renewed.min(heartbeat.at).or(heartbeat.at));
         times.all(|at| at <= Some(replaced.0))
     });
+    let is_locked_out = heartbeats.iter().any(|it| it.is_token_overdue);
     let is_unserved = [
         Reason::Pending,
         Reason::ProvisioningFailed,
@@ -85,6 +86,9 @@ pub fn judge(
             "; its token was replaced, so it is not revoked before its tenant has bound again",
         );
     }
+    if stale && is_locked_out {
+        message.push_str("; the gateway had stopped giving it tokens, so it is not revoked");
+    }
     Setter::new(&mut status.conditions, grant.metadata.generation, now)
         .set(STALE, stale, reason, &message);
     Step::status(Kind::Grant, grant, Some(old), &status).or_else(|| {
@@ -99,7 +103,7 @@ pub fn judge(
                 Action::annotate(annotation::STALE_SINCE, &since),
             ));
         }
-        (stale && settings.revoke && !has_dead_token && !is_unserved)
+        (stale && settings.revoke && !has_dead_token && !is_locked_out && !is_unserved)
             .then(|| deletion(Kind::Grant, grant, &format!("revoked: {message}")))
     })
 }

@@ -36,6 +36,7 @@ fn grant(name: &str) -> Grant {
 fn verdict(namespace: &str, connection: &str, minute: i64, may_act: bool) -> Option<String> {
     let all = [grant("a"), grant("b")];
     let heartbeat = Heartbeat {
+        is_token_overdue: false,
         namespace: namespace.to_owned(),
         connection: Some(connection.to_owned()),
         version: String::new(),
@@ -109,4 +110,36 @@ fn a_consumers_wrong_clock_does_not_date_its_heartbeat() {
             .at,
         Some(at(50))
     );
+}
+
+#[test]
+fn a_grant_with_keys_is_revoked_unless_the_gateway_had_locked_its_cluster_out() {
+    for is_token_overdue in [false, true] {
+        let mut grant = grant("a");
+        grant.spec.credentials = Some(kbind_api::catalog::Credentials::ClusterKey);
+        grant.status.as_mut().unwrap().token_secret = None;
+        grant.metadata.annotations = Some(
+            [(
+                kbind_api::names::annotation::STALE_SINCE.to_owned(),
+                String::new(),
+            )]
+            .into(),
+        );
+        let heartbeat = Heartbeat {
+            is_token_overdue,
+            namespace: home(),
+            connection: None,
+            version: String::new(),
+            at: Some(at(1)),
+            renewed: None,
+        };
+        let settings = Settings::of(&["--enable-reaper", "--reaper-revoke"]).reaper;
+        let step = |grant: &Grant| judge(grant, &[&heartbeat], at(60), Activity::Silent, &settings);
+        let Some(Action::Status(status)) = step(&grant).map(|it| it.action) else {
+            panic!("the condition comes first")
+        };
+        grant.status = serde_json::from_value(status).unwrap();
+        let is_revoked = step(&grant).is_some_and(|it| matches!(it.action, Action::Delete));
+        assert_eq!(is_revoked, !is_token_overdue);
+    }
 }

@@ -13,8 +13,9 @@ use kbind_client::Object;
 use kube::ResourceExt;
 use kube::api::ApiResource;
 use kube::core::SelectorExt;
+use serde_json::Value;
 
-use super::rule::Rule;
+use super::rule::{Chooser, Rule};
 
 const MAX_OWNERS: usize = 8;
 /// The most names that one reference may give for one object, as in the konnector.
@@ -119,7 +120,16 @@ impl Namer {
             for reference in rule.references.iter().filter(|it| it.resource == *resource) {
                 let given = reference.template.expand(&value).unwrap_or_default();
                 let given = given.into_iter().filter(|name| is_name(name));
-                let given = given.map(|name| (at, name, reference.is_tenants_choice));
+                let given = given.map(|name| {
+                    let is_chosen = match reference.chooser {
+                        Chooser::Export => false,
+                        Chooser::Operator => {
+                            object.name() == name || has_text(&value["spec"], &name)
+                        }
+                        Chooser::Tenant => true,
+                    };
+                    (at, name, is_chosen)
+                });
                 names.extend(given.take(MAX_PER_OBJECT));
             }
         }
@@ -130,6 +140,14 @@ impl Namer {
             created: object.created,
             names,
         })
+    }
+}
+
+fn has_text(value: &Value, text: &str) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| has_text(item, text)),
+        Value::Object(fields) => fields.values().any(|field| has_text(field, text)),
+        _ => value == text,
     }
 }
 

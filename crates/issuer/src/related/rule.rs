@@ -21,6 +21,13 @@ pub struct Opening {
     pub claims: Vec<Key>,
 }
 
+impl Opening {
+    /// Whether both need the same watches.
+    pub fn selects_like(&self, other: &Self) -> bool {
+        (&self.grant, &self.rules, &self.apis) == (&other.grant, &other.rules, &other.apis)
+    }
+}
+
 pub struct Rule {
     pub grant: String,
     pub kind: RelatedKind,
@@ -35,8 +42,17 @@ pub struct Reference {
     pub api: String,
     pub resource: ApiResource,
     pub template: Template,
-    /// Whether a tenant can make it give any name at all.
-    pub is_tenants_choice: bool,
+    pub chooser: Chooser,
+}
+
+/// Who decides on the names that a reference gives.
+#[derive(Clone, Copy)]
+pub enum Chooser {
+    /// Each has fixed text.
+    Export,
+    /// They are read from a status, where an operator may also repeat what the tenant wrote.
+    Operator,
+    Tenant,
 }
 
 impl Rule {
@@ -60,7 +76,11 @@ impl Rule {
             Some(Reference {
                 api: api.name.clone(),
                 resource: api.resource()?,
-                is_tenants_choice: !template.has_fixed_text() && !is_operators,
+                chooser: match (template.has_fixed_text(), is_operators) {
+                    (true, _) => Chooser::Export,
+                    (false, true) => Chooser::Operator,
+                    (false, false) => Chooser::Tenant,
+                },
                 template,
             })
         });

@@ -140,7 +140,7 @@ impl<'a> Selector<'a> {
         if found.owners.is_empty() && !self.observed.record.has(name, &cause) {
             if found.created < namer.created {
                 return Err(format!(
-                    "it has no owner and is older than the {kind} {}, so it was not made for that; choose another name",
+                    "it has no owner and is older than the {kind} {}, so it was not made for that; choose another name, or ask the provider to make the {kind} its owner",
                     namer.name
                 ));
             }

@@ -39,11 +39,14 @@ fn reference(template: &str) -> Value {
     json!({"references": [{"api": "dbs.x.io", "name": template}]})
 }
 
-/// The Db `orders` is made at `LATE`, and names `orders-app` in its spec and its status.
+/// The Db `orders` is made at `LATE`. Its status names `orders-app`, as does its spec where a
+/// reference reads that.
 fn observe(opening: &Opening, secrets: &[Value]) -> Observed {
     let rules = Rule::all_of(std::slice::from_ref(opening));
     let name = json!({"secret": "orders-app"});
-    let db = json!({"metadata": {"name": "orders", "creationTimestamp": LATE}, "spec": name, "status": name});
+    let reads_spec = json!(opening.rules).to_string().contains(".spec.");
+    let spec = json!({"secret": reads_spec.then_some("orders-app"), "user": "app"});
+    let db = json!({"metadata": {"name": "orders", "creationTimestamp": LATE}, "spec": spec, "status": name});
     let resource = opening.apis[0].resource().unwrap();
     let namer = Namer::new(&Object::from_value(&db).unwrap(), &resource, &rules);
     let candidates = secrets.iter().map(|metadata| {
@@ -137,6 +140,13 @@ fn a_reference_releases_only_what_was_made_for_its_object() {
         (fixed, LATE, Some(("Password", "loop")), "Opaque", false),
         (fixed, EARLY, None, "Opaque", true),
         (status, EARLY, None, "Opaque", true),
+        (
+            "{.metadata.name}-{.spec.user}",
+            EARLY,
+            None,
+            "Opaque",
+            false,
+        ),
         (chosen, LATE, None, "kubernetes.io/tls", true),
         (chosen, LATE, None, "listed", true),
         (chosen, LATE, None, "Opaque", false),
@@ -222,4 +232,16 @@ fn no_rule_is_written_without_names_and_none_has_more_than_the_limit() {
     assert!(!too_many.complete);
     let rules = plan::rules(&too_many.items);
     assert_eq!(rules[0].resource_names.as_ref().unwrap().len(), MAX_NAMES);
+}
+
+#[test]
+fn a_name_that_a_status_repeats_from_the_spec_is_the_tenants_choice() {
+    let opening = opening("FromProvider", &reference("{.status.secret}"));
+    let (rules, resource) = (
+        Rule::all_of(std::slice::from_ref(&opening)),
+        opening.apis[0].resource().unwrap(),
+    );
+    let db = json!({"metadata": {"name": "db"}, "spec": {"tls": [{"name": "x"}]}, "status": {"secret": "x"}});
+    let namer = Namer::new(&Object::from_value(&db).unwrap(), &resource, &rules);
+    assert_eq!(namer.unwrap().names, [(0, "x".to_owned(), true)].into());
 }

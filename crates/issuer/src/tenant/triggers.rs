@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kbind_api::iam::Grant;
+use kbind_api::iam::{Grant, NamespaceClaim};
 use kbind_api::names::{label, tenant_in};
 use kbind_client::Object;
 use kbind_controller::{ALL_NAMESPACES, Cache, Change, Priority, Queue};
@@ -48,6 +48,17 @@ pub fn subscribe(caches: &Caches, queue: &Queue<Arc<str>>) {
     caches.claims.cache.subscribe({
         let tenants = tenants.clone();
         move |change| {
+            // Each new version of a released Secret changes a claim, and no tenant's plan.
+            if let Change::Object {
+                old: Some(old),
+                new: Some(new),
+                ..
+            } = change
+                && without_list(old) == without_list(new)
+                && old.status != new.status
+            {
+                return;
+            }
             if let Some(key) = change.key() {
                 tenants.add_owner_of(&key.namespace);
             }
@@ -128,4 +139,13 @@ impl Tenants {
                 .for_each(|grant| tenants.add_grant(grant));
         }
     }
+}
+
+fn without_list(claim: &NamespaceClaim) -> impl PartialEq {
+    let mut claim = claim.clone();
+    claim.metadata.resource_version = None;
+    if let Some(list) = claim.status.as_mut().and_then(|it| it.related.as_mut()) {
+        list.items.clear();
+    }
+    (claim.metadata, claim.status)
 }

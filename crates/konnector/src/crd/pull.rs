@@ -253,11 +253,12 @@ impl Pull {
                 &names.kind,
                 &names.plural,
             );
-            if objects
-                .has_objects(ALL_NAMESPACES)
-                .await
-                .map_err(|failure| self.failed(&failure))?
-            {
+            let has_objects = match objects.has_objects(ALL_NAMESPACES).await {
+                // The roles of a bundle for one namespace cannot rule it out.
+                Err(failure) if failure.is_denied() => true,
+                found => found.map_err(|failure| self.failed(&failure))?,
+            };
+            if has_objects {
                 changes = kbind_schema::compare(&renamed, wanted);
             }
         }

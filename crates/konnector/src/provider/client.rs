@@ -1,6 +1,6 @@
 //! A provider whose identity has been checked, and how namespaces map to it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -38,6 +38,8 @@ pub struct ProviderClient {
     pub(super) clone_check: Rc<CloneCheck>,
     /// Under an explicit consumer ID nothing syncs without the Lease.
     pub(super) has_fence: bool,
+    /// The gateway gives no new token, which the Lease tells the provider's reaper.
+    pub(super) is_token_overdue: Cell<bool>,
     /// The provider namespaces in which a copy has changed since [`Self::activity`] last returned.
     active: RefCell<BTreeSet<Arc<str>>>,
     became_active: Notify,
@@ -67,6 +69,7 @@ impl ProviderClient {
             lineage: Lineage::new(context, &place.provider),
             clone_check: context.clone_checks.at(place),
             has_fence,
+            is_token_overdue: Cell::default(),
             active: RefCell::default(),
             became_active: Notify::new(),
             trigger,

@@ -93,6 +93,12 @@ impl Session {
         state.renewal.clone_from(&self.renewal);
         state.renewal_problem = renewal.map_or_else(Some, |renewal| renewal.problem());
         let cause = state.renewal_problem.clone();
+        if let Some(provider) = state.provider() {
+            let has_failed = |it: &Problem| it.reason == Reason::RenewalFailed;
+            provider
+                .is_token_overdue
+                .set(cause.as_ref().is_some_and(has_failed));
+        }
         match reason {
             Some(Reason::SecretNotFound) => {
                 state.problem =

@@ -45,6 +45,8 @@ struct Record {
     connection: String,
     /// A digest of the gateway and the key that it came from.
     source: String,
+    /// A digest of the kubeconfig, since someone may put another in its place.
+    content: String,
     renewed: Timestamp,
     expiry: Timestamp,
 }
@@ -65,6 +67,8 @@ struct State {
     allow: Allow,
     interval: Duration,
     problem: RefCell<Option<Problem>>,
+    /// When the present run of failures began.
+    failing_since: Cell<Timestamp>,
     is_refused: Cell<bool>,
     changed: Notify,
 }
@@ -101,6 +105,7 @@ impl Renewal {
             allow: context.allow,
             interval: context.renewal_interval,
             problem: RefCell::default(),
+            failing_since: Cell::new(Timestamp::now()),
             is_refused: Cell::new(false),
             changed: Notify::new(),
         });
@@ -131,10 +136,8 @@ impl Renewal {
     }
 
     pub fn overdue(&self) -> Duration {
-        let due = self
-            .state
-            .due()
-            .filter(|_| self.state.problem.borrow().is_some());
+        let due = self.state.due().or(Some(self.state.failing_since.get()));
+        let due = due.filter(|_| self.state.problem.borrow().is_some());
         let late = due.map(|due| Timestamp::now().duration_since(due));
         late.and_then(|late| late.try_into().ok())
             .unwrap_or_default()
@@ -144,8 +147,9 @@ impl Renewal {
 impl State {
     fn record(&self) -> Option<Record> {
         let secret = self.secrets.cache.last_read(&self.place.0)?;
-        secret.data.as_ref()?.get(&self.place.1)?;
-        serde_json::from_str(secret.annotations().get(annotation::TOKEN)?).ok()
+        let kubeconfig = secret.data.as_ref()?.get(&self.place.1)?;
+        let record = serde_json::from_str(secret.annotations().get(annotation::TOKEN)?).ok();
+        record.filter(|it: &Record| it.content == digest(&kubeconfig.0, 16))
     }
 
     /// When the token is to be renewed. It is `None` if the Secret has none that we have renewed.
@@ -182,6 +186,9 @@ impl State {
             }
             let problem = self.renew().await.err();
             let earlier = self.problem.replace(problem.clone());
+            if earlier.is_none() {
+                self.failing_since.set(Timestamp::now());
+            }
             marker.now();
             let pause = match problem {
                 Some(problem) => {
@@ -208,20 +215,34 @@ impl State {
                 ),
             ));
         }
+        let present = self.secrets.cache.last_read(at);
+        let mut entries = present.iter().flat_map(|it| &it.data).flatten();
+        if let Some((other, _)) = entries.find(|(key, _)| *key != entry) {
+            return Err(Problem::new(
+                Reason::RenewalFailed,
+                format!(
+                    "the Secret {at} also has the key {other}, so it is someone else's; give the Connection a Secret of its own"
+                ),
+            ));
+        }
         let renewed = Timestamp::now();
         let (kubeconfig, lifetime) =
             gateway::kubeconfig(&self.gateway, &self.key, self.allow).await?;
         let record = Record {
             connection: name.clone(),
             source: self.source.clone(),
+            content: digest(&kubeconfig, 16),
             renewed,
             expiry: renewed + lifetime,
         };
         let owner = json!({"apiVersion": "core.kbind.io/v1alpha1", "kind": "Connection", "name": name, "uid": uid});
+        // A Secret that someone else has made must not go with the Connection.
+        let is_ours =
+            present.is_none_or(|it| it.owner_references().iter().any(|by| by.name == *name));
         let secret = json!({
             "metadata": {
                 "annotations": {annotation::TOKEN: json!(record).to_string()},
-                "ownerReferences": [owner],
+                "ownerReferences": Vec::from_iter(is_ours.then_some(owner)),
             },
             "data": {entry: ByteString(kubeconfig.into())},
         });

@@ -30,7 +30,10 @@ fn plan(snapshot: &Snapshot, secret: &Secret) -> Step<()> {
     let is_done_with = secret.is_deleting()
         && users().any(|state| state.in_shard)
         && users().all(|state| snapshot.is_finished(state));
-    if namespace_ends || users().next().is_none() || is_done_with {
+    // The renewal of a token makes it again.
+    let is_replaceable = secret.is_deleting()
+        && users().all(|state| state.object.spec.gateway.is_some() && !state.leaving);
+    if namespace_ends || users().next().is_none() || is_done_with || is_replaceable {
         Step::RemoveFinalizer
     } else if secret.is_deleting() {
         Step::Report(None, Requeue::After(POLL))

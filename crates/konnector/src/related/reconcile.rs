@@ -95,7 +95,7 @@ impl Reconcile<'_> {
         // A tenant's Grants share its namespaces, and each opens names of its own. To choose among
         // them, it has to be known which binding has something to send.
         if reachable().filter(|it| listing(it).is_some()).count() > 1 {
-            self.fetch(first, Side::Consumer).await?;
+            self.fetch_here(first).await?;
         }
         let asking = reachable().filter(|binding| binding.has_rules(key.kind));
         let asking = asking.min_by_key(|binding| {
@@ -136,14 +136,7 @@ impl Reconcile<'_> {
                 Err(interruption) => return Err(interruption),
             }
         }
-        match self
-            .fetch(asking.map_or(first, |it| it), Side::Consumer)
-            .await
-        {
-            // The right here has gone with the last rule, so nothing here is a source any more.
-            Err(it) if it.is_denial() && !bindings.iter().any(|it| it.has_rules(key.kind)) => {}
-            other => other?,
-        }
+        self.fetch_here(asking.map_or(first, |it| it)).await?;
         if let Some((reader, list)) = listed
             && !self.consult(reader, &list.released).await?
         {
@@ -156,6 +149,15 @@ impl Reconcile<'_> {
             self.sync(Direction::FromConsumer).await?;
         }
         down
+    }
+
+    async fn fetch_here(&mut self, by: &BindingRules) -> Result<(), Interruption> {
+        let has_rules = self.bindings.iter().any(|it| it.has_rules(self.key.kind));
+        match self.fetch(by, Side::Consumer).await {
+            // The right here has gone with the last rule, so nothing here is a source any more.
+            Err(it) if it.is_denial() && !has_rules => Ok(()),
+            other => other,
+        }
     }
 
     async fn sync(&mut self, direction: Direction) -> Result<(), Interruption> {

@@ -171,12 +171,12 @@ impl BoundApi<'_> {
                 true
             }
             // A binding that never got its roles must not need them to go.
-            _ if self.route.mode == Mode::Release
-                && self
-                    .unseen()
-                    .is_some_and(|problem| problem.reason == Reason::Forbidden) =>
+            Some(counts)
+                if self.route.mode == Mode::Release
+                    && self.route.leaving
+                    && self.is_forbidden() =>
             {
-                true
+                counts.remaining.is_empty()
             }
             Some(counts) => {
                 counts.unseen.is_none() && counts.remaining.is_empty() && counts.is_settled
@@ -190,6 +190,12 @@ impl BoundApi<'_> {
                         .is_some_and(|p| p.reason == Reason::SchemaRefused)
             }
         }
+    }
+
+    /// Whether the konnector may not watch its objects here.
+    pub fn is_forbidden(&self) -> bool {
+        self.unseen()
+            .is_some_and(|it| it.reason == Reason::Forbidden)
     }
 
     pub fn unseen(&self) -> Option<&Problem> {

@@ -42,7 +42,7 @@ pub fn of_binding(
         .filter(|_| bound.eligibility == Eligibility::Suspended));
     let stopped = apis
         .iter()
-        .filter(|api| api.listed)
+        .filter(|api| api.listed || api.is_forbidden())
         .find_map(|api| api.problem().cloned().or_else(|| superseded(api)));
     let stopped = suspended
         .clone()

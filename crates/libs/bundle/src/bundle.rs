@@ -230,7 +230,7 @@ impl Bundle {
                 ..binding
             },
             namespace: None,
-            neighbours: Vec::new(),
+            neighbours: sent.allowed_namespaces,
             is_for_us: sent.namespace_mapping == NamespaceMapping::Claimed,
             people: Some(People::default()),
         })

@@ -129,11 +129,11 @@ impl Template {
             .collect())
     }
 
-    /// Whether each result has text of the template's own, which no object can choose.
+    /// Whether each result has a letter or digit of the template's own, which no object can choose.
     pub fn has_fixed_text(&self) -> bool {
         fn has_text(parts: &[Part]) -> bool {
             parts.iter().any(|part| match part {
-                Part::Text(text) => !text.trim().is_empty(),
+                Part::Text(text) => text.contains(char::is_alphanumeric),
                 Part::Path(_) => false,
                 Part::Range(_, inner) => has_text(inner),
             })

@@ -160,6 +160,12 @@ impl Heartbeat {
         lease
             .annotations_mut()
             .extend(marks.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let (marks, overdue) = (lease.annotations_mut(), annotation::TOKEN_OVERDUE);
+        if self.provider.is_token_overdue.get() {
+            marks.insert(overdue.to_owned(), "true".to_owned());
+        } else {
+            marks.remove(overdue);
+        }
         if taken_back {
             lease.annotations_mut().remove(annotation::TAKEN_FROM);
         }
