@@ -5,8 +5,10 @@
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings, clusterroles, clusterrolebindings]}
 {{- end }}
 
+{{- /* It checks the namespace template in a dry run, outside its own namespaces. */}}
 {{- define "kbind.issuer.fence" }}
 - expression: >-
+    request.?dryRun.orValue(false) && request.name.startsWith('kbind-') ? true :
     request.resource.resource in ['clusterroles', 'clusterrolebindings'] ?
     request.name.startsWith('kbind:') && !request.name.startsWith('kbind:bundle:') :
     (request.resource.resource == 'namespaces' ? request.name : variables.place).matches('^kbind-[0-9a-f]{10}(-|$)')

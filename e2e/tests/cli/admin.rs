@@ -112,7 +112,13 @@ async fn an_admin_approves_a_request_and_hands_out_its_bundle() -> Result<()> {
         .ok()
         .await?;
 
-    let bundle = admin.kbind(&format!("admin bundle {grant}"))?.ok().await?;
+    let print = format!("admin bundle {grant}");
+    says(&admin.kbind(&print)?.fails().await?, &["--gateway-url"]);
+    let print = admin.kbind(&format!("{print} --gateway-url {}", provider.url))?;
+    let bundle = print.ok().await?;
+    let key = alice.kbind("cluster-key")?.ok().await?;
+    let approve = format!("clusters approve {grant} {key} --yes");
+    alice.kbind(&approve)?.ok().await?;
     assert_eq!(
         bundle,
         alice

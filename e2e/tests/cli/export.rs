@@ -41,9 +41,9 @@ async fn export_reviews_asks_binds_and_prints_an_example_that_works() -> Result<
     says(
         &bound.stderr,
         &[
-            "Created Secret kbind/",
             "Created Connection",
             "Created ClusterBinding",
+            "Created ClusterRole kbind:bundle:",
             "is ready",
         ],
     );
@@ -62,7 +62,7 @@ async fn export_reviews_asks_binds_and_prints_an_example_that_works() -> Result<
     let bob = provider.log_in("bob").await?.at(&consumer);
     let again = transcript(bob.kbind(&service.name)?).await?;
     says(&again, &["permissions have not changed", "team-a"]);
-    assert_eq!(again.matches("is unchanged").count(), 3, "{again}");
+    assert_eq!(again.matches("is unchanged").count(), 6, "{again}");
     let grants = provider.grants(&service).await?;
     assert_eq!(
         grants
@@ -148,7 +148,7 @@ async fn a_printed_bundle_is_read_by_kubectl_exactly() -> Result<()> {
         json!({"names": ["no", "0644", "1e3"], "labelSelector": {"matchLabels": labels}});
     let rule = json!({"resource": "secrets", "direction": "FromProvider", "selector": selector});
     let service = provider
-        .offer(json!({"defaults": {"relatedResources": [rule]}}))
+        .offer(json!({"credentials": "Static", "defaults": {"relatedResources": [rule]}}))
         .await?;
     // She has no kubeconfig at all.
     let alice = provider.log_in("alice").await?;
@@ -180,7 +180,7 @@ async fn a_printed_bundle_is_read_by_kubectl_exactly() -> Result<()> {
     );
 
     let for_git = documents(
-        &export("-o yaml --consumer-id 1e3 --without-secret")?
+        &export("-o yaml --consumer-id 1e3 --without-secret --without-rbac")?
             .ok()
             .await?,
     )?;
@@ -248,8 +248,12 @@ async fn export_does_not_wait_for_what_waiting_cannot_mend() -> Result<()> {
         &export("-n nowhere")?.fails().await?,
         &["has no namespace nowhere"],
     );
+    says(
+        &export("")?.fails().await?,
+        &["gets no roles", "its own CRD"],
+    );
     assert!(provider.grants(&service).await?.is_empty());
-    let error = export("")?.fails().await?;
+    let error = export("--without-rbac")?.fails().await?;
     says(&error, &["does not sync", &service.api]);
     says(
         &alice

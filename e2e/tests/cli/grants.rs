@@ -60,7 +60,7 @@ async fn the_inventory_shows_the_callers_own_clusters_objects_and_grants() -> Re
 
 #[tokio::test]
 async fn rotating_keeps_the_sync_going_and_revoking_keeps_the_data() -> Result<()> {
-    let bound = Bound::new(json!({})).await?;
+    let bound = Bound::new(json!({"credentials": "Static"})).await?;
     let (object, copy) = bound.order("orders").await?;
     let first = bound.secret().secret_value("kubeconfig").await?;
     let rotation = async || {

@@ -29,7 +29,8 @@ async fn the_cluster_keeps_its_name_and_a_prune_deletes_nothing() -> Result<()> 
         if let Some(items) = objects[0]["items"].as_array() {
             objects = items.clone();
         }
-        anyhow::Ok(objects.split_off(objects.len() - 2))
+        objects.retain(|it| it["apiVersion"] == "core.kbind.io/v1alpha1");
+        anyhow::Ok(objects)
     };
     let fields = |objects: &[Value]| {
         json!([

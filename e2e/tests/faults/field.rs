@@ -178,11 +178,13 @@ async fn throttled_relist(clusters: &Clusters) -> Result<()> {
     let consumer = Consumer::in_use(clusters).await?;
     let case = async {
         let (before, relay) = (consumer.state().await?, &consumer.remote);
-        let relists = |request: &Request| request.is_list() && request.resource == "secrets";
+        // The claim says which Secrets there are.
+        let relists =
+            |request: &Request| request.is_list() && request.resource == "namespaceclaims";
         let earlier = count(relay, relists);
-        relay.deafen(|request| request.resource == "secrets");
+        relay.deafen(|request| request.resource == "namespaceclaims");
         relay.rule(|request| match &*request.resource {
-            "secrets" => Action::Throttle(RETRY_AFTER),
+            "namespaceclaims" | "secrets" => Action::Throttle(RETRY_AFTER),
             _ => Action::Pass,
         });
         consumer.secret_there("w-login").delete().await?;

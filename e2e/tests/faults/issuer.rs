@@ -144,9 +144,13 @@ impl Story for Run {
             let claimed = matches!(phase, "claim" | "amend" | "rotate");
             let retained = &state.get(namespace)["metadata"]["labels"][label::RETAINED];
             ensure!(retained.is_null() == claimed, "{}", state.get(namespace));
-            // A RoleBinding and a quota.
+            // A RoleBinding and a quota, and after the amendment a RoleBinding for Secrets.
             let seats: Vec<_> = of_grant().filter(|key| key.contains("-app/")).collect();
-            ensure!(seats.len() == if claimed { 2 } else { 0 }, "{seats:?}");
+            let expected = 2 + usize::from(phase != "claim");
+            ensure!(
+                seats.len() == if claimed { expected } else { 0 },
+                "{seats:?}"
+            );
         }
         if phase == "revoke" {
             let left: Vec<_> = of_grant().collect();

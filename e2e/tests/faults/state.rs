@@ -110,8 +110,10 @@ pub fn level(value: &mut Value) {
             if let Some(Value::Array(conditions)) = fields.get_mut("conditions") {
                 conditions.sort_by_key(|condition| condition["type"].to_string());
             }
+            // An item of a claim's list has a resourceVersion under another name.
+            let is_released = fields.contains_key("access");
             for (name, field) in fields {
-                if VOLATILE.contains(&name.as_str()) {
+                if VOLATILE.contains(&name.as_str()) || (is_released && name == "version") {
                     *field = "*".into();
                 } else {
                     level(field);

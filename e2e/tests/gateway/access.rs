@@ -10,7 +10,7 @@ const CALLERS: [&str; 5] = ["nobody", "alice", "bob", "carol", "dana"];
 
 /// The status for nobody, the owner, a team mate, another tenant and an admin. The Grant is the
 /// owner's team's, and the Export is open to that team alone.
-const ROUTES: [(&str, [u16; 5]); 25] = [
+const ROUTES: [(&str, [u16; 5]); 29] = [
     ("GET /api/healthz", [200; 5]),
     ("GET /api/provider", [200; 5]),
     ("GET /api/konnector", [200; 5]),
@@ -21,6 +21,16 @@ const ROUTES: [(&str, [u16; 5]); 25] = [
     ("POST /api/auth/device", [404; 5]),
     ("POST /api/auth/device/token", [404; 5]),
     ("GET /api/bundle/{token}", [410; 5]),
+    ("POST /api/token", [400; 5]),
+    ("DELETE /api/auth/session", [401, 409, 409, 409, 409]),
+    (
+        "POST /api/grants/{grant}/clusters",
+        [401, 200, 200, 404, 403],
+    ),
+    (
+        "DELETE /api/grants/{grant}/clusters/{key}",
+        [401, 200, 200, 404, 200],
+    ),
     ("GET /api/me", [401, 200, 200, 200, 200]),
     ("GET /api/catalog", [401, 200, 200, 200, 200]),
     ("GET /api/clusters", [401, 200, 200, 200, 200]),
@@ -98,13 +108,24 @@ async fn every_route_answers_each_kind_of_caller_as_the_table_says() -> Result<(
     let listed: BTreeSet<_> = ROUTES.iter().map(|(route, _)| route.to_string()).collect();
     assert_eq!(described_routes(&provider.nobody()).await?, listed);
 
-    let body =
-        json!({"export": widgets.export, "group": "team-a", "deviceCode": "", "kubeconfig": ""});
+    let key = format!("ed25519:{}", "A".repeat(43));
+    let body = json!({
+        "export": widgets.export, "group": "team-a", "deviceCode": "", "kubeconfig": "", "publicKey": key,
+    });
     for (route, expected) in ROUTES {
         let mut seen = Vec::new();
         for caller in CALLERS {
             let bound = provider.user("alice")?.bind(body.clone()).await?;
+            if route.ends_with("{key}") {
+                let keys = format!("/api/grants/{}/clusters", text(&bound["grant"]));
+                provider
+                    .user("alice")?
+                    .post(&keys, body.clone())
+                    .await?
+                    .ok()?;
+            }
             let route = route
+                .replace("{key}", &key)
                 .replace("{export}", &widgets.export)
                 .replace("{grant}", text(&bound["grant"]));
             let (method, path) = route.split_once(' ').unwrap();

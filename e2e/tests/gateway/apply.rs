@@ -69,10 +69,10 @@ async fn apply_installs_the_konnector_and_a_bundle_with_inline_credentials_on_li
         "{answer:?}"
     );
     let name = applied
-        .last()
-        .unwrap()
-        .strip_prefix("ClusterBinding/")
+        .iter()
+        .find_map(|it| it.strip_prefix("ClusterBinding/"))
         .unwrap();
+    assert!(applied.contains(&&*format!("ClusterRoleBinding/kbind:bundle:{name}")));
     let binding = cluster
         .object("clusterbindings.core.kbind.io", "", name)
         .get()

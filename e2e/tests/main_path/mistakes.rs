@@ -1,6 +1,8 @@
 //! The first mistakes that people make each get a message that names the cause.
 
-use kbind_e2e::{Context, Result, Widgets, documents, eventually, http_client, json};
+use kbind_e2e::{
+    Context, Result, Widgets, documents, ensure, eventually, http_client, json, resources::EXPORTS,
+};
 
 use crate::Shared;
 
@@ -10,13 +12,30 @@ async fn a_missing_secret_a_bad_kubeconfig_and_an_unexported_api_are_each_named(
     let consumer = &shared.consumer;
     let widgets = Widgets::offer(&shared.provider).await?;
     let user = shared.user("bob", consumer).await?;
+    let export = shared.provider.object(EXPORTS, "", &widgets.export);
+    export
+        .patch(json!({"spec": {"credentials": "Static", "title": "Static"}}))
+        .await?;
+    eventually("the gateway to see the edit", async || {
+        ensure!(
+            user.kbind(["catalog", &widgets.export])?
+                .ok()
+                .await?
+                .contains("Static")
+        );
+        Ok(())
+    })
+    .await?;
     let bundle = user
         .kbind(["export", &widgets.export, "--consumer-id=prod", "-o=yaml"])?
         .ok()
         .await?;
-    let [secret, connection, binding] = &documents(&bundle)?[..] else {
-        panic!("a bundle is three objects");
+    let [secret, connection, binding, roles @ ..] = &documents(&bundle)?[..] else {
+        panic!("a bundle has at least three objects");
     };
+    for role in roles {
+        consumer.apply(role).await?;
+    }
     let (connection, binding) = (
         consumer.apply(connection).await?,
         consumer.apply(binding).await?,

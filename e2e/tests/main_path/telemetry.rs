@@ -104,24 +104,15 @@ async fn promtool_accepts_the_metrics_and_they_are_those_of_the_alerts_dashboard
 #[tokio::test]
 async fn every_log_line_is_json_and_none_holds_a_token() -> Result<()> {
     let (shared, _) = busy_services().await?;
-    let mut tokens = vec![shared.provider.user_token("dana")?];
-    for secret in shared
-        .provider
-        .list("secrets", "", "iam.kbind.io/grant")
-        .await?
-    {
-        let [namespace, name] =
-            ["namespace", "name"].map(|key| secret["metadata"][key].as_str().unwrap_or_default());
-        // Another test's token may not be filled in yet.
-        tokens.extend(
-            shared
-                .provider
-                .object("secrets", namespace, name)
-                .secret_value("token")
-                .await,
-        );
-    }
-    assert!(tokens.len() > 1, "no issued token was found");
+    let keys = shared
+        .consumer
+        .object("secrets", "kbind", "kbind-cluster-key");
+    let keys = keys.get().await?["data"].take();
+    let keys = keys.as_object().into_iter().flat_map(|keys| keys.values());
+    // Every issued token and every assertion is a JWT.
+    let mut tokens = vec![shared.provider.user_token("dana")?, "eyJ".to_owned()];
+    tokens.extend(keys.map(|key| kbind_e2e::text(key).to_owned()));
+    assert!(tokens.len() > 2, "the cluster has no key");
 
     for logs in [shared.issuer, shared.gateway, shared.konnector].map(Service::logs) {
         let (whole_lines, _) = logs.rsplit_once('\n').unwrap();

@@ -79,9 +79,10 @@ async fn a_user_finds_a_service_connects_it_creates_an_instance_and_revokes() ->
         .ok()
         .await?;
     assert!(
-        applied.contains(&format!("secret/{grant} configured")),
+        applied.contains(&format!("connection.core.kbind.io/{grant} configured")),
         "{applied}"
     );
+    approve_a_cluster(&portal).await?;
 
     portal.open("/my").await?;
     browser.click("a[href$='/revoke']").await?;
@@ -108,6 +109,16 @@ async fn a_user_finds_a_service_connects_it_creates_an_instance_and_revokes() ->
         .sees("#retained", &format!("{} Database 1", copy.namespace()))
         .await?;
     portal.require_no_complaints().await
+}
+
+async fn approve_a_cluster(portal: &Portal) -> Result<()> {
+    let (browser, key) = (&portal.browser, format!("ed25519:{}", "A".repeat(43)));
+    portal.open("/my").await?;
+    browser.click("a[href$='/clusters']").await?;
+    browser.fill("[name=approve]", &key).await?;
+    browser.click("#approve").await?;
+    browser.sees("main", &key).await?;
+    portal.review("clusters").await
 }
 
 async fn see_the_instance(portal: &Portal, copy: &Object) -> Result<()> {

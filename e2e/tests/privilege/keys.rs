@@ -7,7 +7,7 @@ use kbind_e2e::{
     eventually_within, free_port, json, text,
 };
 
-use crate::{CLUSTER_BINDINGS, CONNECTIONS, World, apply, gateway};
+use crate::{CLUSTER_BINDINGS, CONNECTIONS, World, apply, gateway, gets};
 
 #[tokio::test]
 async fn a_bundle_from_git_needs_one_approval_and_a_removed_key_ends_access() -> Result<()> {
@@ -48,6 +48,20 @@ async fn a_bundle_from_git_needs_one_approval_and_a_removed_key_ends_access() ->
         .ready()
         .await?;
     let copy = widgets
+        .round_trip(&world.consumer, &world.provider, "w")
+        .await?;
+
+    // A rotation ends the old token, and a Secret that is pruned comes back.
+    let old = world.credentials(&name).await?;
+    let rotate = ["grants", "rotate", &name, "--grace=0s", "--yes"];
+    alice.kbind(rotate)?.ok().await?;
+    gets(&old, 401, "/apis").await?;
+    let secret = world.consumer.object("secrets", "kbind", &name);
+    let uid = secret.uid().await?;
+    secret.delete().await?;
+    let is_new = |it: &Value| it["metadata"]["uid"] != uid;
+    secret.eventually("to be made again", is_new).await?;
+    widgets
         .round_trip(&world.consumer, &world.provider, "w")
         .await?;
 
@@ -155,6 +169,11 @@ async fn the_sync_outlives_renewals_a_gateway_outage_a_restart_and_a_new_signing
         Ok(())
     })
     .await?;
+    let is_marked =
+        |lease: &Value| lease["metadata"]["annotations"]["core.kbind.io/token-overdue"] == "true";
+    provider
+        .find("leases.coordination.k8s.io", is_marked)
+        .await?;
     gateway.restart().await?;
     connection
         .condition("TokenRenewed", "True", "AsExpected")

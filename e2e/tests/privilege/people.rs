@@ -116,9 +116,7 @@ async fn offboarding_ends_a_persons_own_and_lists_what_they_have_of_a_team() -> 
     export
         .patch(json!({"spec": {"credentials": "Static", "title": "Static"}}))
         .await?;
-    let token = Visitor::new("frank", &["shop"])?
-        .token(gateway.url())
-        .await?;
+    let token = franks_token(gateway.url()).await?;
     let frank = Client::new(gateway.url(), Some(&token));
     frank
         .until(&format!("/api/catalog/{}", fixed.export), |it| {
@@ -188,7 +186,7 @@ async fn offboarding_ends_a_persons_own_and_lists_what_they_have_of_a_team() -> 
         410
     );
     eventually("a new login", async || {
-        let token = Visitor::new("frank", &[])?.token(gateway.url()).await?;
+        let token = franks_token(gateway.url()).await?;
         Client::new(gateway.url(), Some(&token))
             .get("/api/me")
             .await?
@@ -200,4 +198,13 @@ async fn offboarding_ends_a_persons_own_and_lists_what_they_have_of_a_team() -> 
 
 async fn admin(provider: &Cluster, url: &str) -> Result<User> {
     User::log_in(provider, url, &provider.user_token("dana")?).await
+}
+
+/// From the demo login, as a member of the team `shop`.
+async fn franks_token(url: &str) -> Result<String> {
+    let query = "user=frank&groups=shop&redirect=http://127.0.0.1:1/done";
+    let login = format!("{url}/api/auth/oidc/login?{query}");
+    let done = Visitor::new("frank", &[])?.until(&login, "/done").await?;
+    let pairs = done.query_pairs().filter(|(key, _)| key == "token");
+    Ok(pairs.map(|(_, token)| token).collect())
 }

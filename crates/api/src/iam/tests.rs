@@ -41,7 +41,7 @@ fn only_new_rights_make_terms_wider() {
             json!({"apis": [{"name": "a.x.io"}, {"name": "b.x.io"}]}),
         ),
         (json!({}), secrets("FromProvider")),
-        (secrets("FromProvider"), secrets("FromConsumer")),
+        (json!({}), secrets("FromConsumer")),
         (
             json!({}),
             json!({"endpoints": [{"api": "a.x.io", "service": "s"}]}),
@@ -60,6 +60,8 @@ fn only_new_rights_make_terms_wider() {
         assert!(!b.is_wider_than(&b));
         assert_eq!(a.differences(&b).len(), 1);
     }
+    let [down, up] = ["FromProvider", "FromConsumer"].map(|way| export(&secrets(way)).terms());
+    assert!(down.is_wider_than(&up) && up.is_wider_than(&down));
 }
 
 #[test]

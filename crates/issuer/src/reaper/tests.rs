@@ -117,7 +117,9 @@ fn a_grant_with_keys_is_revoked_unless_the_gateway_had_locked_its_cluster_out() 
     for is_token_overdue in [false, true] {
         let mut grant = grant("a");
         grant.spec.credentials = Some(kbind_api::catalog::Credentials::ClusterKey);
-        grant.status.as_mut().unwrap().token_secret = None;
+        let status = grant.status.as_mut().unwrap();
+        (status.token_secret, status.isolation) =
+            (None, Some(kbind_api::catalog::Isolation::Tenant));
         grant.metadata.annotations = Some(
             [(
                 kbind_api::names::annotation::STALE_SINCE.to_owned(),
