@@ -63,7 +63,7 @@ async fn status_shows_counts_and_each_failing_object() -> Result<()> {
 
 #[tokio::test]
 async fn a_cause_that_stops_a_connection_is_told_once() -> Result<()> {
-    let bound = Bound::new(json!({})).await?;
+    let bound = Bound::new(json!({"credentials": "Static"})).await?;
     bound
         .secret()
         .patch(json!({"stringData": {"kubeconfig": "{"}}))

@@ -112,6 +112,12 @@ impl Grant {
         self.set_codes(&codes);
     }
 
+    /// Whether it has a record of this code, used or not.
+    pub fn has_code(&self, code: &str) -> bool {
+        let sha256 = names::digest(code, 64);
+        self.codes().iter().any(|it| it.sha256 == sha256)
+    }
+
     /// Spends a code on a key, even on one that is enrolled already.
     pub fn redeem(&mut self, code: &str, key: &str, now: Timestamp) -> Result<(), Refusal> {
         let (mut codes, sha256) = (self.codes(), names::digest(code, 64));

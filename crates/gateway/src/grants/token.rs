@@ -3,7 +3,7 @@
 //! Nobody is logged in here. So nothing is asked of the API server before the signature is good,
 //! and the cached Grant has the key or the code.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -22,11 +22,11 @@ use kbind_client::{Api, Class, Failure, Key, Object, rest};
 use kbind_keys::Assertion;
 use kube::ResourceExt;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     audit::{self, Action},
-    authority, edit,
+    authority, await_cache, edit,
 };
 use crate::{
     app::App,
@@ -35,6 +35,8 @@ use crate::{
 
 /// How long the issuer gets to open a new key's Secret to the gateway.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the cache gets to show a code.
+const NEW_CODE: Duration = Duration::from_secs(2);
 /// Kubernetes keeps its CA under this name in every namespace.
 const ROOT_CA: &str = "kube-root-ca.crt";
 
@@ -56,7 +58,14 @@ pub async fn exchange(app: &App, request: &TokenRequest) -> Result<TokenResponse
     let was_enrolled = grant.has_key(key);
     if !was_enrolled {
         let code = code.ok_or_else(|| not_enrolled(&assertion, None))?;
+        // The bundle may have been picked up a moment ago, and at another replica.
+        let has_code = |seen: Option<&Arc<Grant>>| seen.filter(|it| it.has_code(code)).cloned();
+        let seen = app.caches.grants.until(&assertion.grant, has_code);
+        if let Ok(seen) = timeout(NEW_CODE, seen).await {
+            grant = Grant::clone(&seen);
+        }
         grant = redeem(app, grant, code, &assertion).await?;
+        await_cache(app, &grant).await;
     }
     let home = grant.status.as_ref().and_then(|it| it.namespace.clone());
     let home = home.ok_or_else(|| not_issued(&grant))?;
