@@ -7,7 +7,7 @@ mod konnector;
 mod pause;
 mod rbac;
 mod recover;
-mod status;
+pub mod status;
 mod unbind;
 mod uninstall;
 mod upgrade;

@@ -100,9 +100,14 @@ impl Clusters {
                 consent,
             }) => {
                 let name = gateway.grant(&grant).await?.name;
+                if consent.dry_run {
+                    screen::note(&format!("Would add the key {key} to {name}"));
+                }
                 if consent.ask(&format!("Let the cluster with the key {key} use {name}?"))? {
                     enrol(&gateway, &name, &key).await?;
-                    screen::done("Approved. Its konnector gets a token within seconds");
+                    screen::done(
+                        "Approved. The konnector that has this key gets a token within seconds",
+                    );
                 }
             }
             Action::Remove(Change {
@@ -110,7 +115,14 @@ impl Clusters {
                 key,
                 consent,
             }) => {
-                let name = gateway.grant(&grant).await?.name;
+                let GrantInfo { name, clusters, .. } = gateway.grant(&grant).await?;
+                if clusters.iter().flatten().all(|it| it.public_key != key) {
+                    return Err(Failure::new(format!("{name} has no key {key}"))
+                        .next("`kbind clusters keys` lists them."));
+                }
+                if consent.dry_run {
+                    screen::note(&format!("Would remove the key {key} from {name}"));
+                }
                 if consent.ask(&format!(
                     "Remove the key {key} from {name}? Its cluster stops syncing."
                 ))? {

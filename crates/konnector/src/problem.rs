@@ -40,7 +40,7 @@ pub fn remote(what: impl Display, failure: &Failure) -> Problem {
     let (reason, next) = match failure.class() {
         Class::Unauthorized => (
             Reason::Unauthorized,
-            "; the credentials were revoked, rotated or have expired, so apply a new bundle",
+            "; the credentials were revoked, rotated or have expired, so apply a new bundle unless the Connection has a gateway",
         ),
         Class::Denied => (Reason::Forbidden, "; ask the provider for that right"),
         Class::Unavailable => (Reason::ProviderUnreachable, ""),

@@ -78,6 +78,8 @@ async fn a_bundle_from_git_needs_one_approval_and_a_removed_key_ends_access() ->
     connection
         .condition("Ready", "False", "KeyNotApproved")
         .await?;
+    let refusal = alice.kbind(rotate)?.fails().await?;
+    assert!(refusal.contains("does not list the key"), "{refusal}");
     copy.get().await.map(drop)
 }
 
@@ -158,6 +160,9 @@ async fn the_sync_outlives_renewals_a_gateway_outage_a_restart_and_a_new_signing
         .condition("TokenRenewed", "False", "RenewalFailed")
         .await?;
     assert!(message.contains("the token expires at"), "{message}");
+    let status = kbind_e2e::kbind(&kbind_e2e::scratch_dir("home")?)?.arg("status");
+    let status = status.env("KUBECONFIG", consumer.kubeconfig()).ok().await?;
+    assert!(status.contains("Its token is not renewed"), "{status}");
     konnector.restart().await?;
     widgets.round_trip(consumer, provider, "w").await?;
     assert_eq!(

@@ -155,7 +155,7 @@ async fn offboarding_ends_a_persons_own_and_lists_what_they_have_of_a_team() -> 
         .ok()
         .await?;
     assert!(
-        report.contains(&format!("rotate {}", text(&fetched["grant"]))),
+        report.contains(&format!("rotate {} --grace 0s", text(&fetched["grant"]))),
         "{report}"
     );
     assert!(report.contains(key.public()), "{report}");

@@ -85,6 +85,8 @@ async fn each_step_that_is_skipped_names_itself_and_loses_nothing() -> Result<()
         .condition("KonnectorOutdated", "True", "KonnectorTooOld");
     let message = outdated.await?;
     assert!(message.to_lowercase().contains("upgrade"), "{message}");
+    // Its open watch on Secrets would outlive the right by some minutes.
+    site.restart_konnector().await?;
     site.binding()
         .condition("PermissionDenied", "True", "Forbidden")
         .await?;

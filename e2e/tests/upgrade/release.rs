@@ -137,6 +137,11 @@ impl Site {
         Ok(run.env("KUBECONFIG", self.consumer.kubeconfig()))
     }
 
+    pub async fn restart_konnector(&mut self) -> Result<()> {
+        let [.., konnector] = &mut self.services;
+        konnector.as_mut().context("no konnector")?.restart().await
+    }
+
     pub async fn upgrade_konnector(&mut self) -> Result<()> {
         let (consumer, [.., konnector]) = (&self.consumer, &mut self.services);
         install(consumer, "konnector", &json!({}), &self.charts[1]).await?;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use kbind_api::conditions;
 use kbind_api::core::Connection;
 use kbind_client::Class;
 use kbind_client::kubeconfig::{self, Allow};
@@ -11,6 +10,7 @@ use kube::ResourceExt;
 use super::{Grade, Report};
 use crate::account;
 use crate::cluster::{Cluster, Ref};
+use crate::consumer::status::renewal_failure;
 use crate::consumer::{Bound, Konnector, Readiness, Setup, stored_kubeconfig};
 use crate::failure::Result;
 use crate::options::{Global, Side};
@@ -73,13 +73,7 @@ pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
         report.attempt(reached);
         let name = connection.name_any();
         let connectivity = Readiness::connection(connection);
-        let found = connection
-            .status
-            .as_ref()
-            .map_or(&[][..], |it| &it.conditions);
-        let renewed = conditions::find(found, conditions::TOKEN_RENEWED);
-        if let Some(failed) = renewed.filter(|it| it.status == "False" && connectivity.ready) {
-            let message = format!("Its token is not renewed: {}", failed.message);
+        if let Some(message) = renewal_failure(connection) {
             report.fail(message, "Mend that before the token expires.");
         }
         // One cause is one failure, not another for each binding that it stops.

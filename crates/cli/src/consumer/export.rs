@@ -166,6 +166,7 @@ impl Export {
                 ),
                 ("Known as", tenant.consumer_id.clone().unwrap_or_default()),
                 ("Team", tenant.group.clone().unwrap_or_default()),
+                ("Used by", self.audience.describe()),
                 (
                     "Installs",
                     install
@@ -176,7 +177,10 @@ impl Export {
             ],
         );
         page.say();
-        let go_on = if agreed.as_ref() == Some(offered) && install.is_none() {
+        let go_on = if agreed.as_ref() == Some(offered)
+            && install.is_none()
+            && self.audience.describe().is_empty()
+        {
             Page::talk()
                 .gap()
                 .item(

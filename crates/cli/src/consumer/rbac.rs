@@ -37,6 +37,16 @@ pub struct Audience {
 }
 
 impl Audience {
+    /// It is empty if nobody is named.
+    pub fn describe(&self) -> String {
+        let People { mut users, groups } = self.people();
+        users.extend(groups.iter().map(|name| format!("the group {name}")));
+        if users.is_empty() {
+            return String::new();
+        }
+        format!("{}, in place of any earlier list", users.join(", "))
+    }
+
     pub fn people(&self) -> People {
         let given = |names: &[String]| {
             let names = names.iter().map(|name| name.trim().to_owned());

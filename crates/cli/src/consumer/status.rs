@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use clap::Args;
-use kbind_api::conditions::Reason;
-use kbind_api::core::BoundApi;
+use kbind_api::conditions::{self, Reason, TOKEN_RENEWED};
+use kbind_api::core::{BoundApi, Connection};
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::json;
@@ -31,6 +31,9 @@ struct ConnectionReport<'a> {
     consumer_id: Option<&'a str>,
     #[serde(flatten)]
     readiness: Readiness,
+    /// What will stop it, though it is Ready now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
     bindings: Vec<BindingReport<'a>>,
 }
 
@@ -125,9 +128,17 @@ fn report<'a>(setup: &'a Setup, name: String, bindings: &[&'a Bound]) -> Connect
     ConnectionReport {
         bindings: bindings.collect(),
         consumer_id: connection.and_then(|connection| connection.spec.consumer_id.as_deref()),
+        warning: connection.and_then(renewal_failure),
         readiness: connection.map_or_else(missing, Readiness::connection),
         name,
     }
+}
+
+/// Why a Connection that is still Ready gets no new token.
+pub fn renewal_failure(connection: &Connection) -> Option<String> {
+    let renewed = conditions::find(&connection.status.as_ref()?.conditions, TOKEN_RENEWED)?;
+    (renewed.status == "False" && Readiness::connection(connection).ready)
+        .then(|| format!("Its token is not renewed: {}", renewed.message))
 }
 
 /// The command of ours that mends a reason. The konnector's message has every other next step.
@@ -194,6 +205,9 @@ fn draw(page: &mut Page, report: &ConnectionReport) {
             &report.readiness.message,
             &report.name,
         );
+    }
+    if let Some(warning) = &report.warning {
+        page.hanging(["│ ", "│ "], (Tone::Warn, "! "), warning);
     }
     for (at, binding) in report.bindings.iter().enumerate() {
         let (branch, trunk) = limbs("", at + 1 == report.bindings.len());

@@ -8,7 +8,7 @@ use kbind_api::conditions::{self, TOKEN_RENEWED};
 use kbind_api::core::{Connection, SecretKeyRef};
 use kbind_api::duration;
 use kbind_api::gateway::{GrantInfo, RotateRequest, paths};
-use kbind_api::iam::clusters::parse_key;
+use kbind_api::iam::clusters::{ClusterKey, parse_key};
 use kbind_api::names::{annotation, manager};
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -29,7 +29,7 @@ pub struct Rotate {
     /// How long the old token keeps working; 0s ends it at once
     #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = duration::parse)]
     grace: Duration,
-    /// Print the new Secret, and leave the cluster alone
+    /// Print the new Secret, or for a Grant with keys a patch for its Connection, and leave the cluster alone
     #[arg(short, long, value_name = "FORMAT")]
     pub output: Option<Format>,
     /// With -o, move the Grant to this cluster key, and print a patch for its Connection
@@ -46,17 +46,7 @@ impl Rotate {
         let (mut place, mut public_key) = (None, self.public_key);
         if self.output.is_none() {
             let cluster = Cluster::connect(global).await?;
-            let Some(connection) = cluster.get_as::<Connection>(None, &name).await? else {
-                return Err(Failure::new(format!("the context {} has no Connection {name}", cluster.context))
-                    .next("Choose the cluster that uses it with --context, or print the new Secret with -o yaml."));
-            };
-            let at = connection.spec.kubeconfig_secret_ref;
-            consumer::ensure_may_write(&cluster, &at).await?;
-            // A key that was removed must not come back by a rotation.
-            if public_key.is_none() && connection.spec.gateway.is_none() {
-                public_key =
-                    tolerate(&[403], keys::published(&cluster, &at.namespace).await)?.flatten();
-            }
+            let at = prepare(&cluster, &name, clusters.as_deref(), &mut public_key).await?;
             place = Some((cluster, at));
         }
         let grace = u32::try_from(self.grace.as_secs()).unwrap_or(u32::MAX);
@@ -81,7 +71,7 @@ impl Rotate {
         ))? {
             return Ok(());
         }
-        let step = Step::begin("Getting a new token");
+        let (step, has_key) = (Step::begin("Getting a new token"), public_key.is_some());
         let request = RotateRequest {
             grace_period_seconds: Some(grace),
             namespace: None,
@@ -115,6 +105,11 @@ impl Rotate {
             ));
             return Ok(());
         }
+        if has_key {
+            screen::warn(&format!(
+                "{name} keeps a static token, since its Export or its gateway offers no keys. Keep that token out of Git"
+            ));
+        }
         let Some((cluster, at)) = place else {
             screen::manifest(self.output.unwrap_or(Format::Yaml), &bundle.objects()[..1])?;
             screen::done(&format!(
@@ -135,6 +130,47 @@ impl Rotate {
         ));
         Ok(())
     }
+}
+
+/// Gives the place of the Connection's Secret, and sets `public_key` if the cluster has yet to move.
+async fn prepare(
+    cluster: &Cluster,
+    name: &str,
+    clusters: Option<&[ClusterKey]>,
+    public_key: &mut Option<String>,
+) -> Result<SecretKeyRef> {
+    let Some(connection) = cluster.get_as::<Connection>(None, name).await? else {
+        return Err(Failure::new(format!(
+            "the context {} has no Connection {name}",
+            cluster.context
+        ))
+        .next(
+            "Choose the cluster that uses it with --context, or print the new Secret with -o yaml.",
+        ));
+    };
+    let own = connection.status.and_then(|status| status.public_key);
+    let is_listed = |key: &String| {
+        clusters
+            .unwrap_or_default()
+            .iter()
+            .any(|it| it.public_key == *key)
+    };
+    if let Some(key) = own.filter(|key| public_key.is_none() && !is_listed(key)) {
+        return Err(Failure::new(format!(
+            "{name} does not list the key of the context {}",
+            cluster.context
+        ))
+        .next(format!(
+            "To let it in, run `kbind clusters approve {name} {key}`."
+        )));
+    }
+    let at = connection.spec.kubeconfig_secret_ref;
+    consumer::ensure_may_write(cluster, &at).await?;
+    // A key that was removed must not come back by a rotation.
+    if public_key.is_none() && connection.spec.gateway.is_none() {
+        *public_key = tolerate(&[403], keys::published(cluster, &at.namespace).await)?.flatten();
+    }
+    Ok(at)
 }
 
 /// Patches a Connection, and waits until its konnector has got a new token from the gateway.

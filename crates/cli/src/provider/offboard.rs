@@ -54,7 +54,7 @@ impl Offboard {
         page.gap().print()?;
         if own.is_empty() {
             screen::warn(&format!(
-                "{subject} has no Grant of their own. Check the spelling"
+                "{subject} has no Grant of their own. If you expected one, check the spelling"
             ));
         }
         if !self.consent.ask("Off-board them?")? {
@@ -154,7 +154,7 @@ fn remainder(subject: &str, grants: &[Grant]) -> Result<()> {
             let remove = format!("kbind clusters remove {name} {}", key.public_key);
             rows.push(row("a cluster that they enrolled", remove));
         }
-        let rotate = format!("kbind grants rotate {name}");
+        let rotate = format!("kbind grants rotate {name} --grace 0s");
         match grant.is_held_by(subject) {
             Holds::Yes => rows.push(row("its token", rotate)),
             Holds::Perhaps => rows.push(row("perhaps its token, which has no record", rotate)),

@@ -49,6 +49,9 @@ pub struct Publish {
     /// Send down the Secret that this JSONPath template names for each object of the first CRD; repeatable
     #[arg(long, value_name = "TEMPLATE")]
     deliver_secret: Vec<String>,
+    /// The type of such a Secret, if tenants choose its whole name and it has no owner
+    #[arg(long, value_name = "TYPE", requires = "deliver_secret")]
+    secret_type: Vec<String>,
     /// Offer it only to this group; repeatable
     #[arg(long, value_name = "GROUP")]
     access_group: Vec<String>,
@@ -179,7 +182,13 @@ impl Publish {
             let rule = self.delivery_rule();
             let earlier = present.and_then(|export| export.spec.defaults.clone());
             let mut related_resources = earlier.unwrap_or_default().related_resources;
-            related_resources.retain(|earlier| *earlier != rule);
+            related_resources.retain(|earlier| {
+                let types = rule.types.clone();
+                RelatedResource {
+                    types,
+                    ..earlier.clone()
+                } != rule
+            });
             related_resources.push(rule);
             spec.defaults = Some(BindingDefaults {
                 related_resources,
@@ -227,7 +236,7 @@ impl Publish {
             group: String::new(),
             resource: RelatedKind::Secrets,
             direction: Direction::FromProvider,
-            types: Vec::new(),
+            types: self.secret_type.clone(),
             selector: Some(RelatedSelector {
                 references: references.collect(),
                 ..RelatedSelector::default()

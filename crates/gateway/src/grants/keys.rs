@@ -65,7 +65,7 @@ pub async fn add(app: &App, caller: &Caller, name: &str, key: &str) -> Result<Gr
     }
     if !grant.uses_keys() {
         return Err(Error::conflict(format!(
-            "Grant {name} has a static token; `kbind grants rotate {name}` moves it to cluster keys"
+            "Grant {name} has a static token; `kbind grants rotate {name}` moves it to cluster keys, unless its Export says credentials: Static"
         )));
     }
     if grant.has_key(key.trim()) {

@@ -79,8 +79,12 @@ async fn owners_of(
     };
     let api = caches::api(client, &resource);
     // A tenant can give any owner to what it can write.
-    let mut writable = granted_apis(namespace).chain(["secrets", "configmaps"]);
-    if writable.any(|name| name == api.name()) {
+    if ["secrets", "configmaps"].contains(&&*api.name()) {
+        return Ok(Answer::Unknown(format!(
+            "its owner is a {kind}, whose own owners a tenant may be able to change; ask the provider to make your object its owner"
+        )));
+    }
+    if granted_apis(namespace).any(|name| name == api.name()) {
         return Ok(Answer::Owners(Vec::new()));
     }
     match api
@@ -88,7 +92,7 @@ async fn owners_of(
         .await
     {
         Err(failure) if failure.is_denied() => Ok(Answer::Unknown(format!(
-            "its owner is a {kind}, which the issuer may not read; ask the provider to add {} to its chart's ownerKinds",
+            "its owner is a {kind}, which the issuer may not read; ask the provider to add {} to its chart's extraOwnerKinds",
             api.name()
         ))),
         found => Ok(Answer::Owners(

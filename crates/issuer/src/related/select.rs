@@ -147,7 +147,8 @@ impl<'a> Selector<'a> {
             let is_listed = |type_: &str| type_ == TLS || rule.types.iter().any(|it| it == type_);
             if let Some(type_) = type_.filter(|type_| !is_listed(type_)) {
                 return Err(format!(
-                    "it has no owner, and its type {type_} is not among the rule's types; choose another name, or ask the provider to list that type"
+                    "it has no owner, and its type {type_} is not among the types of this Grant's rule, {:?}; choose another name, or have the provider list that type and then bind again",
+                    rule.types
                 ));
             }
         }

@@ -59,7 +59,7 @@ pub async fn kubeconfig(
         cause if cause.contains(NOT_ENROLLED) => Problem::new(
             Reason::KeyNotApproved,
             format!(
-                "{cause}; a member of its tenant approves this cluster in the portal at {url}, or with `kbind clusters approve {grant} {}`",
+                "{cause}; a member of its tenant approves this cluster in the portal at {url}, or with `kbind clusters approve {grant} {}`, and binds again if the Grant is gone",
                 key.public()
             ),
         ),

@@ -71,7 +71,7 @@ impl Reconcile<'_> {
         let problem = match released.find(key.kind, &key.key.name) {
             Some(item) if item.access == Access::Withheld => {
                 let message = item.message.as_deref().unwrap_or_default();
-                let message = format!("the provider withholds it: {message}");
+                let message = format!("it is closed to this tenant: {message}");
                 BindingProblem::new(&reader.uid, Problem::new(Reason::RelatedWithheld, message))
             }
             Some(_) => return Ok(true),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kbind_api::conditions::Reason;
 use kbind_api::core::Connection;
 use kbind_api::names::manager;
-use kbind_bundle::Bundle;
+use kbind_bundle::{Bundle, rbac};
 use serde_json::Value;
 
 use super::shared;
@@ -83,10 +83,10 @@ pub async fn bundle(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result
     for object in &objects {
         let at = Ref::in_manifest(object);
         let before = cluster.get(&at).await?;
-        if before
-            .as_ref()
-            .is_some_and(|before| !before["metadata"]["deletionTimestamp"].is_null())
-        {
+        // A role that is being deleted stays in force for as long as its binding does.
+        let is_role = rbac::KINDS.iter().any(|kind| object["kind"] == *kind);
+        let is_deleting = |before: &Value| !before["metadata"]["deletionTimestamp"].is_null();
+        if before.as_ref().is_some_and(is_deleting) && !is_role {
             return Err(Failure::new(format!("{at} is being deleted"))
                 .next("Run this again when it is gone; `kbind status` shows what it waits for."));
         }
