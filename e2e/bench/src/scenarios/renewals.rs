@@ -74,9 +74,9 @@ pub async fn run(flags: &Flags) -> Result<()> {
     note("the gateway's CPU for a renewal", format!("{each:.2} ms"));
     note("and at rest", format!("{:.3}% of a core", at_rest * 100.0));
     judge(
-        &format!("{count} clusters that renew hourly"),
+        &format!("{count} clusters that renew hourly, of a core"),
         (at_rest + spent.div_duration_f64(INTERVAL)) * 100.0,
-        "% of a core",
+        "%",
         Target::AtMost(1.0),
     );
     Ok(())
