@@ -265,6 +265,8 @@ async fn a_delivered_secret_follows_without_a_watch_and_without_the_issuer() -> 
     );
 
     issuer.stop().await?;
+    // A reconcile that is left from the last change would read the next one too.
+    tokio::time::sleep(Duration::from_secs(5)).await;
     provider
         .apply(&secret(copy.namespace(), &login, "3"))
         .await?;
