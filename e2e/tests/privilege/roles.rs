@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kbind_e2e::{
-    Cluster, Environment, Result, Value, documents, eventually, items, json, samples, text,
+    Cluster, Environment, Result, Value, Widgets, documents, eventually, items, json, samples, text,
 };
 
 use crate::{CLUSTER_BINDINGS, World, apply, has_value, secret};
@@ -207,4 +207,30 @@ async fn the_cli_gives_no_rights_on_a_crd_that_kbind_did_not_install() -> Result
         "{refusal:#}"
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn binding_again_without_an_api_frees_its_objects() -> Result<()> {
+    let world = World::shared().await?;
+    let dropped = world.offer(|_| json!({})).await?;
+    let both = |kept: &Widgets| json!({"apis": [{"name": kept.api()}, {"name": dropped.api()}]});
+    let kept = world.offer(both).await?;
+    world.bind(&kept.export).await?;
+    let (consumer, provider) = (&world.consumer, &world.provider);
+    let copy = dropped.round_trip(consumer, provider, "w").await?;
+
+    let export = provider.object("exports.catalog.kbind.io", "", &kept.export);
+    export
+        .patch(json!({"spec": {"apis": [{"name": kept.api()}]}}))
+        .await?;
+    let (alice, path) = (
+        world.caller("alice")?,
+        format!("/api/catalog/{}", kept.export),
+    );
+    alice.until(&path, |it| it["apis"][1].is_null()).await?;
+    world.bind(&kept.export).await?;
+    let is_free = |it: &Value| it["metadata"]["finalizers"].is_null();
+    let widget = consumer.object(&dropped.api(), "default", "w");
+    widget.eventually("to lose its finalizer", is_free).await?;
+    copy.get().await.map(drop)
 }

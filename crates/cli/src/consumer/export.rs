@@ -214,7 +214,8 @@ impl Export {
         }
         let bundle = shared::for_cluster(bundle, &tenant, &cluster, &setup).await?;
         let neighbours = apply::neighbours(&setup, bundle.name());
-        let bundle = bundle.beside(neighbours);
+        let earlier = rbac::bound_apis(&cluster, &setup, &bundle).await?;
+        let bundle = bundle.beside(neighbours).replacing(earlier);
         apply::check(&cluster, &setup, &bundle, server.as_deref()).await?;
         // The gateway chooses the bundle's name, and nothing proves which API server it stands for.
         let earlier = setup.connection(bundle.name());

@@ -4,6 +4,7 @@ use clap::Args;
 use kbind_api::api_name::why_invalid;
 use kbind_api::core::ApiRef;
 use kbind_api::names::{annotation, label};
+use kbind_bundle::Bundle;
 use kbind_bundle::rbac::{self, People, Roles};
 use kbind_client::Item;
 use kube::api::{ApiResource, GroupVersionKind};
@@ -151,6 +152,24 @@ pub async fn refusal(cluster: &Cluster, apis: &[String]) -> Result<Option<String
         }
     }
     Ok(None)
+}
+
+/// The APIs that a bundle's binding has now, as far as they may have roles.
+pub async fn bound_apis(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result<Vec<ApiRef>> {
+    let (at, mut apis) = (Ref::in_manifest(&bundle.binding()), Vec::new());
+    let present = setup.bindings.iter().filter(|it| it.at == at);
+    for name in present
+        .flat_map(|it| &it.status.bound_apis)
+        .map(|it| it.name.clone())
+    {
+        if refusal(cluster, std::slice::from_ref(&name))
+            .await?
+            .is_none()
+        {
+            apis.push(ApiRef { name });
+        }
+    }
+    Ok(apis)
 }
 
 /// The roles of a binding and their bindings, or with `None` those of all bindings.

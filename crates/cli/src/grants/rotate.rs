@@ -170,6 +170,18 @@ async fn prepare(
     if public_key.is_none() && connection.spec.gateway.is_none() {
         *public_key = tolerate(&[403], keys::published(cluster, &at.namespace).await)?.flatten();
     }
+    let secret = cluster
+        .get_as::<Secret>(Some(&at.namespace), &at.name)
+        .await;
+    let entries = tolerate(&[403], secret)?.flatten().and_then(|it| it.data);
+    let other = entries
+        .into_iter()
+        .flatten()
+        .find(|(key, _)| *key != at.key);
+    if let Some((other, _)) = other.filter(|_| public_key.is_some()) {
+        return Err(Failure::new(format!("the Secret {} also has the key {other}, so the konnector would not write its tokens there", at.name))
+            .next("Move that key to another Secret, and run this again."));
+    }
     Ok(at)
 }
 

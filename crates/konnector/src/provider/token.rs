@@ -36,6 +36,8 @@ use crate::task::Task;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
 /// Between early renewals that have not helped.
 const EARLY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_mins(1));
+/// Between renewals whose token something else keeps replacing.
+const REPLACED: Backoff = Backoff::new(LEAST, Duration::from_mins(1));
 /// No two renewals are closer, whatever the gateway says and whoever edits the Secret.
 const LEAST: Duration = Duration::from_secs(1);
 
@@ -170,7 +172,7 @@ impl State {
     }
 
     async fn run(self: Rc<Self>, marker: Marker) -> Infallible {
-        let (mut retry, mut early) = (RETRY, EARLY);
+        let (mut retry, mut early, mut replaced) = (RETRY, EARLY, REPLACED);
         loop {
             let left = self.due().map(|due| due.duration_since(Timestamp::now()));
             let left = left
@@ -184,6 +186,7 @@ impl State {
                 let _ = timeout(left, self.changed.notified()).await;
                 continue;
             }
+            let had_token = self.record().is_some();
             let problem = self.renew().await.err();
             let earlier = self.problem.replace(problem.clone());
             if earlier.is_none() {
@@ -198,7 +201,11 @@ impl State {
                     retry.failed()
                 }
                 None if left.is_some() => early.failed(),
-                None => LEAST,
+                None if had_token => {
+                    replaced = REPLACED;
+                    LEAST
+                }
+                None => replaced.failed().max(LEAST),
             };
             sleep(pause).await;
         }

@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kbind_api::api_name::why_invalid;
 use kbind_api::catalog::Isolation;
 use kbind_api::core::{
-    Binding, BindingSpec, ClusterBinding, ClusterBindingSpec, ConflictPolicy, Connection,
+    ApiRef, Binding, BindingSpec, ClusterBinding, ClusterBindingSpec, ConflictPolicy, Connection,
     ConnectionRef, ConnectionSpec, DeletionPolicy, GatewayRef, NamespaceMapping, PullPolicy,
     SchemaPolicy, SecretKeyRef, UpdatePolicy,
 };
@@ -59,6 +59,8 @@ pub struct Bundle {
     namespace: Option<String>,
     /// More namespaces whose Bindings use the same Connection.
     neighbours: Vec<String>,
+    /// APIs that the binding drops, whose objects have yet to lose their finalizer.
+    dropped: Vec<ApiRef>,
     /// Whether it may have fields that Go kbind's konnector lacks.
     is_for_us: bool,
     /// Who gets a role besides the konnector. With `None` it has no roles at all.
@@ -154,6 +156,7 @@ impl Bundle {
             binding,
             namespace: None,
             neighbours: Vec::new(),
+            dropped: Vec::new(),
             is_for_us: grant.isolation() == Some(Isolation::Tenant),
             people: Some(People::default()),
         }
@@ -231,6 +234,7 @@ impl Bundle {
             },
             namespace: None,
             neighbours: sent.allowed_namespaces,
+            dropped: Vec::new(),
             is_for_us: sent.namespace_mapping == NamespaceMapping::Claimed,
             people: Some(People::default()),
         })
@@ -243,10 +247,18 @@ impl Bundle {
         self
     }
 
-    /// Keeps the Connection of a bundle for one namespace open to these too.
+    /// Keeps the Connection of a bundle for one namespace open to these too, and to no others.
     #[must_use]
     pub fn beside(mut self, namespaces: impl IntoIterator<Item = String>) -> Self {
-        self.neighbours.extend(namespaces);
+        self.neighbours = namespaces.into_iter().collect();
+        self
+    }
+
+    /// With roles that also cover these APIs, which its binding had before.
+    #[must_use]
+    pub fn replacing(mut self, mut apis: Vec<ApiRef>) -> Self {
+        apis.retain(|api| !self.binding.apis.contains(api));
+        self.dropped = apis;
         self
     }
 
@@ -330,10 +342,12 @@ impl Bundle {
             let allowed: BTreeSet<_> = self.neighbours.iter().chain([own]).cloned().collect();
             connection.spec.allowed_namespaces = allowed.into_iter().collect();
         }
+        let mut covered = self.binding.clone();
+        covered.apis.extend_from_slice(&self.dropped);
         let roles = self.people.as_ref().map(|people| Roles {
             name: &self.name,
             namespace: self.namespace.as_deref(),
-            spec: &self.binding,
+            spec: &covered,
             konnector_namespace: &self.connection.kubeconfig_secret_ref.namespace,
             people,
         });
