@@ -228,7 +228,12 @@ async fn binding_again_without_an_api_frees_its_objects() -> Result<()> {
         format!("/api/catalog/{}", kept.export),
     );
     alice.until(&path, |it| it["apis"][1].is_null()).await?;
-    world.bind(&kept.export).await?;
+    let grant = world.bind(&kept.export).await?;
+    // The konnector may be quicker than the change of its role, so the role itself is read too.
+    let name = format!("kbind:bundle:{}", grant.name());
+    let role = consumer.object(kbind_e2e::resources::CLUSTER_ROLES, "", &name);
+    let rules = role.get().await?["rules"].to_string();
+    assert!(rules.contains(&dropped.export), "{rules}");
     let is_free = |it: &Value| it["metadata"]["finalizers"].is_null();
     let widget = consumer.object(&dropped.api(), "default", "w");
     widget.eventually("to lose its finalizer", is_free).await?;
