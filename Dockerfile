@@ -1,6 +1,6 @@
 # One image for each service:
 #   docker build --target konnector --tag REGISTRY/kbind-konnector:0.1.0 .
-# and likewise issuer, gateway, templates and secretgen.
+# and likewise issuer, gateway, templates, secretgen and tunnel.
 # hack/images makes the same with no Docker engine.
 
 FROM rust:1.95-bookworm AS build
@@ -28,6 +28,10 @@ ENTRYPOINT ["/kbind-templates"]
 FROM base AS secretgen
 COPY --from=build /out/kbind-secretgen /
 ENTRYPOINT ["/kbind-secretgen"]
+
+FROM base AS tunnel
+COPY --from=build /out/kbind-tunnel /
+ENTRYPOINT ["/kbind-tunnel"]
 
 FROM base AS konnector
 COPY --from=build /out/kbind-konnector /

@@ -65,6 +65,24 @@ tolerations: []
 affinity: {}
 priorityClassName: ""
 
+tunnel:
+  # Puts the Services of bound objects into their namespaces, and carries the connections to them.
+  enabled: false
+  # How long a pod that is stopping goes on with its open connections.
+  gracePeriodSeconds: 60
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 512Mi}
+  extraArgs: []
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
 secretgen:
   # Serves Password, Certificate, RSAKey, SSHKey, SecretTemplate, SecretExport and SecretImport.
   # Leave it off where Carvel's secretgen-controller, or the other chart's, runs already.

@@ -1,13 +1,16 @@
 # Required: the gateway's URL as users reach it, such as https://kbind.example.com.
 externalURL: ""
-# The PEM authority of externalURL, if it is not a public one. Konnectors need it to get their tokens.
+# The PEM authority of externalURL and tunnel.url, if it is not a public one. Konnectors need it to get their tokens.
 gatewayCA: ""
 # Required: this cluster's API server as consumer clusters reach it, such as https://api.example.com:6443.
+# With tunnel.carryAPIServer, only Grants with a static token need it.
 externalAddress: ""
 # The PEM authority of externalAddress, if it is not the cluster's own.
 externalCA: ""
 # The name in the API server's certificate, if it is not the host of externalAddress.
 externalTLSServerName: ""
+# An HTTP or SOCKS proxy through which consumers reach externalAddress. Every tenant gets this URL.
+externalProxyURL: ""
 # Shown in the portal and the CLI.
 providerName: ""
 # The https hosts from which the portal may load the icons of Exports. data: icons always show.
@@ -61,7 +64,7 @@ allowSharedOverlap: false
 maxNamespacesPerTenant: 500
 # Added to every tenant namespace: labels, annotations, and objects (LimitRange, NetworkPolicy, ResourceQuota).
 namespaceTemplate: {}
-# The kinds through which the issuer follows a Secret's owners to the object that names it.
+# The kinds through which the owners of a Secret or a Service are followed to the object that names it.
 ownerKinds:
   - {apiGroups: [apps], resources: [deployments, statefulsets]}
   - {apiGroups: [batch], resources: [jobs]}
@@ -91,7 +94,7 @@ service:
   type: ClusterIP
   port: 80
   annotations: {}
-# Both take their host from externalURL.
+# Both take their host from externalURL, and send /tunnel to the tunnel server if that is enabled.
 ingress:
   enabled: false
   className: ""
@@ -146,7 +149,7 @@ networkPolicy:
   enabled: false
   # NetworkPolicy peers that may read the metrics. Empty means anyone.
   metricsFrom: []
-  # Peers that may reach the gateway. Empty means anyone.
+  # Peers that may reach the gateway and the tunnel server. Empty means anyone.
   gatewayFrom: []
 
 issuer:
@@ -174,6 +177,36 @@ gateway:
   trustedProxies: null
   resources:
     requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  extraArgs: []
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+tunnel:
+  # Carries connections to the Services that Exports name, and their logs.
+  enabled: false
+  # Its https URL as consumers reach it, without /tunnel. Default: externalURL.
+  url: ""
+  # Let konnectors reach this cluster's API server through the tunnel.
+  carryAPIServer: false
+  # A kubernetes.io/tls Secret, to serve HTTPS from the pods themselves. Default: gateway.tlsSecret.
+  tlsSecret: ""
+  # At each replica.
+  maxConnectionsPerTenant: 10000
+  # How long a pod that is stopping goes on with its open connections.
+  gracePeriodSeconds: 60
+  service:
+    type: ClusterIP
+    port: 80
+    annotations: {}
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
     limits: {memory: 512Mi}
   extraArgs: []
   extraEnv: []

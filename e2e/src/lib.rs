@@ -12,6 +12,7 @@ mod command;
 mod environment;
 pub mod gateway;
 mod machine;
+pub mod network;
 pub mod oidc;
 pub mod pki;
 mod process;

@@ -46,6 +46,16 @@ impl Cluster {
         Launch::new(self, "kbind-templates")
     }
 
+    /// Needs the provider's chart with `tunnel.enabled`. `--listen-address` is set unless given.
+    pub fn tunnel_server(&self) -> Launch {
+        Launch::new(self, "kbind-tunnel-server")
+    }
+
+    /// Needs the konnector's chart with `tunnel.enabled`. It listens on 127.0.0.1 unless told otherwise.
+    pub fn tunnel_agent(&self) -> Launch {
+        Launch::new(self, "kbind-tunnel-agent")
+    }
+
     /// Needs either chart, installed with `secretgen.enabled`.
     pub fn secretgen(&self) -> Launch {
         Launch::new(self, "kbind-secretgen")
@@ -100,7 +110,7 @@ impl Launch {
         self
     }
 
-    /// The gateway's port, from [`free_port`], for when its URL is needed before it starts.
+    /// The port of a gateway or a tunnel server, from [`free_port`], for when its URL is needed before it starts.
     pub fn port(mut self, port: u16) -> Self {
         self.port = Some(port);
         self
@@ -146,16 +156,22 @@ impl Launch {
             ("--health-probe-bind-address", probes.clone()),
             ("--metrics-bind-address", metrics.clone()),
         ];
-        if name == "kbind-gateway" {
-            defaults.extend([
+        match name {
+            "kbind-gateway" => defaults.extend([
                 ("--listen-address", port.clone()),
                 ("--external-url", format!("http://{port}")),
                 ("--external-address", cluster.server().into()),
-            ]);
+            ]),
+            "kbind-tunnel-server" => defaults.push(("--listen-address", port.clone())),
+            "kbind-tunnel-agent" => defaults.push(("--listen-host", "127.0.0.1".into())),
+            _ => {}
         }
         defaults.retain(|(flag, _)| !args.iter().any(|arg| arg.split('=').next() == Some(flag)));
-        let mut command = Command::new(program.map_or_else(|| binary(name), Ok)?);
+        let side = name.strip_prefix("kbind-tunnel-");
+        let file = side.map_or(name, |_| "kbind-tunnel");
+        let mut command = Command::new(program.map_or_else(|| binary(file), Ok)?);
         command
+            .args(side)
             .args(
                 defaults
                     .iter()

@@ -118,3 +118,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, connection: a}
             exp_annotations: {summary: "Connection a gets no new token, and stops syncing when its last one expires. Run kbind check."}
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="kbind-tunnel-agent",pod="a"}', values: 1x10 0x20}
+      - {series: 'up{job="kbind-tunnel-agent",pod="b"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: KbindTunnelAgentDown}
+      - eval_time: 14m
+        alertname: KbindTunnelAgentDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No tunnel agent is up, so no pod reaches the Services of bound objects."}
+  - interval: 1m
+    input_series:
+      - {series: 'kbind_tunnel_services{reachable="false"}', values: 0x10 1x20}
+      - {series: 'kbind_tunnel_services{reachable="true"}', values: 3x30}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: KbindServicesUnreachable}
+      - eval_time: 22m
+        alertname: KbindServicesUnreachable
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Some Services of bound objects cannot be reached. Run kbind status."}

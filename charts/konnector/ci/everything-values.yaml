@@ -21,3 +21,4 @@ secretgen: {enabled: true, secretTemplates: true}
 serviceAccount: {annotations: {example.com/role: kbind}}
 extraVolumes: [{name: roots, configMap: {name: roots}}]
 extraVolumeMounts: [{name: roots, mountPath: /etc/roots}]
+tunnel: {enabled: true, gracePeriodSeconds: 300}

@@ -64,3 +64,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "One change in ten takes over 10 s to reach the other cluster."
+      - alert: KbindTunnelAgentDown
+        expr: max(up{job="kbind-tunnel-agent"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No tunnel agent is up, so no pod reaches the Services of bound objects."
+      - alert: KbindServicesUnreachable
+        expr: max(kbind_tunnel_services{reachable="false"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some Services of bound objects cannot be reached. Run kbind status."

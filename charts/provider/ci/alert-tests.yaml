@@ -104,3 +104,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Some konnectors are too old to get their Secrets. Run kbind check provider."}
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="kbind-tunnel-server",pod="a"}', values: 1x10 0x20}
+      - {series: 'up{job="kbind-tunnel-server",pod="b"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: KbindTunnelServerDown}
+      - eval_time: 14m
+        alertname: KbindTunnelServerDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No tunnel server is up, so no tenant reaches its Services."}
+  - interval: 1m
+    input_series:
+      - {series: 'kbind_tunnel_failures_total{job="kbind-tunnel-server",cause="limit"}', values: 0x10 1+1x20}
+      - {series: 'kbind_tunnel_failures_total{job="kbind-tunnel-server",cause="reset"}', values: 0+1x30}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: KbindTunnelAtLimit}
+      - eval_time: 22m
+        alertname: KbindTunnelAtLimit
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The tunnel server keeps refusing connections at a limit. Its log says which."}

@@ -39,3 +39,4 @@ secretgen: {enabled: true, secretTemplates: true}
 serviceAccount: {annotations: {example.com/role: kbind}}
 extraVolumes: [{name: roots, configMap: {name: roots}}]
 extraVolumeMounts: [{name: roots, mountPath: /etc/roots}]
+tunnel: {enabled: true, carryAPIServer: true, gracePeriodSeconds: 300, service: {annotations: {example.com/owner: platform}}}

@@ -51,8 +51,20 @@ groups:
         annotations:
           summary: "An Export is not Ready, so the catalog hides it. Run kubectl get exports."
       - alert: KbindProviderObjectsUnreadable
-        expr: max by (job, resource) (kbind_unreadable_objects{job=~"kbind-(issuer|gateway|templates|secretgen)"}) > 0
+        expr: max by (job, resource) (kbind_unreadable_objects{job=~"kbind-(issuer|gateway|templates|secretgen|tunnel-server)"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} cannot read some {{ $labels.resource }}, so it does not serve them. Its log names each."
+      - alert: KbindTunnelServerDown
+        expr: max(up{job="kbind-tunnel-server"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No tunnel server is up, so no tenant reaches its Services."
+      - alert: KbindTunnelAtLimit
+        expr: sum(rate(kbind_tunnel_failures_total{job="kbind-tunnel-server",cause="limit"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The tunnel server keeps refusing connections at a limit. Its log says which."

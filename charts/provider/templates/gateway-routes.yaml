@@ -1,4 +1,6 @@
 {{- $service := list $ "gateway" }}
+{{- $tunnel := .Values.tunnel }}
+{{- $sharesHost := and $tunnel.enabled (eq (trimSuffix "/" ($tunnel.url | default .Values.externalURL)) (trimSuffix "/" .Values.externalURL)) }}
 {{- $url := urlParse .Values.externalURL -}}
 apiVersion: v1
 kind: Service
@@ -42,6 +44,12 @@ spec:
             pathType: Prefix
             backend:
               service: {name: kbind-gateway, port: {name: web}}
+          {{- if $sharesHost }}
+          - path: /tunnel
+            pathType: Prefix
+            backend:
+              service: {name: kbind-tunnel-server, port: {name: web}}
+          {{- end }}
 {{- end }}
 {{- end }}
 {{- with .Values.httpRoute }}
@@ -65,5 +73,11 @@ spec:
         - path: {type: PathPrefix, value: /}
       backendRefs:
         - {group: "", kind: Service, name: kbind-gateway, port: {{ $.Values.service.port }}, weight: 1}
+    {{- if $sharesHost }}
+    - matches:
+        - path: {type: PathPrefix, value: /tunnel}
+      backendRefs:
+        - {group: "", kind: Service, name: kbind-tunnel-server, port: {{ $tunnel.service.port }}, weight: 1}
+    {{- end }}
 {{- end }}
 {{- end }}

@@ -2,7 +2,7 @@
 {{- if not .Values.externalURL }}
 {{- fail "Set externalURL to the gateway's URL as users reach it, such as https://kbind.example.com." }}
 {{- end }}
-{{- if not .Values.externalAddress }}
+{{- if not (or .Values.externalAddress .Values.tunnel.carryAPIServer) }}
 {{- fail "Set externalAddress to this cluster's API server as consumer clusters reach it, such as https://api.example.com:6443." }}
 {{- end }}
 {{- if not (or .Values.kubernetesAuth $oidc.issuerURL) }}
@@ -28,6 +28,7 @@
   "external-url" .Values.externalURL
   "external-address" .Values.externalAddress
   "external-tls-server-name" .Values.externalTLSServerName
+  "external-proxy-url" .Values.externalProxyURL
   "provider-name" .Values.providerName
   "icon-hosts" (join "," .Values.iconHosts)
   "konnector-image" (.Values.konnectorImage | default (include "kbind.image" (list $ "konnector")))
@@ -49,6 +50,15 @@
   "rate-limit" (int .Values.gateway.rateLimit | toString)
   "trusted-proxies" (int $proxies)
 }}
+
+{{- with .Values.tunnel }}
+{{- if .enabled }}
+{{- $scheme := or .tlsSecret $.Values.gateway.tlsSecret | empty | ternary "http" "https" }}
+{{- $_ := set $flags "tunnel-url" (.url | default $.Values.externalURL) }}
+{{- $_ := set $flags "tunnel-internal-url" (printf "%s://kbind-tunnel-server.%s.svc:%d" $scheme $.Release.Namespace (int .service.port)) }}
+{{- $_ := set $flags "tunnel-carries-api-server" .carryAPIServer }}
+{{- end }}
+{{- end }}
 
 {{- $files := dict }}
 {{- with $oidc.existingSecret }}

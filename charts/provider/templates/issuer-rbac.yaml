@@ -52,17 +52,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
-  {{- $owners := concat .Values.ownerKinds .Values.extraOwnerKinds }}
-  {{- range .Values.templates.enabled | ternary .Values.templates.extraKinds list }}
-  {{- if not (or (has "" .apiGroups) (has "*" .apiGroups)) }}
-  {{- $owners = append $owners . }}
-  {{- end }}
-  {{- end }}
-  {{- range $owners }}
-  - apiGroups: {{ toJson .apiGroups }}
-    resources: {{ toJson .resources }}
-    verbs: [get]
-  {{- end }}
+  {{- include "kbind.ownerRules" $ | trim | nindent 2 }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -13,6 +13,7 @@
 {{- $flags := dict
   "leader-elect" true
   "gateway-service-account" "kbind-gateway"
+  "tunnel-service-account" (.Values.tunnel.enabled | ternary "kbind-tunnel-server" "")
   "default-isolation" .Values.defaultIsolation
   "issuer-scope" .Values.issuerScope
   "allow-cluster-wide-secrets" .Values.allowClusterWideSecrets

@@ -35,10 +35,13 @@ labels: {{- include "kbind.labels" . | nindent 2 }}
 {{/*
 A Deployment and what goes with it. Takes a dict: root, name, pod (the values that shape the pod),
 args (a YAML list) and, if any, shard, ports, annotations, and files (volumes for /etc/kbind/<key>).
+A name such as tunnel-agent means that command of the image tunnel, which drains for
+pod.gracePeriodSeconds. ingress adds rules to the NetworkPolicy.
 */}}
 {{- define "kbind.workload" -}}
 {{- $root := .root -}}
 {{- $service := list .root (list .name .shard | compact | join "-") -}}
+{{- $words := splitList "-" .name -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "kbind.metadata" $service | nindent 2 }}
@@ -57,6 +60,9 @@ spec:
       serviceAccountName: kbind-{{ .name }}
       {{- /* Service links would set KBIND_* variables, which the services read as flags. */}}
       enableServiceLinks: false
+      {{- if rest $words }}
+      terminationGracePeriodSeconds: {{ add .pod.gracePeriodSeconds 10 }}
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -80,9 +86,13 @@ spec:
             matchLabels: {{- include "kbind.selector" $service | nindent 14 }}
       containers:
         - name: {{ .name }}
-          image: {{ include "kbind.image" (list $root .name) }}
+          image: {{ include "kbind.image" (list $root (first $words)) }}
           imagePullPolicy: {{ $root.Values.image.pullPolicy }}
           args:
+            {{- range rest $words }}
+            - {{ . }}
+            - --grace-period={{ int $.pod.gracePeriodSeconds }}s
+            {{- end }}
             - --namespace={{ $root.Release.Namespace }}
             - --health-probe-bind-address=:8081
             - --metrics-bind-address=:8085
@@ -159,6 +169,9 @@ spec:
       {{- with $root.Values.networkPolicy.gatewayFrom }}
       from: {{ toJson . }}
       {{- end }}
+    {{- end }}
+    {{- range .ingress }}
+    - {{ toJson . }}
     {{- end }}
 {{- end }}
 {{- if $root.Values.monitoring.serviceMonitor }}

@@ -16,6 +16,7 @@ pub const SCHEMA_IN_SYNC: &str = "SchemaInSync";
 pub const SYNCED: &str = "Synced";
 pub const CONFLICTS: &str = "Conflicts";
 pub const PERMISSION_DENIED: &str = "PermissionDenied";
+pub const SERVICES_REACHABLE: &str = "ServicesReachable";
 pub const STALE: &str = "Stale";
 pub const OUT_OF_DATE: &str = "OutOfDate";
 pub const DEPRECATED: &str = "Deprecated";
@@ -168,6 +169,14 @@ reasons! {
     AccessEnded,
     /// An Event: the reaper deleted a Grant or a namespace.
     Reaped,
+
+    // The tunnel.
+    /// No tunnel runs on this side, or the agent has no link to the provider's.
+    TunnelUnavailable,
+    /// The provider does not carry this Service.
+    ServiceRefused,
+    /// The Service has no ready pod at the provider, or the last connection to it failed.
+    ServiceUnreachable,
 
     // Templates.
     /// A Template's `backend` is neither `kro` nor `stub`.

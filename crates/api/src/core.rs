@@ -4,6 +4,7 @@ mod binding;
 mod connection;
 mod origin;
 mod related;
+mod services;
 
 pub use binding::{
     ApiRef, Binding, BindingSpec, BindingStatus, BoundApi, ClusterBinding, ClusterBindingSpec,
@@ -16,6 +17,7 @@ pub use connection::{
 };
 pub use origin::{Origin, Place};
 pub use related::{Direction, Reference, RelatedKind, RelatedResource, RelatedSelector};
+pub use services::{BoundService, LogRule, MAX_SERVICES, ServiceRule};
 
 /// For `skip_serializing_if`: keeps our optional fields out of what Go kbind may have to read.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

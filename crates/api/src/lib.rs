@@ -15,4 +15,5 @@ pub mod logouts;
 pub mod names;
 pub mod secretgen;
 pub mod templates;
+pub mod tunnel;
 pub mod view;

@@ -13,7 +13,7 @@ pub mod label {
     pub const EXPORTED: &str = "core.kbind.io/exported";
     /// `true` on all that the konnector writes, and on the issuer's namespaces.
     pub const MANAGED: &str = "core.kbind.io/managed";
-    /// On a bundle's roles and their bindings: `konnector` or `users`, for whom they are.
+    /// On a bundle's roles and their bindings: `konnector`, `tunnel` or `users`, for whom they are.
     pub const ROLE_FOR: &str = "core.kbind.io/role-for";
     /// On a copy whose object was deleted under `retention`: when, in milliseconds since 1970.
     pub const DELETED: &str = "core.kbind.io/deleted";
@@ -31,6 +31,8 @@ pub mod label {
     pub const RETAINED: &str = "iam.kbind.io/retained";
     /// `true` on a ConfigMap that holds an object's outside address; `reserved` while it has none.
     pub const ENDPOINT: &str = "iam.kbind.io/endpoint";
+    /// `true` on the Services and EndpointSlices that the tunnel agent writes.
+    pub const TUNNEL: &str = "core.kbind.io/tunnel";
 }
 
 /// Annotations.
@@ -87,6 +89,10 @@ pub mod annotation {
     pub const FENCED: &str = "core.kbind.io/fenced";
     /// One-shot, on a binding: `Restore` or `Delete` its stranded copies, or `Undelete` objects.
     pub const STRANDED: &str = "core.kbind.io/stranded";
+    /// On what the tunnel agent writes: the binding that wants it, as `[<namespace>/]<name>`.
+    pub const TUNNEL_BINDING: &str = "core.kbind.io/tunnel-binding";
+    /// On the same: a hash of the content last applied.
+    pub const TUNNEL_HASH: &str = "core.kbind.io/tunnel-hash";
     /// On a Grant: the hash of its unspent pickup token.
     pub const PICKUP_SHA256: &str = "iam.kbind.io/pickup-sha256";
     /// On a Grant: when its pickup token expires.

@@ -18,6 +18,7 @@ use crate::catalog::{
     any_object,
 };
 use crate::conditions::Condition;
+use crate::core::{LogRule, ServiceRule};
 
 /// The group of our own kinds. A Template may always publish its API in it too.
 pub const GROUP: &str = "infrastructure.faros.sh";
@@ -245,6 +246,14 @@ pub struct ExportTerms {
     /// The Services whose outside address consumers are told.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub endpoints: Vec<Endpoint>,
+    /// The Services that tenants reach through the tunnel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub services: Vec<ServiceRule>,
+    /// The pods whose logs tenants may read through the tunnel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub logs: Vec<LogRule>,
     /// How long the copy of a deleted object keeps running, such as 72h.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Retention")]

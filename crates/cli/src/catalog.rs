@@ -124,7 +124,11 @@ fn show(detail: &ExportDetail, depth: u8) -> Result<()> {
             ("Retention", export.retention.clone().unwrap_or_default()),
         ],
     );
-    review(&mut page, &Terms::offered(detail, None).describe(), &[]);
+    review(
+        &mut page,
+        &kbind_bundle::review::of_export(detail, &Terms::offered(detail, None)),
+        &[],
+    );
     for api in &detail.schemas {
         page.heading(&format!(
             "Fields of {} ({}/{})",

@@ -44,6 +44,11 @@ impl Cluster {
         Self::new(context, config, global).await
     }
 
+    /// Whether the user has a kubeconfig at all.
+    pub fn is_configured(global: &Global) -> bool {
+        !kubeconfig::files(global).is_empty()
+    }
+
     pub async fn new(context: String, config: kube::Config, global: &Global) -> Result<Self> {
         let server = config
             .cluster_url

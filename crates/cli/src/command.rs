@@ -13,7 +13,7 @@ use crate::options::{Global, Output, Part, Side};
 use crate::screen::Format;
 use crate::{
     account, catalog, check, consumer, diff, grants, inventory, keys, mcp, provider, screen,
-    template,
+    template, tunnel,
 };
 
 const STYLES: Styles = Styles::styled().literal(AnsiColor::Cyan.on_default());
@@ -123,6 +123,21 @@ enum Command {
   kbind prune postgres --dry-run
   kbind prune --object shop/orders")]
     Prune(consumer::Prune),
+    /// Open an object's Service on this machine
+    ///
+    /// Listens on 127.0.0.1, and carries each connection through the provider's tunnel. It needs
+    /// your login at the gateway, as a member of the object's tenant.
+    #[command(after_help = "Examples:
+  kbind port-forward postgres/orders 5432 -n shop
+  kbind port-forward cluster/orders 15432:5432 --service orders-ro --consumer-id prod-eu")]
+    PortForward(tunnel::PortForward),
+    /// Print the logs of an object's pods at the provider
+    ///
+    /// It needs your login at the gateway, as a member of the object's tenant.
+    #[command(after_help = "Examples:
+  kbind logs postgres/orders -n shop
+  kbind logs -f postgres/orders --tail 0")]
+    Logs(tunnel::Logs),
     /// Install or upgrade the konnector
     ///
     /// A konnector that Helm manages is left alone.
@@ -293,6 +308,8 @@ async fn dispatch(command: Command, global: &Global) -> Result<()> {
         Command::Unbind(command) => command.run(global).await,
         Command::Recover(command) => command.run(global).await,
         Command::Prune(command) => command.run(global).await,
+        Command::PortForward(command) => command.run(global).await,
+        Command::Logs(command) => command.run(global).await,
         Command::Connect(command) => command.run(global).await,
         Command::Uninstall(command) => command.run(global).await,
         Command::Rbac(command) => command.run(global).await,

@@ -7,6 +7,7 @@ mod konnector;
 mod pause;
 mod rbac;
 mod recover;
+pub mod services;
 pub mod status;
 mod unbind;
 mod uninstall;

@@ -157,6 +157,8 @@ impl Gateway {
             conflict_policy: kbind_api::core::ConflictPolicy::Fail,
             limits: None,
             related_rules: Vec::new(),
+            services: Vec::new(),
+            logs: Vec::new(),
             example: None,
             agent: None,
             schemas: Vec::new(),

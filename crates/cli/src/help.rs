@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use clap::Command;
 
-const GROUPS: [(&str, &[&str]); 6] = [
+const GROUPS: [(&str, &[&str]); 7] = [
     (
         "Get started",
         &["login", "catalog", "export", "status", "check"],
@@ -15,6 +15,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
             "suspend", "resume", "upgrade", "unbind", "recover", "prune", "mcp",
         ],
     ),
+    ("Reach what you have ordered", &["port-forward", "logs"]),
     (
         "Manage the konnector",
         &["connect", "rbac", "cluster-key", "uninstall"],
@@ -36,7 +37,7 @@ pub fn grouped(tree: Command) -> Command {
         let _ = writeln!(page, "\n{heading}{title}:{heading:#}");
         for command in names.iter().filter_map(|name| tree.find_subcommand(name)) {
             let (name, about) = (command.get_name(), command.get_about().unwrap_or_default());
-            let _ = writeln!(page, "  {literal}{name:<11}{literal:#}  {about}");
+            let _ = writeln!(page, "  {literal}{name:<12}{literal:#}  {about}");
         }
     }
     let _ = write!(
@@ -53,7 +54,7 @@ mod tests {
         let mut tree = crate::command::tree();
         let page = tree.render_help().to_string();
         for name in tree.get_subcommands().map(clap::Command::get_name) {
-            let rows = page.matches(&format!("\n  {name:<13}")).count();
+            let rows = page.matches(&format!("\n  {name:<14}")).count();
             assert_eq!(rows, usize::from(name != "help"), "{name} in:\n{page}");
         }
     }

@@ -24,6 +24,7 @@ mod provider;
 mod reference;
 mod screen;
 mod template;
+mod tunnel;
 mod wait;
 
 use std::process::ExitCode;

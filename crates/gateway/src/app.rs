@@ -21,6 +21,9 @@ use crate::{
     rate_limit::Limiter,
 };
 
+/// How the API server is named when the tunnel carries it. Every cluster's certificate has this name.
+pub const CARRIED_SERVER: &str = "https://kubernetes.default.svc";
+
 pub type State = axum::extract::State<Arc<App>>;
 
 pub struct App {
@@ -54,7 +57,7 @@ impl App {
         let url = if let Some(url) = &flags.external_url {
             url.clone()
         } else {
-            let scheme = if flags.tls_cert_file.is_some() {
+            let scheme = if flags.tls.tls_cert_file.is_some() {
                 "https"
             } else {
                 "http"
@@ -63,6 +66,9 @@ impl App {
                 .map_err(|error| Misconfigured(error.to_string()))?
         };
         let external_address = flags.external_address.clone().unwrap_or_else(|| {
+            if flags.tunnel_carries_api_server {
+                return CARRIED_SERVER.to_owned();
+            }
             tracing::warn!(server = service.server, "bundles will name the gateway's own API server address; set --external-address unless consumers can reach it");
             service.server.clone()
         });

@@ -119,6 +119,8 @@ pub fn outline(export: &Export) -> ExportDetail {
         }),
         conflict_policy: export.terms().conflict_policy.unwrap_or_default(),
         related_rules: export.terms().binding_rules(),
+        services: export.spec.services.clone(),
+        logs: export.spec.logs.clone(),
         example: export.spec.example.clone(),
         agent: export.spec.agent.clone(),
         schemas: Vec::new(),

@@ -3,22 +3,9 @@
 use std::path::Path;
 
 use http::HeaderValue;
+pub use kbind_service::flags::{Misconfigured, read_text};
 
-/// Why the gateway cannot start.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Misconfigured(pub String);
-
-/// The text of the file that a flag names, however an editor saved it.
-pub fn read_text(flag: &str, path: &Path) -> Result<String, Misconfigured> {
-    let unreadable = |error: &dyn std::fmt::Display| {
-        Misconfigured(format!("{flag}: cannot read {}: {error}", path.display()))
-    };
-    let bytes = std::fs::read(path).map_err(|error| unreadable(&error))?;
-    kbind_text::yaml::text(&bytes).map_err(|error| unreadable(&error))
-}
-
-/// The same for a CA, which goes into bundles and so must not bring its key along.
+/// The CA in the file that a flag names. It goes into bundles, so it must not bring its key along.
 pub fn read_authority(flag: &str, path: &Path) -> Result<String, Misconfigured> {
     match read_text(flag, path)? {
         pem if pem.contains("PRIVATE KEY-----") => {

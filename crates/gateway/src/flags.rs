@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser};
 use kbind_service::flags::{Address, ServiceFlags, duration};
+use kbind_service::tls::TlsFlags;
 use secrecy::SecretString;
 use url::Url;
 
@@ -29,7 +30,19 @@ pub struct Flags {
     /// The name in the API server's certificate, where it is not that URL's host
     #[arg(long, value_name = "NAME")]
     pub external_tls_server_name: Option<String>,
-    /// The CA of --external-url, for konnectors that renew their tokens [default: a public one]
+    /// An HTTP or SOCKS proxy through which consumers reach the API server
+    #[arg(long, value_name = "URL", value_parser = proxy, conflicts_with = "tunnel_carries_api_server")]
+    pub external_proxy_url: Option<String>,
+    /// The tunnel server's URL as consumers reach it, without /tunnel
+    #[arg(long, value_name = "URL", value_parser = tunnel)]
+    pub tunnel_url: Option<Url>,
+    /// The same as the gateway reaches it, for the logs in the portal [default: --tunnel-url]
+    #[arg(long, value_name = "URL", value_parser = origin, requires = "tunnel_url")]
+    pub tunnel_internal_url: Option<Url>,
+    /// Have clusters with a key reach the API server through the tunnel
+    #[arg(long, requires = "tunnel_url")]
+    pub tunnel_carries_api_server: bool,
+    /// The CA of --external-url and --tunnel-url, for konnectors that renew their tokens [default: a public one]
     #[arg(long, value_name = "FILE")]
     pub gateway_ca_file: Option<PathBuf>,
     /// How long the token that a cluster gets for its key lasts; at least 10m
@@ -41,12 +54,8 @@ pub struct Flags {
     /// The https hosts from which the portal may load Exports' icons; data: icons always show
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     pub icon_hosts: Vec<String>,
-    /// Serve https with this PEM chain; read again when it changes
-    #[arg(long, value_name = "FILE", requires = "tls_key_file")]
-    pub tls_cert_file: Option<PathBuf>,
-    /// The PEM key of that certificate
-    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
-    pub tls_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub tls: TlsFlags,
     /// How long a bundle's one-time URL works
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = lifetime)]
     pub pickup_ttl: Duration,
@@ -179,6 +188,16 @@ fn origin(text: &str) -> Result<Url, String> {
         .ok_or_else(|| {
             "expected a URL with no path, such as https://services.example.com".to_owned()
         })
+}
+
+fn tunnel(text: &str) -> Result<Url, String> {
+    Some(origin(text)?)
+        .filter(|url| url.scheme() == "https" || kbind_client::proxy::is_loopback(text))
+        .ok_or_else(|| "expected an https URL, since tokens are sent there".to_owned())
+}
+
+fn proxy(text: &str) -> Result<String, String> {
+    kbind_bundle::check_proxy_url(text).map_err(str::to_owned)
 }
 
 fn server(text: &str) -> Result<String, String> {

@@ -14,6 +14,7 @@ mod prune;
 mod tenant;
 pub mod token;
 mod transfer;
+pub mod tunnel;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -206,13 +207,19 @@ async fn bundle(app: &App, grant: &Grant) -> Result<Option<Bundle>> {
     let status = grant.status.as_ref().filter(|_| grant.is_ready());
     if status.is_some() && grant.uses_keys() {
         let ca = authority("--gateway-ca-file", app.flags.gateway_ca_file.as_deref())?;
-        return Ok(Some(Bundle::for_keys(grant, &app.origin, ca)));
+        return Ok(Some(Bundle::for_keys(
+            grant,
+            &app.origin,
+            tunnel::url(app),
+            ca,
+        )));
     }
     let Some((namespace, name)) =
         status.and_then(|status| status.namespace.as_ref().zip(status.token_secret.as_ref()))
     else {
         return Ok(None);
     };
+    tunnel::check_static(app)?;
     let secret = match Api::namespaced(app.client.clone(), namespace)
         .get(name)
         .await
@@ -231,6 +238,7 @@ async fn bundle(app: &App, grant: &Grant) -> Result<Option<Bundle>> {
     credentials
         .tls_server_name
         .clone_from(&app.flags.external_tls_server_name);
+    credentials.proxy_url = app.flags.external_proxy_url.clone().map(Into::into);
     if let Some(pem) = authority("--external-ca-file", app.flags.external_ca_file.as_deref())? {
         credentials.ca = pem.into();
     }

@@ -46,10 +46,7 @@ async fn run(flags: Flags, service: Service) -> Result<(), Box<dyn Error>> {
         .await?
         .ok_or("--listen-address may not be 0")?;
     let address = listener.local_addr()?;
-    let tls = flags.tls_cert_file.clone().zip(flags.tls_key_file.clone());
-    let tls = tls
-        .map(|(chain, key)| serving::tls::acceptor(chain, key))
-        .transpose()?;
+    let tls = flags.tls.acceptor()?;
     let app = Arc::new(App::new(flags, &service, address.port())?);
     metrics::declare();
     tracing::info!(%address, url = app.origin, "serving the API and the portal");

@@ -64,6 +64,10 @@ pub fn router(app: &App) -> Router<Arc<App>> {
             "/grants/{grant}/instances/{api}/{name}",
             get(instance::show),
         )
+        .route(
+            "/grants/{grant}/instances/{api}/{name}/logs",
+            get(instance::logs),
+        )
         .route("/grants/{grant}/progress", get(connect::progress))
         .route(
             "/grants/{grant}/rotate",

@@ -3,7 +3,6 @@
 
 mod budget;
 mod listener;
-pub mod tls;
 
 use std::{
     net::{IpAddr, SocketAddr},

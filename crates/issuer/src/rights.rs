@@ -24,6 +24,10 @@ pub const ISSUER_AT_HOME: &str = "kbind:issuer:home";
 pub const ISSUER_IN_TENANT: &str = "kbind:issuer:tenant";
 /// The gateway's rights: cluster-wide on exported APIs, and in each home namespace on its tokens.
 pub const GATEWAY: &str = "kbind:gateway";
+/// The tunnel server's rights in the tenant namespaces that need it.
+pub const TUNNEL: &str = "kbind:tunnel";
+/// Its right to follow owners there. The chart writes this role.
+pub const TUNNEL_OWNERS: &str = "kbind:tunnel:owners";
 
 pub const READ: &[&str] = &["get", "list", "watch"];
 pub const WRITE: &[&str] = &[
@@ -190,6 +194,12 @@ impl Rights {
                 ..terms.clone()
             }
             .reach(RelatedKind::ConfigMaps);
+        }
+        if is_isolated && terms.needs_tunnel() && policy.tunnel_service_account.is_none() {
+            let message =
+                "services and logs need the tunnel: set tunnel.enabled in the provider's chart";
+            let problem = Problem::new(Reason::TunnelUnavailable, message);
+            rights.problems.push(problem);
         }
         let errors = terms.validate(is_isolated).into_iter();
         let errors = errors.map(|(reason, message)| Problem::new(reason, message));

@@ -53,6 +53,9 @@ pub struct Policy {
     /// The gateway's ServiceAccount, in --namespace; empty opens nothing to a gateway
     #[arg(long, default_value = "kbind-gateway", value_name = "NAME")]
     pub gateway_service_account: String,
+    /// The tunnel server's ServiceAccount, in --namespace; without it no Export may need a tunnel
+    #[arg(long, value_name = "NAME")]
+    pub tunnel_service_account: Option<String>,
 }
 
 /// What becomes of tenants that have gone silent.

@@ -46,6 +46,7 @@ pub async fn run(service: &Service, options: &Options) -> Infallible {
         never = shared.follow_changes(report) => never,
         never = context.changes.run_timers() => never,
         never = context.key.follow(&context.caches.secrets.cache, &context.changes) => never,
+        never = provider::tunnel_tokens::gather(&context.caches.secrets, &context.namespace) => never,
         never = publish_contact_ages(&shared) => never,
     }
 }

@@ -19,6 +19,7 @@ mod secret;
 mod session;
 mod state;
 mod token;
+pub mod tunnel_tokens;
 
 pub use claims::{Claims, Listing, Mapped};
 pub use client::ProviderClient;

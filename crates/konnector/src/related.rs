@@ -7,13 +7,14 @@
 //! delivered goes into the [`report`].
 //!
 //! Where a provider opens Secrets [`by_name`], a claim's list takes the place of the watch there.
-//! [`plan::delete`] says when a copy is deleted.
+//! What is read there may have its [`hosts`] rewritten. [`plan::delete`] says when a copy is deleted.
 
 mod binding_rules;
 mod bindings;
 mod by_name;
 mod configure;
 mod execute;
+mod hosts;
 mod key;
 mod need;
 mod observe;

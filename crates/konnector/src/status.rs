@@ -3,6 +3,7 @@
 mod binding;
 mod connection;
 mod notice;
+mod services;
 
 pub use binding::of_binding;
 pub use connection::of_connection;

@@ -37,6 +37,9 @@ struct Flags {
     /// One more flag for every kube-apiserver. Repeatable
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     api_server_flag: Vec<String>,
+    /// Only be an echo server at this address, for a scenario that has too many sockets for one process.
+    #[arg(long, hide = true)]
+    echo: Option<std::net::SocketAddr>,
     /// What a scenario leaves out of kube-controller-manager.
     #[arg(skip)]
     without_controllers: &'static [&'static str],
@@ -76,6 +79,12 @@ impl Flags {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let flags = Flags::parse();
+    if let Some(address) = flags.echo {
+        let serve =
+            async { kbind_e2e::network::echo(tokio::net::TcpListener::bind(address).await?).await };
+        eprintln!("{:?}", serve.await);
+        return ExitCode::FAILURE;
+    }
     let mut scenarios = match &flags.scenarios[..] {
         [] => Scenario::value_variants().to_vec(),
         named => named.to_vec(),

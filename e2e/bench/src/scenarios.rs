@@ -15,6 +15,7 @@ mod rollout;
 mod rotation;
 mod secrets;
 mod templates;
+mod tunnel;
 mod writes;
 
 use kbind_e2e::Result;
@@ -55,6 +56,8 @@ pub enum Scenario {
     Templates,
     /// A new revision of that Template, over those instances
     Rollout,
+    /// The tunnel beside a pair of HAProxy processes and `ssh -L`
+    Tunnel,
 }
 
 impl Scenario {
@@ -80,6 +83,7 @@ impl Scenario {
             Self::Renewals => Box::pin(renewals::run(flags)).await,
             Self::Catalog => Box::pin(catalog::run(flags)).await,
             Self::Templates => Box::pin(templates::run(flags)).await,
+            Self::Tunnel => Box::pin(tunnel::run(flags)).await,
             Self::Rollout => Box::pin(rollout::run(flags)).await,
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Each step that a user would type is run for real, and shown with its output.
 
+mod counter;
 mod operator;
 
 use std::{fs, path::PathBuf};
@@ -9,11 +10,12 @@ use std::{fs, path::PathBuf};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Parser;
 use kbind_e2e::{
-    Cluster, Context, Result, Run, Service, binary, documents, ensure, eventually, json,
-    oidc::Visitor, scratch_dir,
+    Cluster, Context, Process, Result, Run, Service, binary, documents, ensure, eventually,
+    free_port, json, network::ISSUER_FLAG, oidc::Visitor, scratch_dir,
 };
 
 const CATALOG: &str = include_str!("catalog.yaml");
+const COUNTER: &str = include_str!("counter.yaml");
 const TEMPLATE: &str = include_str!("../../../docs/examples/feature-flags.yaml");
 const CERTIFICATES: &str = "certificates.platform.example.com";
 const PASSWORD: &str = "\
@@ -45,7 +47,7 @@ struct Flags {
 async fn main() -> Result<()> {
     let flags = Flags::parse();
     step(
-        "Starting two clusters: a provider with the issuer and the gateway, a consumer with the konnector",
+        "Starting two clusters: a provider with the issuer and the gateway, a consumer with the konnector, and a tunnel between them",
     );
     let ((provider, gateway, _services), (consumer, _konnector)) =
         tokio::try_join!(start_provider(), start_consumer())?;
@@ -54,6 +56,10 @@ async fn main() -> Result<()> {
         offer(&shell).await?;
         bind(&gateway, &shell).await?;
         order(&provider, &consumer, &shell).await?;
+        // Only Linux has more than one loopback address to stand for cluster IPs.
+        if cfg!(target_os = "linux") {
+            talk(&shell).await?;
+        }
         if !flags.exit {
             invite(&gateway, &shell);
             tokio::signal::ctrl_c().await?;
@@ -70,48 +76,56 @@ fn step(title: &str) {
     println!("\n== {title}");
 }
 
-async fn start_provider() -> Result<(Cluster, Service, [Service; 3])> {
+async fn start_provider() -> Result<(Cluster, Service, [Service; 4])> {
     // Without it, a volume claim would never finish deleting.
     let options = kbind_e2e::Options::default().with_controller("pvc-protection");
-    let cluster = options.start().await?;
+    let cluster = options.with_loopback_services().start().await?;
     let on = json!({"enabled": true});
     cluster
-        .install_provider(json!({"templates": on, "secretgen": on}))
+        .install_provider(json!({"templates": on, "secretgen": on, "tunnel": on}))
         .await?;
     let flags = [
         "--oidc-mock",
         "--admin-groups=demo",
         "--provider-name=Example Platform",
     ];
+    let tunnel = cluster.tunnel_server().start().await?;
     let (gateway, issuer, templates, secretgen) = tokio::try_join!(
-        cluster.gateway().args(flags).start(),
-        cluster.issuer().start(),
+        cluster
+            .gateway()
+            .args(flags)
+            .args([format!("--tunnel-url={}", tunnel.url())])
+            .start(),
+        cluster.issuer().args([ISSUER_FLAG]).start(),
         cluster.templates().start(),
         cluster.secretgen().start()
     )?;
     cluster.apply_yaml(TEMPLATE).await?;
     let export = cluster.object("exports.catalog.kbind.io", "", "feature-flags");
     export.ready().await?;
-    for manifest in documents(CATALOG)? {
+    for manifest in [documents(COUNTER)?, documents(CATALOG)?].concat() {
         let object = cluster.apply(&manifest).await?;
         if manifest["kind"] == "Export" {
             object.ready().await?;
         }
     }
-    Ok((cluster, gateway, [issuer, templates, secretgen]))
+    Ok((cluster, gateway, [issuer, templates, secretgen, tunnel]))
 }
 
-async fn start_consumer() -> Result<(Cluster, Service)> {
+async fn start_consumer() -> Result<(Cluster, [Service; 2])> {
     let cluster = Cluster::start().await?;
-    cluster.install_konnector(json!({})).await?;
+    cluster
+        .install_konnector(json!({"tunnel": {"enabled": true}}))
+        .await?;
     // By its leader Lease, the CLI sees that a konnector runs here.
     let konnector = cluster.konnector().args(["--leader-elect"]).start().await?;
-    Ok((cluster, konnector))
+    let (agent, _) = tokio::try_join!(cluster.tunnel_agent().start(), cluster.agent_pod())?;
+    Ok((cluster, [konnector, agent]))
 }
 
 async fn offer(shell: &Shell) -> Result<()> {
     step(
-        "The provider offers five services: four of an ordinary operator that knows nothing of kbind, and one Template",
+        "The provider offers six services: five of an ordinary operator that knows nothing of kbind, and one Template",
     );
     shell.show("kubectl --context provider get exports").await
 }
@@ -171,6 +185,36 @@ async fn order(provider: &Cluster, consumer: &Cluster, shell: &Shell) -> Result<
     Ok(())
 }
 
+async fn talk(shell: &Shell) -> Result<()> {
+    step("The user orders a server, and talks to it through the tunnel");
+    for line in [
+        "kbind export counters --yes > counter.yaml",
+        "kubectl apply -f counter.yaml",
+        "kubectl wait --for=condition=Ready --timeout=60s counter/invoices",
+    ] {
+        shell.show(line).await?;
+    }
+    let (port, log) = (free_port()?, shell.dir.join("port-forward.log"));
+    let line = format!("kbind port-forward counter/invoices {port}:8080");
+    let mut forward = Process::spawn(shell.run(&line).command(), &log)?;
+    let listens = async || {
+        ensure!(
+            fs::read_to_string(&log)?.contains("Forwarding"),
+            "it does not listen"
+        );
+        Ok(())
+    };
+    forward.until("the port", listens).await?;
+    print!("\n$ {line} &\n{}", forward.logs());
+    let line = format!("curl --silent --noproxy '*' http://127.0.0.1:{port}");
+    for expected in ["1000\n", "1001\n"] {
+        let answer = shell.run(&line).ok().await?;
+        print!("\n$ {line}\n{answer}");
+        ensure!(answer == expected, "the counter gave another number");
+    }
+    Ok(())
+}
+
 fn invite(gateway: &Service, shell: &Shell) {
     step("Your turn");
     println!(
@@ -182,6 +226,7 @@ In another terminal:
   . {}/env
   kbind status
   kubectl describe certificate shop
+  kbind port-forward counter/invoices 8080
   kbind export passwords && kubectl apply -f password.yaml
   kubectl get passwords,secrets
   kbind export feature-flags && kubectl apply -f flags.yaml && kubectl get flagsets,configmaps

@@ -30,7 +30,7 @@ struct Product {
 /// Fulfils orders one at a time, so two subnets never get the same range.
 pub async fn run(provider: Cluster) -> Result<()> {
     let authority = Authority::new("Demo platform authority")?;
-    let watches = ["Certificate", "Password", "SigningKey", "Subnet"].map(|kind| {
+    let watches = ["Certificate", "Counter", "Password", "SigningKey", "Subnet"].map(|kind| {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", kind));
         let api = Api::<DynamicObject>::all_with(provider.client(), &resource);
         let (provider, name) = (provider.clone(), format!("{}.{GROUP}", resource.plural));
@@ -102,6 +102,14 @@ async fn fulfil(provider: &Cluster, authority: &Authority, order: &Value) -> Res
     let spec = &order["spec"];
     let product = match order["kind"].as_str() {
         Some("Certificate") => certificate(authority, spec)?,
+        Some("Counter") => {
+            crate::counter::start(provider, order).await?;
+            Product {
+                message: "Started its server".into(),
+                status: json!({}),
+                secret: None,
+            }
+        }
         Some("SigningKey") => signing_key(spec)?,
         Some("Subnet") => subnet(
             spec,

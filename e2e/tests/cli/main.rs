@@ -1,6 +1,7 @@
 //! Every command of the CLI, against real clusters, a real gateway and a real identity provider.
 
 mod admin;
+mod agent;
 mod catalog;
 mod cluster_errors;
 mod export;

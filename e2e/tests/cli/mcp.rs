@@ -1,80 +1,11 @@
 //! `mcp`, driven by the official client SDK.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
+use std::{fs, os::unix::fs::PermissionsExt};
 
-use kbind_e2e::{Context, Result, Run, Value, ensure, fixtures, json};
-use rmcp::model::{CallToolRequestParams, CallToolResult};
-use rmcp::service::RunningService;
-use rmcp::{RoleClient, ServiceExt};
-use tokio::process::{Child, Command};
+use kbind_e2e::{Context, Result, Value, fixtures, json};
 
+use crate::agent::Agent;
 use crate::world::{Bound, Provider, User, says};
-
-struct Agent {
-    session: RunningService<RoleClient, ()>,
-    server: Child,
-}
-
-impl Agent {
-    async fn start(run: Run) -> Result<Self> {
-        let mut command = Command::new(run.command().get_program());
-        command.args(run.command().get_args());
-        for (name, value) in run.command().get_envs() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        let mut server = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()?;
-        let pipes = server
-            .stdout
-            .take()
-            .zip(server.stdin.take())
-            .context("no pipes")?;
-        Ok(Self {
-            session: ().serve(pipes).await?,
-            server,
-        })
-    }
-
-    async fn tools(&self) -> Result<Vec<String>> {
-        let tools = self.session.list_all_tools().await?;
-        Ok(tools.iter().map(|tool| tool.name.to_string()).collect())
-    }
-
-    async fn call(&self, tool: &'static str, arguments: Value) -> Result<CallToolResult> {
-        let request =
-            CallToolRequestParams::new(tool).with_arguments(serde_json::from_value(arguments)?);
-        Ok(self.session.call_tool(request).await?)
-    }
-
-    async fn ok(&self, tool: &'static str, arguments: Value) -> Result<Value> {
-        let result = self.call(tool, arguments).await?;
-        ensure!(
-            result.is_error == Some(false),
-            "{tool}: {:?}",
-            result.content
-        );
-        result.structured_content.context("no data")
-    }
-
-    async fn fails(&self, tool: &'static str, arguments: Value) -> Result<String> {
-        let result = self.call(tool, arguments).await?;
-        ensure!(
-            result.is_error == Some(true),
-            "{tool} should have failed: {:?}",
-            result.content
-        );
-        Ok(json!(result.content)[0]["text"]
-            .as_str()
-            .context("no text")?
-            .into())
-    }
-}
 
 /// Arguments that name the instance `shop`.
 fn shop(template: &str, mut more: Value) -> Value {
@@ -94,7 +25,7 @@ async fn an_agent_goes_from_listing_to_deletion() -> Result<()> {
     let mut agent = Agent::start(bound.alice.kbind("mcp")?).await?;
     assert_eq!(
         agent.tools().await?.join(" "),
-        "list_templates describe_template list_instances get_instance provision update_instance delete_instance"
+        "list_templates describe_template list_instances get_instance get_logs provision update_instance delete_instance"
     );
 
     let found = agent
@@ -254,7 +185,7 @@ async fn a_mistake_is_explained_to_the_agent_and_changes_nothing() -> Result<()>
         )
         .await?;
     let reader = Agent::start(bound.alice.kbind("mcp --read-only")?).await?;
-    assert_eq!(reader.tools().await?.len(), 4);
+    assert_eq!(reader.tools().await?.len(), 5);
     assert!(
         reader
             .call("delete_instance", shop(name, json!({"confirm": true})))

@@ -65,8 +65,9 @@ async fn world() -> Result<World> {
     let values = json!({
         "templates": {"enabled": true, "apiGroups": [GROUP], "extraKinds": kinds.collect::<Vec<_>>()},
         "secretgen": {"enabled": true},
+        "tunnel": {"enabled": true},
     });
-    let services = [gateway, Cluster::issuer, templates, Cluster::secretgen];
+    let services = [gateway, |it: &Cluster| it.issuer().args([kbind_e2e::network::ISSUER_FLAG]), templates, Cluster::secretgen];
     let ((provider, [gateway, ..]), (consumer, _)) = tokio::try_join!(
         Environment::default()
             .provider_chart(values)

@@ -1,7 +1,7 @@
 //! The recipes of docs/offer-a-service.md, as they stand, against the operators' real CRDs.
 
 use kbind_e2e::{
-    Context, Object, Result, Value, World, documents, items, json, merged, repository, samples,
+    Context, Object, Result, Value, World, documents, json, merged, repository, samples,
     text,
 };
 
@@ -73,11 +73,6 @@ async fn the_postgres_recipe_is_narrow_and_keeps_its_data() -> Result<()> {
     );
     let made = cluster.get().await?;
     assert_eq!(made["spec"]["enableSuperuserAccess"], false);
-    let service = &made["spec"]["managed"]["services"]["additional"][0]["serviceTemplate"];
-    assert_eq!(
-        items(&service["spec"]["loadBalancerSourceRanges"]).count(),
-        3
-    );
     let shrunk = object.patch(json!({"spec": {"storageGiB": 1}})).await;
     says(&format!("{:#}", shrunk.unwrap_err()), "cannot shrink");
 
@@ -85,7 +80,7 @@ async fn the_postgres_recipe_is_narrow_and_keeps_its_data() -> Result<()> {
     let names = ["superuser", "ca", "app"].map(|it| format!("{}-{it}", object.name()));
     for name in &names {
         let content =
-            json!({"metadata": {"ownerReferences": [owner]}, "stringData": {"password": name}});
+            json!({"metadata": {"ownerReferences": [owner]}, "stringData": {"password": name, "ca.crt": "public", "ca.key": "private"}});
         world
             .provider
             .apply(&merged(samples::secret(cluster.namespace(), name), content))
@@ -93,6 +88,8 @@ async fn the_postgres_recipe_is_narrow_and_keeps_its_data() -> Result<()> {
     }
     let delivered = names.map(|name| world.consumer.object("secrets", "default", &name));
     delivered[2].exists().await?;
+    let trust = world.consumer.object("secrets", "default", &format!("{}-trust", object.name()));
+    assert_eq!(trust.exists().await?["data"], json!({"ca.crt": "cHVibGlj"}));
     assert!(
         delivered[0]
             .try_get()

@@ -142,6 +142,18 @@ async fn a_missing_or_wrong_value_fails_with_its_name() -> Result<()> {
             json!({"reaper": {"enabled": true, "deleteBoundary": true}}),
             "reaper.revoke=true",
         ),
+        (
+            json!({"tunnel": {"carryAPIServer": true}}),
+            "tunnel.enabled=true",
+        ),
+        (
+            json!({"tunnel": {"enabled": true, "url": "http://tunnel.example.com"}}),
+            "needs https",
+        ),
+        (
+            json!({"tunnel": {"enabled": true}, "service": {"type": "LoadBalancer"}}),
+            "Set tunnel.url",
+        ),
         (json!({"sessionTTL": "1 day"}), "sessionTTL"),
         (
             json!({"externalUrl": "https://kbind.example.com"}),
@@ -193,7 +205,10 @@ async fn the_services_take_every_flag_that_the_charts_can_pass() -> Result<()> {
             "Deployment",
         ) {
             let container = &deployment["spec"]["template"]["spec"]["containers"][0];
-            let service = format!("kbind-{}", container["name"].as_str().context("no name")?);
+            let name = container["name"]
+                .as_str()
+                .and_then(|it| it.split('-').next());
+            let service = format!("kbind-{}", name.context("no name")?);
             let args: Vec<String> = serde_json::from_value(container["args"].clone())?;
             // Flags are read in order, so one that is unknown ends the run before `--help` does.
             Run::new(binary(&service)?)
@@ -204,7 +219,7 @@ async fn the_services_take_every_flag_that_the_charts_can_pass() -> Result<()> {
             services.push(service);
         }
     }
-    for name in ["gateway", "issuer", "konnector", "secretgen"] {
+    for name in ["gateway", "issuer", "konnector", "secretgen", "tunnel"] {
         assert!(services.contains(&format!("kbind-{name}")), "{services:?}");
     }
     Ok(())
@@ -261,6 +276,14 @@ async fn the_routes_take_their_host_from_the_external_url() -> Result<()> {
             .map(|object| &object["spec"])
             .context(kind)
     };
+    assert_eq!(
+        spec("Ingress")?["rules"][0]["http"]["paths"][1]["path"],
+        "/tunnel"
+    );
+    assert_eq!(
+        spec("HTTPRoute")?["rules"][1]["backendRefs"][0]["name"],
+        "kbind-tunnel-server"
+    );
     assert_eq!(spec("Ingress")?["rules"][0]["host"], "kbind.example.com");
     assert_eq!(
         spec("Ingress")?["tls"],

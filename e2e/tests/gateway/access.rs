@@ -10,7 +10,8 @@ const CALLERS: [&str; 5] = ["nobody", "alice", "bob", "carol", "dana"];
 
 /// The status for nobody, the owner, a team mate, another tenant and an admin. The Grant is the
 /// owner's team's, and the Export is open to that team alone.
-const ROUTES: [(&str, [u16; 5]); 32] = [
+const ROUTES: [(&str, [u16; 5]); 33] = [
+    ("POST /api/grants/{grant}/tunnel", [401, 409, 409, 404, 403]),
     ("GET /api/healthz", [200; 5]),
     ("GET /api/provider", [200; 5]),
     ("GET /api/konnector", [200; 5]),
@@ -322,7 +323,11 @@ async fn the_catalog_holds_only_ready_exports_that_are_open_to_the_caller() -> R
 }
 
 /// As [`ROUTES`], for the portal. 303 for nobody is the way to the login page.
-const PAGES: [(&str, [u16; 5]); 21] = [
+const PAGES: [(&str, [u16; 5]); 22] = [
+    (
+        "GET /grants/{grant}/instances/a.example.com/db/logs",
+        [303, 409, 409, 404, 403],
+    ),
     ("GET /", [200; 5]),
     ("GET /my", [303, 200, 200, 200, 200]),
     ("GET /admin", [303, 403, 403, 403, 200]),

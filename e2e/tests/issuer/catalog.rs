@@ -63,7 +63,7 @@ async fn an_export_that_cannot_be_honoured_says_why() -> Result<()> {
         (
             json!({"isolation": "Shared", "limits": {"namespaces": 1}}),
             "IsolationUnsupported",
-            "limits and endpoints",
+            "limits, endpoints",
         ),
         (
             json!({"defaults": reference("{.spec.a")}),

@@ -1,7 +1,12 @@
 //! Both charts and the images, as real pods. hack/pods runs this.
 
+#[path = "../cli/agent.rs"]
+#[expect(dead_code, reason = "the CLI's tests use the rest")]
+mod agent;
+mod front;
 mod nodes;
 mod redis;
+mod tunnel;
 
 use std::time::{Duration, Instant};
 
@@ -306,11 +311,15 @@ async fn report(cluster: &Cluster) -> Result<String> {
 }
 
 #[tokio::test]
-async fn the_pods_sync_through_an_upgrade_a_failover_and_a_reinstall() -> Result<()> {
+async fn the_pods_sync_through_an_upgrade_a_failover_and_a_reinstall_and_carry_a_database()
+-> Result<()> {
     let Some(clusters) = Clusters::find().await? else {
         return Ok(());
     };
-    let outcome = Box::pin(Story::run(&clusters)).await;
+    let mut outcome = Box::pin(Story::run(&clusters)).await;
+    if outcome.is_ok() && clusters.has_own_network() {
+        outcome = Box::pin(tunnel::run(&clusters)).await;
+    }
     if outcome.is_err() {
         eprintln!(
             "{}\n{}",

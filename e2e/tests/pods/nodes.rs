@@ -12,10 +12,14 @@ pub struct Clusters {
     /// The provider's API server as the consumer's pods reach it. It is a DNS name, so that the
     /// images must resolve one.
     pub provider_address: String,
-    _nodes: Vec<Process>,
+    nodes: Vec<Process>,
 }
 
 impl Clusters {
+    pub fn has_own_network(&self) -> bool {
+        !self.nodes.is_empty()
+    }
+
     pub async fn find() -> Result<Option<Self>> {
         if let Some(provider) = Cluster::given("KBIND_PROVIDER_KUBECONFIG").await? {
             let consumer = Cluster::given("KBIND_CONSUMER_KUBECONFIG").await?;
@@ -24,7 +28,7 @@ impl Clusters {
                 consumer: consumer.context("KBIND_CONSUMER_KUBECONFIG is not set")?,
                 provider_address: env::var("KBIND_PROVIDER_ADDRESS")
                     .context("KBIND_PROVIDER_ADDRESS")?,
-                _nodes: Vec::new(),
+                nodes: Vec::new(),
             }));
         }
         if env::var_os("KBIND_NODES_CGROUP").is_none() {
@@ -36,12 +40,12 @@ impl Clusters {
             provider,
             consumer,
             provider_address,
-            _nodes: vec![first, second],
+            nodes: vec![first, second],
         }))
     }
 }
 
-const CONTROL_PLANES: &str = "10.200.0.1";
+pub const CONTROL_PLANES: &str = "10.200.0.1";
 
 async fn start(number: &str) -> Result<(Cluster, Process)> {
     let cluster = Options::default().for_node(CONTROL_PLANES).start().await?;

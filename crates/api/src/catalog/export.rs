@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Lifecycle, Retention};
 use crate::conditions::{self, Condition};
-use crate::core::{ApiRef, ConflictPolicy, RelatedResource};
+use crate::core::{ApiRef, ConflictPolicy, LogRule, RelatedResource, ServiceRule};
 
 /// The service on offer and the terms on which it is bound.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -78,6 +78,15 @@ pub struct ExportSpec {
     /// The Services whose outside address consumers are told. Needs Tenant isolation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub endpoints: Vec<Endpoint>,
+    /// The Services that tenants reach through the tunnel. Needs Tenant isolation and ClusterKey
+    /// credentials.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub services: Vec<ServiceRule>,
+    /// The pods whose logs tenants may read through the tunnel. Needs the same.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub logs: Vec<LogRule>,
     /// How long the copy of a deleted object keeps running, such as 72h. Until then the tenant can
     /// undo the deletion. Needs Tenant isolation. Unset means that a copy goes with its object.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{RelatedResource, is_default};
+use super::{BoundService, RelatedResource, ServiceRule, is_default};
 use crate::conditions::Condition;
 
 /// Which APIs to sync, through which Connection.
@@ -41,6 +41,13 @@ pub struct BindingSpec {
     /// Secrets and ConfigMaps to sync beside the objects. Rules add up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub related_resources: Vec<RelatedResource>,
+    /// The provider's Services that appear beside the objects. This needs the tunnel agent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub services: Vec<ServiceRule>,
+    /// More namespaces whose pods may connect to those Services, besides each Service's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub client_namespaces: Vec<String>,
     /// What deleting this binding does. Delete: its objects are deleted on both sides. Orphan:
     /// the sync stops and everything stays.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -131,8 +138,11 @@ pub struct BindingStatus {
     /// The state of each API.
     #[serde(default, rename = "boundAPIs", skip_serializing_if = "Vec::is_empty")]
     pub bound_apis: Vec<BoundApi>,
+    /// The first fifty Services, beginning with those that cannot be reached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<BoundService>,
     /// Connected, Synced, Conflicts, PermissionDenied and Ready. Deprecated and OutOfDate are present
-    /// while they are true.
+    /// while they are true, and ServicesReachable if there is a rule for Services.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::conditions::schema")]
     pub conditions: Vec<Condition>,

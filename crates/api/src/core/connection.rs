@@ -88,7 +88,11 @@ pub struct GatewayRef {
     /// The gateway's URL, exactly as the provider names it.
     #[schemars(length(max = 2048), pattern("^https?://[^/@ ]+/?$"))]
     pub url: String,
-    /// The PEM authority of that URL, if it is not a public one.
+    /// The tunnel's URL, for a service whose Services are carried.
+    #[serde(default, rename = "tunnelURL", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048), pattern("^https?://[^/@ ]+/?$"))]
+    pub tunnel_url: Option<String>,
+    /// The PEM authorities of those URLs, if they are not public ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca: Option<String>,
     /// The Grant's name.

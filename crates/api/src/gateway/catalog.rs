@@ -6,7 +6,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::catalog::{Agent, Lifecycle};
-use crate::core::{ConflictPolicy, RelatedResource};
+use crate::core::{ConflictPolicy, LogRule, RelatedResource, ServiceRule};
 
 /// The Ready Exports that the caller may bind.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -83,6 +83,12 @@ pub struct ExportDetail {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<Object>)]
     pub related_rules: Vec<RelatedResource>,
+    /// The Services that are reached through the tunnel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceRule>,
+    /// The pods whose logs can be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logs: Vec<LogRule>,
     /// A whole object to try.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]

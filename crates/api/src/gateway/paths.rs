@@ -56,6 +56,11 @@ pub fn pickup(grant: &str) -> String {
     format!("{GRANTS}/{grant}/pickup")
 }
 
+/// POST gives a member of the tenant a token for the tunnel.
+pub fn tunnel(grant: &str) -> String {
+    format!("{GRANTS}/{grant}/tunnel")
+}
+
 pub fn prune(grant: &str) -> String {
     format!("{GRANTS}/{grant}/prune")
 }

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::tunnel::TunnelToken;
+
 pub const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:jwt-bearer";
 /// The words of each refusal that an approval of the key would mend.
 pub const NOT_ENROLLED: &str = "is not enrolled in Grant";
@@ -33,6 +35,15 @@ pub struct TokenResponse {
     pub ca: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_server_name: Option<String>,
+    /// An HTTP or SOCKS proxy through which it is reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy_url: Option<String>,
+    /// Whether it is reached through the tunnel.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub through_tunnel: bool,
     /// The tenant's home namespace.
     pub namespace: String,
+    /// A second token, if the provider has a tunnel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<TunnelToken>,
 }

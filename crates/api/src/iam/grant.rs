@@ -9,7 +9,7 @@ use super::clusters::ClusterKey;
 use super::{Identity, Terms};
 use crate::catalog::{Approval, Credentials, Endpoint, Export, Isolation, Limits, Retention};
 use crate::conditions::{self, Condition};
-use crate::core::{ApiRef, ConflictPolicy, RelatedResource};
+use crate::core::{ApiRef, ConflictPolicy, LogRule, RelatedResource, ServiceRule};
 
 /// Who gets the credentials, and what they open.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -81,7 +81,7 @@ pub struct GrantSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Identity>,
     /// Has the issuer keep the terms as the Export has them. Leave out apis, conflictPolicy,
-    /// relatedResources, limits, endpoints and retention then.
+    /// relatedResources, limits, endpoints, services, logs and retention then.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub follow: bool,
     /// The Export that the Grant was issued for.
@@ -104,6 +104,14 @@ pub struct GrantSpec {
     /// The Services whose outside address the tenant is told.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub endpoints: Vec<Endpoint>,
+    /// The Services that the tenant reaches through the tunnel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub services: Vec<ServiceRule>,
+    /// The pods whose logs the tenant may read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub logs: Vec<LogRule>,
     /// How long the copy of a deleted object keeps running. With it, the credentials cannot delete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Retention")]
@@ -232,6 +240,8 @@ impl GrantSpec {
             related_resources: self.related_resources.clone(),
             limits: self.limits,
             endpoints: self.endpoints.clone(),
+            services: self.services.clone(),
+            logs: self.logs.clone(),
             retention: self.retention.clone(),
         }
     }
@@ -247,6 +257,8 @@ impl GrantSpec {
         self.related_resources = terms.related_resources;
         self.limits = terms.limits;
         self.endpoints = terms.endpoints;
+        self.services = terms.services;
+        self.logs = terms.logs;
         self.retention = terms.retention;
     }
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Endpoint, Export, Limits, Retention};
 use crate::core::{
-    ApiRef, ConflictPolicy, Direction, RelatedKind, RelatedResource, RelatedSelector,
+    ApiRef, ConflictPolicy, Direction, LogRule, RelatedKind, RelatedResource, RelatedSelector,
+    ServiceRule,
 };
 use crate::names::label;
 
@@ -32,6 +33,14 @@ pub struct Terms {
     /// The endpoints asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub endpoints: Vec<Endpoint>,
+    /// The Services asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub services: Vec<ServiceRule>,
+    /// The logs asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub logs: Vec<LogRule>,
     /// The retention asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Retention")]
@@ -60,6 +69,8 @@ impl Export {
             related_resources: defaults.related_resources,
             limits: self.spec.limits,
             endpoints: self.spec.endpoints.clone(),
+            services: self.spec.services.clone(),
+            logs: self.spec.logs.clone(),
             retention: self.spec.retention.clone(),
         }
     }
@@ -73,6 +84,10 @@ impl Terms {
             rules.push(endpoint_rule());
         }
         rules
+    }
+
+    pub fn needs_tunnel(&self) -> bool {
+        !self.services.is_empty() || !self.logs.is_empty()
     }
 
     /// What these terms open of Secrets or of ConfigMaps.
@@ -102,7 +117,13 @@ impl Terms {
             self.limits.unwrap_or_default(),
             other.limits.unwrap_or_default(),
         );
+        let is_carried = |rule: &ServiceRule| {
+            let mut granted = other.services.iter();
+            granted.any(|it| (&it.api, &it.name) == (&rule.api, &rule.name))
+        };
         self.apis.iter().any(|api| !other.apis.contains(api))
+            || !self.services.iter().all(is_carried)
+            || self.logs.iter().any(|rule| !other.logs.contains(rule))
             || !self.binding_rules().iter().all(is_granted)
             || self.retention_span() < other.retention_span()
             || looser(new.namespaces, old.namespaces)
@@ -129,6 +150,8 @@ impl Terms {
             ),
             ("limits", limits(self) == limits(other)),
             ("endpoints", same(&self.endpoints, &other.endpoints)),
+            ("services", same(&self.services, &other.services)),
+            ("logs", same(&self.logs, &other.logs)),
             ("retention", self.retention_span() == other.retention_span()),
         ]
         .into_iter()

@@ -46,6 +46,14 @@ fn only_new_rights_make_terms_wider() {
             json!({}),
             json!({"endpoints": [{"api": "a.x.io", "service": "s"}]}),
         ),
+        (
+            json!({}),
+            json!({"services": [{"api": "a.x.io", "name": "s"}]}),
+        ),
+        (
+            json!({}),
+            json!({"logs": [{"api": "a.x.io", "selector": "a=b"}]}),
+        ),
         (limit(1), limit(2)),
         (limit(1), json!({})),
         (

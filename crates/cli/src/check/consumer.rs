@@ -11,7 +11,7 @@ use super::{Grade, Report};
 use crate::account;
 use crate::cluster::{Cluster, Ref};
 use crate::consumer::status::renewal_failure;
-use crate::consumer::{Bound, Konnector, Readiness, Setup, stored_kubeconfig};
+use crate::consumer::{Bound, Konnector, Readiness, Setup, services, stored_kubeconfig};
 use crate::failure::Result;
 use crate::options::{Global, Side};
 use crate::screen::text;
@@ -65,7 +65,10 @@ pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
     let needs: Vec<_> = own.into_iter().chain(bound).collect();
     let advice = "`kbind rbac | kubectl apply -f -` gives it the rights of its bindings, and `kbind connect` or Helm its own.";
     super::service(report, cluster, Konnector::NAME, &needs, advice).await;
-    super::optional(report, cluster, "kbind-secretgen").await;
+    for name in ["kbind-secretgen", kbind_api::tunnel::AGENT] {
+        super::optional(report, cluster, name).await;
+    }
+    let agent_is_down = services::agent_is_down(cluster).await;
 
     for connection in &setup.connections {
         report.begin(Ref::to(connection).to_string());
@@ -96,7 +99,7 @@ pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
             }
         }
         for binding in setup.bindings_of(&name).filter(|b| b.readiness().ready) {
-            objects(report, binding);
+            objects(report, binding, agent_is_down);
         }
     }
     for binding in setup
@@ -112,8 +115,9 @@ pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
     }
 }
 
-/// A binding stays Ready while single objects, Secrets or ConfigMaps are not synced.
-fn objects(report: &mut Report, binding: &Bound) {
+/// A binding stays Ready while single objects, Secrets or ConfigMaps are not synced, or Services
+/// cannot be reached.
+fn objects(report: &mut Report, binding: &Bound, agent_is_down: bool) {
     let next = format!("`kbind status {}` shows more.", binding.arguments());
     for api in binding.apis() {
         if api.conflict_count + api.failed_count > 0 {
@@ -123,6 +127,17 @@ fn objects(report: &mut Report, binding: &Bound) {
             report.fail(
                 format!("{at} does not sync everything ({reason}): {message}"),
                 &next,
+            );
+        }
+    }
+    for service in services::of(binding, agent_is_down) {
+        let found = format!("{}: {}", binding.at, service.describe());
+        if service.reachable {
+            report.pass(found);
+        } else {
+            report.fail(
+                found,
+                "`kubectl describe` of the binding, and the tunnel agent's log, show more.",
             );
         }
     }

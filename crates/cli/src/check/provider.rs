@@ -50,7 +50,11 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
     let advice = "`helm upgrade` of the provider's chart restores its RBAC.";
     super::service(report, cluster, "kbind-issuer", ISSUER, advice).await;
     super::service(report, cluster, "kbind-gateway", GATEWAY, advice).await;
-    for name in ["kbind-templates", "kbind-secretgen"] {
+    for name in [
+        "kbind-templates",
+        "kbind-secretgen",
+        kbind_api::tunnel::SERVER,
+    ] {
         super::optional(report, cluster, name).await;
     }
 

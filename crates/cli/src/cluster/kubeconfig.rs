@@ -57,7 +57,7 @@ pub fn load(global: &Global) -> Result<(String, Config)> {
 }
 
 /// As kubectl: only a file named by the flag has to exist.
-fn files(global: &Global) -> Vec<PathBuf> {
+pub fn files(global: &Global) -> Vec<PathBuf> {
     if let Some(path) = &global.kubeconfig {
         return vec![path.clone()];
     }

@@ -90,12 +90,18 @@ impl Export {
         let offered = Terms::offered(&detail, self.namespace.as_deref());
         self.refuse_untrusted(&offered)?;
         match self.output {
-            Some(format) => self.print(&gateway, &offered, format).await,
+            Some(format) => self.print(&gateway, &detail, &offered, format).await,
             None => self.bind(&gateway, &detail, &offered, global).await,
         }
     }
 
-    async fn print(&self, gateway: &Gateway, offered: &Terms, format: Format) -> Result<()> {
+    async fn print(
+        &self,
+        gateway: &Gateway,
+        detail: &ExportDetail,
+        offered: &Terms,
+        format: Format,
+    ) -> Result<()> {
         if offered.isolated && self.consumer_id.is_none() {
             return Err(Failure::new("a printed bundle needs a name for its cluster, or a rebuilt cluster would start empty")
                 .next("Pass one, as in --consumer-id prod-eu."));
@@ -114,7 +120,7 @@ impl Export {
             .as_deref()
             .unwrap_or(DEFAULT_NAMESPACE);
         let (bundle, _) = self.fetch(gateway, &tenant, home, false).await?;
-        review(&bundle.terms(), None).say();
+        review(detail, &bundle.terms(), None).say();
         let bundle = shared::for_file(bundle, self);
         if bundle.connection().gateway.is_some() {
             screen::note(&format!(
@@ -191,7 +197,7 @@ impl Export {
                 .say();
             !stop_if_dry(self.consent.dry_run)
         } else {
-            review(offered, agreed.as_ref()).say();
+            review(detail, offered, agreed.as_ref()).say();
             self.consent
                 .ask(&format!("Bind {} to {}?", self.name, cluster.context))?
         };
@@ -206,7 +212,7 @@ impl Export {
         if bundle.terms() != *offered && Some(bundle.terms()) != agreed {
             screen::warn("The bundle's permissions differ from the catalog's");
             self.check_apis(&cluster, &bundle.terms()).await?;
-            review(&bundle.terms(), Some(offered)).say();
+            review(detail, &bundle.terms(), Some(offered)).say();
             self.consent.ask("Bind it with these?")?;
         }
         if let Some(install) = install {
@@ -236,6 +242,13 @@ impl Export {
         if self.wait {
             apply::until_ready(&cluster, &binding, global.timeout).await?;
             screen::done(&format!("{} is ready", self.name));
+            if !bundle.terms().services.is_empty() && super::services::agent_is_down(&cluster).await
+            {
+                screen::warn(&format!(
+                    "Its Services cannot be reached: {}",
+                    super::services::NO_AGENT
+                ));
+            }
             if !setup.bindings.iter().any(|earlier| earlier.at == binding) {
                 invite(detail, self.namespace.as_deref(), global)?;
             }
@@ -325,6 +338,7 @@ impl Export {
                 .map(|api| api.name.clone())
                 .collect(),
             related: binding.spec.related_resources.clone(),
+            services: binding.spec.services.clone(),
             isolated: setup.connection(name)?.spec.namespace_mapping == NamespaceMapping::Claimed,
             adopts: binding.spec.conflict_policy == ConflictPolicy::Adopt,
             namespace: self.namespace.clone(),

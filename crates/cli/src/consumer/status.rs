@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::bindings::Filter;
+use super::services::{self, Reach};
 use super::{Bound, Konnector, Readiness, Setup};
 use crate::cluster::{Cluster, Workload};
 use crate::failure::Result;
@@ -48,6 +49,8 @@ struct BindingReport<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<&'a str>,
     apis: &'a [BoundApi],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    services: Vec<Reach>,
     #[serde(skip)]
     bound: &'a Bound,
 }
@@ -81,9 +84,11 @@ impl Status {
                 .iter()
                 .map(|binding| binding.connection().to_owned()),
         );
+        let needs_agent = bindings.iter().any(|it| !it.spec.services.is_empty());
+        let agent_is_down = needs_agent && services::agent_is_down(&cluster).await;
         let reports: Vec<_> = names
             .into_iter()
-            .map(|name| report(&setup, name, &bindings))
+            .map(|name| report(&setup, name, &bindings, agent_is_down))
             .collect();
         if let Some(format) = self.output.format {
             return screen::data(format, &json!({"connections": reports}));
@@ -112,7 +117,12 @@ impl Status {
     }
 }
 
-fn report<'a>(setup: &'a Setup, name: String, bindings: &[&'a Bound]) -> ConnectionReport<'a> {
+fn report<'a>(
+    setup: &'a Setup,
+    name: String,
+    bindings: &[&'a Bound],
+    agent_is_down: bool,
+) -> ConnectionReport<'a> {
     let connection = setup.connection(&name);
     let missing = || Readiness {
         message: "it does not exist, or you may not read it".into(),
@@ -132,6 +142,7 @@ fn report<'a>(setup: &'a Setup, name: String, bindings: &[&'a Bound]) -> Connect
                 })
                 .collect(),
             apis: &bound.status.bound_apis,
+            services: services::of(bound, agent_is_down),
             bound,
         });
     ConnectionReport {
@@ -241,10 +252,7 @@ fn draw(page: &mut Page, report: &ConnectionReport) {
                 &target,
             );
         }
-        let warnings = binding.warnings.iter().copied();
-        for warning in warnings.chain(binding.bound.skipped()) {
-            page.item(&format!("{trunk}│  "), Tone::Warn, warning);
-        }
+        notes(page, &format!("{trunk}│  "), binding);
         for (at, api) in binding.apis.iter().enumerate() {
             let (branch, trunk) = limbs(&trunk, at + 1 == binding.apis.len());
             let reason = api
@@ -278,6 +286,21 @@ fn draw(page: &mut Page, report: &ConnectionReport) {
             }
             details(page, &format!("{trunk}  "), api, &target);
         }
+    }
+}
+
+fn notes(page: &mut Page, indent: &str, binding: &BindingReport) {
+    let warnings = binding.warnings.iter().copied();
+    for warning in warnings.chain(binding.bound.skipped()) {
+        page.item(indent, Tone::Warn, warning);
+    }
+    for service in &binding.services {
+        let tone = if service.reachable {
+            Tone::Good
+        } else {
+            tone(&service.reason)
+        };
+        page.item(indent, tone, &service.describe());
     }
 }
 

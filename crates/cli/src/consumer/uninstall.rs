@@ -177,6 +177,7 @@ async fn installed(cluster: &Cluster, home: &str) -> Result<Vec<Ref>> {
     let made = [
         Ref::of::<Lease>(Some(home), Konnector::NAME),
         Ref::of::<Secret>(Some(home), KEY_OBJECT),
+        Ref::of::<Secret>(Some(home), kbind_api::tunnel::TOKENS_SECRET),
         Ref::of::<ConfigMap>(Some(home), KEY_OBJECT),
     ];
     let mut found = Vec::new();

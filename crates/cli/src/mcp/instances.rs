@@ -62,6 +62,11 @@ macro_rules! call {
 
 call!(Get {});
 
+call!(Logs {
+    /// How many lines of each container; by default 100. The answer has at most 64 KiB.
+    lines: Option<u32>,
+});
+
 call!(Provision {
     /// What is ordered, following valuesSchema of describe_template.
     #[serde(default)]
@@ -146,6 +151,16 @@ impl Server {
         place
             .settled(place.object().await?, call.wait_seconds)
             .await
+    }
+
+    pub(super) async fn get_logs(&self, call: Logs) -> Result<Value> {
+        let place = call.place(self).await?;
+        place
+            .settled(place.object().await?, call.wait_seconds)
+            .await?;
+        let (api, object) = (&place.service.api.name, place.object().await?);
+        let logs = crate::tunnel::last_lines(api, &object, call.lines.unwrap_or(100), &self.global);
+        Ok(json!({"context": place.cluster.context, "logs": logs.await?}))
     }
 
     pub(super) async fn provision(&self, call: Provision) -> Result<Value> {

@@ -37,12 +37,18 @@ pub struct PrintBundle {
     /// The name in the certificate at that address, if it is not its host
     #[arg(long, value_name = "NAME")]
     external_tls_server_name: Option<String>,
+    /// An HTTP or SOCKS proxy through which consumers reach that address
+    #[arg(long, value_name = "URL", value_parser = kbind_bundle::check_proxy_url)]
+    external_proxy_url: Option<String>,
     /// For a ClusterKey Grant: the gateway's URL, where its clusters get their tokens
     #[arg(long, value_name = "URL")]
     gateway_url: Option<url::Url>,
     /// The CA of that URL, if it is not a public one
     #[arg(long, value_name = "FILE", requires = "gateway_url")]
     gateway_ca_file: Option<PathBuf>,
+    /// For a Grant with Services: the tunnel's URL; by default the gateway's
+    #[arg(long, value_name = "URL", requires = "gateway_url")]
+    tunnel_url: Option<url::Url>,
     /// Sync only this consumer namespace, with a Binding in place of the ClusterBinding
     #[arg(short, long, value_parser = options::namespace)]
     namespace: Option<String>,
@@ -134,6 +140,13 @@ impl PrintBundle {
         Ok(Bundle::for_keys(
             grant,
             &url.origin().ascii_serialization(),
+            Some(
+                self.tunnel_url
+                    .as_ref()
+                    .unwrap_or(url)
+                    .origin()
+                    .ascii_serialization(),
+            ),
             ca,
         ))
     }
@@ -162,6 +175,7 @@ impl PrintBundle {
         credentials
             .tls_server_name
             .clone_from(&self.external_tls_server_name);
+        credentials.proxy_url = self.external_proxy_url.clone().map(Into::into);
         let bundle = Bundle::new(grant, &credentials)
             .map_err(|e| Failure::new(e.to_string()).next(SEE_CHECK))?;
         Ok(if self.without_secret {

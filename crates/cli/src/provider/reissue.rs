@@ -118,7 +118,7 @@ impl Reissue {
         .await?;
         screen::done(&format!("Reissued {reissued}, and revoked {revoked}"));
         screen::note(
-            "If the APIs or the related resources changed, each tenant's `kbind status` now asks for a new bundle",
+            "If the APIs, the related resources or the Services changed, each tenant's `kbind status` now asks for a new bundle",
         );
         Ok(())
     }

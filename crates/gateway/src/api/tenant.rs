@@ -1,10 +1,11 @@
-//! The routes by which a member hands a tenant over, fetches its bundle afterwards, or ends its
-//! deletions early.
+//! The routes by which a member hands a tenant over, fetches its bundle afterwards, ends its
+//! deletions early, or enters the tunnel.
 
 use std::sync::Arc;
 
 use axum::{Json, extract::Path};
 use kbind_api::gateway::{BindResponse, GrantInfo, Grants, PruneRequest, TransferRequest};
+use kbind_api::tunnel::TunnelToken;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::info::info;
@@ -21,6 +22,7 @@ pub fn router() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(transfer_tenant))
         .routes(routes!(offer_bundle))
         .routes(routes!(prune_deleted))
+        .routes(routes!(enter_tunnel))
 }
 
 /// Hand a Grant's tenant to a team
@@ -60,4 +62,15 @@ async fn prune_deleted(
 ) -> Result<Json<GrantInfo>> {
     let grant = grants::prune(&app, &caller, &grant, request.deletions).await?;
     info(&app, grant)
+}
+
+/// Get a token of ten minutes that only the tunnel accepts
+#[utoipa::path(post, path = "/api/grants/{grant}/tunnel", tag = "Grants", security(("login" = [])), params(("grant" = String, Path)),
+    responses((status = 200, description = "The token, and the tunnel that it is for", body = TunnelToken)))]
+async fn enter_tunnel(
+    app: State,
+    caller: Caller,
+    Path(grant): Path<String>,
+) -> Result<Json<TunnelToken>> {
+    grants::tunnel::admit(&app, &caller, &grant).await.map(Json)
 }

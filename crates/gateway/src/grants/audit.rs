@@ -21,6 +21,7 @@ pub enum Action {
     Revoked,
     Transferred,
     Pruned,
+    Tunnelled,
 }
 
 /// Each gets an Event of its own: merging them into a series would lose actors.

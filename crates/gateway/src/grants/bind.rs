@@ -173,6 +173,9 @@ async fn upsert(
                     tenant.clone_into(&mut spec.identity.subject);
                 }
                 let has_keys = keys::are_offered(app, export, spec.isolation)?;
+                if !has_keys {
+                    super::tunnel::check_static(app)?;
+                }
                 spec.credentials = has_keys.then_some(Credentials::ClusterKey);
                 check_namesake(app, &spec)?;
                 let mut grant = Grant::new(&name, spec);

@@ -21,7 +21,7 @@ use crate::{
 /// Whether consumers can reach this gateway as they reach the API server, and not in plain text.
 pub fn can_issue(app: &App) -> bool {
     if is_loopback(&app.origin) {
-        is_loopback(&app.external_address)
+        app.flags.tunnel_carries_api_server || is_loopback(&app.external_address)
     } else {
         app.origin.starts_with("https:")
     }
@@ -36,10 +36,12 @@ pub(super) fn are_offered(
     match export.spec.credentials {
         _ if isolation != Some(Isolation::Tenant) => Ok(false),
         Some(Credentials::Static) => Ok(false),
-        Some(Credentials::ClusterKey) if !can_issue(app) => Err(Error::conflict(format!(
-            "the Export {} asks for credentials that expire, which needs a gateway that consumers reach by https; ask the provider's admin to set externalURL",
-            export.name_any()
-        ))),
+        asked if !can_issue(app) && (asked.is_some() || export.terms().needs_tunnel()) => {
+            Err(Error::conflict(format!(
+                "the Export {} needs credentials that expire, which needs a gateway that consumers reach by https; ask the provider's admin to set externalURL",
+                export.name_any()
+            )))
+        }
         _ => Ok(can_issue(app)),
     }
 }

@@ -17,11 +17,12 @@ use kbind_api::{
     },
     iam::Grant,
     names::{annotation::LAST_ASSERTION, manager::GATEWAY},
+    tunnel::{AUDIENCE, TunnelToken},
 };
 use kbind_client::{Api, Class, Failure, Key, Object, rest};
 use kbind_keys::Assertion;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -29,7 +30,7 @@ use super::{
     authority, await_cache, edit,
 };
 use crate::{
-    app::App,
+    app::{App, CARRIED_SERVER},
     error::{Error, Result, quoted},
 };
 
@@ -77,20 +78,61 @@ pub async fn exchange(app: &App, request: &TokenRequest) -> Result<TokenResponse
     {
         return Err(error);
     }
-    let ca = match authority("--external-ca-file", app.flags.external_ca_file.as_deref())? {
+    answer(app, &grant, &secret).await
+}
+
+/// Tokens that end with `secret`, and the way to the API server.
+async fn answer(app: &App, grant: &Grant, secret: &Object) -> Result<TokenResponse> {
+    let (flags, is_carried) = (&app.flags, app.flags.tunnel_carries_api_server);
+    let ca_file = flags.external_ca_file.as_deref().filter(|_| !is_carried);
+    let ca = match authority("--external-ca-file", ca_file)? {
         Some(ca) => ca,
         None => root_ca(app).await?,
     };
-    let (access_token, expires_in) = mint(app, &grant, &secret).await?;
+    let account = secret.key.with_name(&grant.name_any());
+    let spec = json!({
+        "expirationSeconds": flags.token_ttl.as_secs(),
+        "boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": secret.name(), "uid": secret.uid},
+    });
+    let (access_token, expiry) = mint(app, &account, &spec).await?;
+    let left = expiry.duration_since(Timestamp::now());
     Ok(TokenResponse {
         access_token,
         token_type: "Bearer".to_owned(),
-        expires_in,
-        server: app.external_address.clone(),
+        expires_in: left.as_secs().try_into().unwrap_or_default(),
+        server: if is_carried {
+            CARRIED_SERVER.to_owned()
+        } else {
+            app.external_address.clone()
+        },
         ca,
-        tls_server_name: app.flags.external_tls_server_name.clone(),
-        namespace: home,
+        tls_server_name: flags
+            .external_tls_server_name
+            .clone()
+            .filter(|_| !is_carried),
+        proxy_url: flags.external_proxy_url.clone(),
+        through_tunnel: is_carried,
+        namespace: account.namespace.to_string(),
+        tunnel: for_tunnel(app, &account, spec).await?,
     })
+}
+
+/// A token that only the tunnel accepts, if there is a tunnel.
+pub(super) async fn for_tunnel(
+    app: &App,
+    account: &Key,
+    mut spec: Value,
+) -> Result<Option<TunnelToken>> {
+    let Some(url) = &app.flags.tunnel_url else {
+        return Ok(None);
+    };
+    spec["audiences"] = json!([AUDIENCE]);
+    let (token, expires_at) = mint(app, account, &spec).await?;
+    Ok(Some(TunnelToken {
+        url: url.origin().ascii_serialization(),
+        token,
+        expires_at,
+    }))
 }
 
 /// The same answer for a Grant that does not exist.
@@ -153,25 +195,18 @@ async fn accept(app: &App, grant: &Grant, home: &str, assertion: &Assertion) -> 
     Err(not_issued(grant))
 }
 
-/// A token that ends with `secret`, and its lifetime in seconds. The API server may shorten that.
-async fn mint(app: &App, grant: &Grant, secret: &Object) -> Result<(String, u32)> {
-    let account = secret.key.with_name(&grant.name_any());
-    let path = Api::of::<ServiceAccount>(&app.client, GATEWAY).path(&account) + "/token";
-    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {
-        "expirationSeconds": app.flags.token_ttl.as_secs(),
-        "boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": secret.name(), "uid": secret.uid},
-    }});
+/// A token and its end. The API server may shorten the lifetime that is asked for.
+async fn mint(app: &App, account: &Key, spec: &Value) -> Result<(String, Timestamp)> {
+    let path = Api::of::<ServiceAccount>(&app.client, GATEWAY).path(account) + "/token";
+    let request =
+        json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
     let body = request.to_string().into_bytes();
     let answer = rest::send(&app.client, http::Method::POST, &path, rest::JSON, body).await;
     let answer: ClusterTokenRequest = answer.map_err(|it| Error::cluster("make a token", &it))?;
     let status = answer
         .status
         .ok_or_else(|| Error::bad_gateway("the API server gave no token"))?;
-    let left = status
-        .expiration_timestamp
-        .0
-        .duration_since(Timestamp::now());
-    Ok((status.token, left.as_secs().try_into().unwrap_or_default()))
+    Ok((status.token, status.expiration_timestamp.0))
 }
 
 /// It is read each time, so that consumers follow a new CA.

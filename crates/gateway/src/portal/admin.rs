@@ -9,7 +9,7 @@ use axum::{
 };
 use jiff::Timestamp;
 use kbind_api::{conditions::STALE, gateway::GrantState, iam::Terms};
-use kbind_bundle::review::selector_text;
+use kbind_bundle::review::{self, selector_text};
 use kube::ResourceExt;
 
 use super::{
@@ -187,7 +187,17 @@ fn describe(terms: &Terms) -> Vec<String> {
         (limits.namespaces, "namespaces"),
         (limits.objects_per_namespace, "objects in each namespace"),
     ];
+    let services = terms
+        .services
+        .iter()
+        .map(|rule| format!("Reach {}", review::service_text(rule)));
+    let logs = terms
+        .logs
+        .iter()
+        .map(|rule| format!("Read {}", review::log_text(rule)));
     apis.chain(related)
+        .chain(services)
+        .chain(logs)
         .chain(
             limits
                 .into_iter()

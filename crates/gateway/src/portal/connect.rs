@@ -32,7 +32,7 @@ use crate::{
 pub type Review = Vec<(Kind, Vec<Permission>)>;
 
 pub fn review(export: &ExportDetail, namespace: Option<&str>) -> Review {
-    let all = Terms::offered(export, namespace).describe();
+    let all = kbind_bundle::review::of_export(export, &Terms::offered(export, namespace));
     Kind::ALL
         .into_iter()
         .map(|kind| {

@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::extract::{Path, Query};
 use jiff::Timestamp;
-use kbind_api::{gateway::Deletion, names::manager};
+use kbind_api::{gateway::Deletion, names::manager, tunnel::ObjectRef};
 use kbind_bundle::yaml;
 use kbind_client::{Api, Class, Failure, Key, Object, rest::escape};
 use serde::Deserialize;
@@ -90,6 +90,44 @@ struct Detail {
     /// As YAML, under their element's ID and their heading.
     parts: Vec<(&'static str, &'static str, String)>,
     kubectl: String,
+    /// The command that opens its Service, if a rule names one.
+    port_forward: Option<String>,
+    /// The command that follows its logs, if a rule selects any.
+    follow_logs: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "parts/logs.html")]
+struct Logs {
+    lines: String,
+}
+
+pub async fn logs(
+    app: State,
+    Viewer(caller): Viewer,
+    Path((grant, api, name)): Path<(String, String, String)>,
+    Query(Place { namespace }): Query<Place>,
+) -> Page {
+    let object = ObjectRef {
+        namespace,
+        api,
+        name,
+    };
+    let lines = grants::tunnel::logs(&app, &caller, &grant, object).await?;
+    render(&Logs { lines })
+}
+
+/// How `kbind port-forward` and `kbind logs` are told of an instance.
+fn arguments(kind: &str, row: &Row) -> String {
+    let flags = [
+        ("-n", row.consumer_namespace()),
+        ("--consumer-id", row.consumer_id.as_deref()),
+    ];
+    let flags = flags
+        .into_iter()
+        .filter_map(|(flag, value)| Some(format!(" {flag} {}", text::shell(value?))));
+    text::shell(&format!("{}/{}", kind.to_lowercase(), row.key.name)).to_string()
+        + &flags.collect::<String>()
 }
 
 #[derive(Deserialize)]
@@ -155,7 +193,18 @@ pub async fn show(
     let conditions = values["status"]["conditions"].as_array();
     let parts = [("spec", "Spec"), ("status", "Status")].into_iter();
     let within = row.consumer_namespace().map(text::shell);
+    let target = arguments(&resource.kind, &row);
     render(&Detail {
+        port_forward: spec
+            .services
+            .iter()
+            .any(|rule| rule.api == api)
+            .then(|| format!("kbind port-forward {target} PORT")),
+        follow_logs: spec
+            .logs
+            .iter()
+            .any(|rule| rule.api == api)
+            .then(|| format!("kbind logs -f {target}")),
         frame: Frame::new(&app, Some(&caller), "my"),
         tile: Tile::named(&app, &spec.export_name),
         address: address(&grant, &api, &row),

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use kbind_api::catalog::{Export, ExportStatus, Isolation};
+use kbind_api::catalog::{Credentials, Export, ExportStatus, Isolation};
 use kbind_api::conditions::{READY, Reason, Setter};
 use kbind_api::core::RelatedKind;
 use kbind_api::iam::{Grant, Reach, Scope};
@@ -85,7 +85,12 @@ fn status(
 ) -> ExportStatus {
     let isolation = isolation(export, grants, policy);
     let place = Place::of(isolation, policy.issuer_scope);
-    let rights = Rights::assess(&export.terms(), place, apis, policy);
+    let mut rights = Rights::assess(&export.terms(), place, apis, policy);
+    if export.terms().needs_tunnel() && export.spec.credentials == Some(Credentials::Static) {
+        let message = "services and logs need tokens from the gateway; remove credentials: Static";
+        let problem = Problem::new(Reason::InvalidSpec, message);
+        rights.problems.push(problem);
+    }
     let is_isolated = isolation == Isolation::Tenant && !policy.allow_shared_overlap;
     let problem = rights.problem().or_else(|| {
         grants

@@ -1,5 +1,5 @@
-//! From the exported and the once granted APIs to the roles through which the issuer and the
-//! gateway read them.
+//! From the exported and the once granted APIs to the roles through which the issuer, the
+//! gateway and the tunnel server read them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,12 +11,12 @@ use crate::caches::Caches;
 use crate::exported::{self, ExportedApis};
 use crate::identity::granted_apis;
 use crate::kind::{Id, Kind};
-use crate::rights::{self, GATEWAY, ISSUER_AT_HOME, ISSUER_IN_TENANT, READ, WRITE, rule};
+use crate::rights::{self, GATEWAY, ISSUER_AT_HOME, ISSUER_IN_TENANT, READ, TUNNEL, WRITE, rule};
 use crate::settings::Settings;
 use crate::step::{Failures, Step, Steps};
 
 pub const KINDS: [Kind; 2] = [Kind::ClusterRole, Kind::ClusterRoleBinding];
-pub const NAMES: [&str; 3] = [ISSUER_AT_HOME, ISSUER_IN_TENANT, GATEWAY];
+pub const NAMES: [&str; 4] = [ISSUER_AT_HOME, ISSUER_IN_TENANT, GATEWAY, TUNNEL];
 
 pub struct Observed {
     apis: ExportedApis,
@@ -78,11 +78,21 @@ pub fn plan(observed: &Observed, failures: &Failures, settings: &Settings) -> Ve
             (&settings.namespace, gateway),
         ));
     }
+    if settings.policy.tunnel_service_account.is_some() {
+        let mut rules = vec![
+            rule("", &["services"], READ),
+            rule("discovery.k8s.io", &["endpointslices"], READ),
+            rule("", &["pods"], &["list"]),
+            rule("", &["pods/log"], &["get"]),
+        ];
+        rules.extend(exported().map(|api| rights::api_rule(api, READ)));
+        manifests.push(rights::role("", TUNNEL, &rules));
+    }
     for manifest in manifests {
         // These have no status to report to. A failure is logged and tried again.
         let _ = steps.want(&manifest.label(label::MANAGED, "true"));
     }
-    let mut list = steps.unwanted(|id, _| &*id.key.name == GATEWAY);
+    let mut list = steps.unwanted(|id, _| [GATEWAY, TUNNEL].contains(&&*id.key.name));
     list.append(&mut steps.list);
     list
 }

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
-use kbind_client::{Failure, Key, Object, discovery};
+use kbind_client::owners::Owner;
+use kbind_client::{Failure, Key, Object};
 
-use super::rows::Owner;
-use crate::caches;
 use crate::context::Context;
 use crate::execute::IN_FLIGHT;
 use crate::identity::granted_apis;
@@ -73,30 +72,7 @@ async fn owners_of(
     namespace: &Object,
     owner: &Owner,
 ) -> Result<Answer, Failure> {
-    let (client, kind) = (&context.client, &owner.kind);
-    let Some((resource, _)) = discovery::find_kind(client, &owner.api_version, kind).await? else {
-        return Ok(Answer::Owners(Vec::new()));
-    };
-    let api = caches::api(client, &resource);
-    // A tenant can give any owner to what it can write.
-    if ["secrets", "configmaps"].contains(&&*api.name()) {
-        return Ok(Answer::Unknown(format!(
-            "its owner is a {kind}, whose own owners a tenant may be able to change; ask the provider to make your object its owner"
-        )));
-    }
-    if granted_apis(namespace).any(|name| name == api.name()) {
-        return Ok(Answer::Owners(Vec::new()));
-    }
-    match api
-        .get_metadata(&Key::new(namespace.name(), &owner.name))
-        .await
-    {
-        Err(failure) if failure.is_denied() => Ok(Answer::Unknown(format!(
-            "its owner is a {kind}, which the issuer may not read; ask the provider to add {} to its chart's extraOwnerKinds",
-            api.name()
-        ))),
-        found => Ok(Answer::Owners(
-            found?.iter().flat_map(Owner::all_of).collect(),
-        )),
-    }
+    let is_granted = |api: &str| granted_apis(namespace).any(|name| name == api);
+    let owners = owner.owners(&context.client, namespace.name(), is_granted);
+    Ok(owners.await?.map_or_else(Answer::Unknown, Answer::Owners))
 }

@@ -8,8 +8,9 @@ use kbind_api::carried::{ACCOUNT_NAME, OPENSHIFT_ACCOUNT};
 use kbind_api::core::RelatedKind;
 use kbind_api::iam::NamespaceClaim;
 use kbind_api::iam::released::{is_name, requested};
-use kbind_api::names::{self, annotation, manager};
+use kbind_api::names::{annotation, manager};
 use kbind_client::Object;
+use kbind_client::owners::Owner;
 use kube::ResourceExt;
 use kube::api::ApiResource;
 use kube::core::SelectorExt;
@@ -17,43 +18,11 @@ use serde_json::Value;
 
 use super::rule::{Chooser, Rule};
 
-const MAX_OWNERS: usize = 8;
 /// The most names that one reference may give for one object, as in the konnector.
 const MAX_PER_OBJECT: usize = 64;
 
 /// A Secret or a ConfigMap of the namespace.
 pub type Name = (RelatedKind, String);
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Owner {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-}
-
-impl Owner {
-    /// An object's controller, or else all of its owners.
-    pub fn all_of(object: &Object) -> Vec<Self> {
-        let controller = object.controller();
-        let owners = object.owners.iter();
-        let owners = owners.filter(|owner| controller.is_none_or(|it| it == *owner));
-        let cut = |text: &String| text[..text.floor_char_boundary(2 * names::MAX_NAME)].to_owned();
-        let owners = owners.take(MAX_OWNERS).map(|owner| Self {
-            api_version: cut(&owner.api_version),
-            kind: cut(&owner.kind),
-            name: cut(&owner.name),
-            uid: cut(&owner.uid),
-        });
-        owners.collect()
-    }
-
-    /// The UID does not count, since a restore changes it.
-    pub fn is(&self, namer: &Namer) -> bool {
-        let (group, _) = self.api_version.split_once('/').unwrap_or_default();
-        (group, &self.kind, &self.name) == (&namer.group, &namer.kind, &namer.name)
-    }
-}
 
 /// The metadata of a Secret or a ConfigMap.
 #[derive(Debug, Default, PartialEq)]

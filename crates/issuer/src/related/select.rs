@@ -9,15 +9,14 @@ use std::sync::Arc;
 
 use kbind_api::core::{Direction, RelatedKind};
 use kbind_api::iam::released::{Access, ReleasedItem};
+use kbind_client::owners::{MAX_LOOKUPS, Owner};
 
 use super::lookup::{Answer, Answers, Question};
 use super::record::Record;
-use super::rows::{Candidate, Name, Namer, Owner};
+use super::rows::{Candidate, Name, Namer};
 use super::rule::Rule;
 
 const TLS: &str = "kubernetes.io/tls";
-/// How many owners of one Secret are looked up on the way to the object that names it.
-const MAX_LOOKUPS: usize = 8;
 
 pub struct Observed {
     pub rules: Arc<[Rule]>,
@@ -181,7 +180,10 @@ impl<'a> Selector<'a> {
     /// Whether these owners, or theirs in turn, lead to `namer`.
     fn trace(&mut self, owners: &'_ [Owner], namer: &Namer) -> Result<(), String> {
         let (mut chain, mut asked, mut obstacle) = (owners.to_vec(), Vec::new(), None);
-        while !chain.iter().any(|owner| owner.is(namer)) {
+        while !chain
+            .iter()
+            .any(|owner| owner.is(&namer.group, &namer.kind, &namer.name))
+        {
             let Some(next) = chain.get(asked.len()).filter(|_| asked.len() < MAX_LOOKUPS) else {
                 self.selection.doubted.extend(asked);
                 return Err(obstacle.unwrap_or_else(|| {

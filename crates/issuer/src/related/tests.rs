@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 
 use super::lookup::{Answer, Answers, Question};
 use super::record::Record;
-use super::rows::{Candidate, Namer, Owner};
+use super::rows::{Candidate, Namer};
 use super::rule::{Opening, Rule};
 use super::select::{Observed, Selection, select};
 use super::{plan, rows};
 use crate::exported::ExportedApi;
+use kbind_client::owners::Owner;
 
 const EARLY: &str = "2026-01-01T00:00:00Z";
 const LATE: &str = "2026-01-02T00:00:00Z";

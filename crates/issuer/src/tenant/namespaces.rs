@@ -18,7 +18,7 @@ use crate::kind::{Id, Kind};
 use crate::manifest::Manifest;
 use crate::related::Opening;
 use crate::retention::Keeping;
-use crate::rights::{self, ISSUER_IN_TENANT};
+use crate::rights::{self, ISSUER_IN_TENANT, TUNNEL, TUNNEL_OWNERS};
 use crate::step::{Progress, Unmet, all};
 
 /// A tenant namespace that exists or is to be made.
@@ -177,7 +177,8 @@ impl Planner<'_> {
             }
             Ok(())
         }));
-        let shared = all([marked, readable.clone(), additions]);
+        let carried = self.open_to_tunnel(name, entry, accounts);
+        let shared = all([marked, readable.clone(), additions, carried]);
         let accesses = entry.assigned.iter().map(|&at| {
             let account = &accounts[at];
             let quota = self.object_quota(name, account, &readable);
@@ -218,6 +219,25 @@ impl Planner<'_> {
             (at, Access { whole, own })
         });
         accesses.collect()
+    }
+
+    /// Lets the tunnel server read the namespace, if a Grant that is used there needs it.
+    fn open_to_tunnel(
+        &mut self,
+        name: &str,
+        entry: &TenantNamespace<'_>,
+        accounts: &[Account<'_>],
+    ) -> Progress {
+        let settings = self.settings;
+        let mut specs = entry.assigned.iter().map(|at| &accounts[*at].grant.spec);
+        match &settings.policy.tunnel_service_account {
+            Some(account) if specs.any(|spec| spec.terms().needs_tunnel()) => {
+                let holder = (settings.namespace.as_str(), account.as_str());
+                let binding = |role| rights::binding(name, Kind::ClusterRole, role, holder);
+                all([TUNNEL, TUNNEL_OWNERS].map(|role| self.want(binding(role))))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Has [`crate::retention`] watch the namespace while it has a retention, or a copy that waits.

@@ -13,18 +13,24 @@ use kbind_bundle::Credentials;
 use kbind_client::kubeconfig::{self, Allow};
 use kbind_client::proxy::is_loopback;
 use kbind_client::rest::{self, escape};
+use kbind_client::tunnel::api_server;
 use kbind_controller::Problem;
 use kbind_keys::PrivateKey;
 use serde_json::json;
 
 const FORM: &str = "application/x-www-form-urlencoded";
+/// The tokens of all providers share one Secret, which none of them may fill.
+const MAX_TUNNEL_TOKEN: usize = 4096;
 
-/// A kubeconfig for the API server that the gateway names, and how long its token lasts.
-pub async fn kubeconfig(
-    gateway: &GatewayRef,
-    key: &PrivateKey,
-    allow: Allow,
-) -> Result<(String, Duration), Problem> {
+pub struct Issued {
+    /// It leads to the API server that the gateway names.
+    pub kubeconfig: String,
+    /// The token for the tunnel agent, if the Connection names a tunnel.
+    pub tunnel_token: Option<String>,
+    pub lifetime: Duration,
+}
+
+pub async fn ask(gateway: &GatewayRef, key: &PrivateKey, allow: Allow) -> Result<Issued, Problem> {
     let (url, grant) = (gateway.url.trim_end_matches('/'), &gateway.grant);
     let failed = |cause: &dyn std::fmt::Display| {
         Problem::new(
@@ -68,7 +74,11 @@ pub async fn kubeconfig(
         )),
         cause => failed(&cause),
     })?;
+    let carrier = answer.tunnel.as_ref().filter(|_| answer.through_tunnel);
+    let carrier =
+        carrier.map(|it| api_server::proxy_url(&it.url, &it.token, gateway.ca.as_deref()));
     let credentials = Credentials {
+        proxy_url: carrier.or(answer.proxy_url).map(Into::into),
         server: answer.server,
         ca: answer.ca.into(),
         tls_server_name: answer.tls_server_name,
@@ -79,5 +89,12 @@ pub async fn kubeconfig(
         .map_err(|error| failed(&error))?;
     // An answer that cannot be used must not replace a token that works.
     kubeconfig::parse(text.as_bytes(), allow).map_err(|error| failed(&error))?;
-    Ok((text, Duration::from_secs(answer.expires_in.into())))
+    let tunnel = answer.tunnel.filter(|_| gateway.tunnel_url.is_some());
+    Ok(Issued {
+        kubeconfig: text,
+        tunnel_token: tunnel
+            .map(|it| it.token)
+            .filter(|it| it.len() <= MAX_TUNNEL_TOKEN),
+        lifetime: Duration::from_secs(answer.expires_in.into()),
+    })
 }

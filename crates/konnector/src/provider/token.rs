@@ -16,6 +16,7 @@ use kbind_api::conditions::Reason;
 use kbind_api::core::{Connection, GatewayRef};
 use kbind_api::iam::clusters::KEY_OBJECT;
 use kbind_api::names::{annotation, digest};
+use kbind_api::tunnel::TOKENS_SECRET;
 use kbind_client::backoff::Backoff;
 use kbind_client::kubeconfig::Allow;
 use kbind_client::{Item, Key, Precondition};
@@ -27,6 +28,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::tunnel_tokens::TUNNEL_TOKEN;
 use super::{gateway, secret};
 use crate::changes::{Mark, Marker};
 use crate::context::Context;
@@ -88,7 +90,7 @@ impl Renewal {
         if let Some(running) = running.filter(|it| it.state.source == source) {
             return Ok(running);
         }
-        if *at.namespace != *context.namespace || *at.name == *KEY_OBJECT {
+        if *at.namespace != *context.namespace || [KEY_OBJECT, TOKENS_SECRET].contains(&&*at.name) {
             let own = &context.namespace;
             return Err(Problem::new(
                 Reason::SecretNotFound,
@@ -224,7 +226,7 @@ impl State {
         }
         let present = self.secrets.cache.last_read(at);
         let mut entries = present.iter().flat_map(|it| &it.data).flatten();
-        if let Some((other, _)) = entries.find(|(key, _)| *key != entry) {
+        if let Some((other, _)) = entries.find(|(key, _)| *key != entry && *key != TUNNEL_TOKEN) {
             return Err(Problem::new(
                 Reason::RenewalFailed,
                 format!(
@@ -233,8 +235,11 @@ impl State {
             ));
         }
         let renewed = Timestamp::now();
-        let (kubeconfig, lifetime) =
-            gateway::kubeconfig(&self.gateway, &self.key, self.allow).await?;
+        let gateway::Issued {
+            kubeconfig,
+            tunnel_token,
+            lifetime,
+        } = gateway::ask(&self.gateway, &self.key, self.allow).await?;
         let record = Record {
             connection: name.clone(),
             source: self.source.clone(),
@@ -246,13 +251,16 @@ impl State {
         // A Secret that someone else has made must not go with the Connection.
         let is_ours =
             present.is_none_or(|it| it.owner_references().iter().any(|by| by.name == *name));
-        let secret = json!({
+        let mut secret = json!({
             "metadata": {
                 "annotations": {annotation::TOKEN: json!(record).to_string()},
                 "ownerReferences": Vec::from_iter(is_ours.then_some(owner)),
             },
             "data": {entry: ByteString(kubeconfig.into())},
         });
+        if let Some(token) = tunnel_token {
+            secret["data"][TUNNEL_TOKEN] = json!(ByteString(token.into()));
+        }
         let written = self.secrets.apply(at, Precondition::None, &secret).await;
         written.map(drop).map_err(|failure| Problem {
             reason: Reason::RenewalFailed,

@@ -8,7 +8,7 @@ use kbind_api::names::digest;
 use kbind_client::{Item, Key, Object};
 
 use super::key::RelatedKey;
-use super::rule::{Rule, any};
+use super::rule::{Reference, Rule, any};
 use crate::objects::ApiSyncers;
 use crate::provider::{Mapped, ProviderClient};
 use crate::routing::{self, Seniority};
@@ -60,6 +60,8 @@ pub struct BindingRules {
     pub drained: bool,
     pub apis: Vec<String>,
     pub rules: Rc<[Rule]>,
+    /// What names the Services whose hosts are rewritten.
+    pub hosts: Vec<Reference>,
     /// It changes whenever the rules may select something else.
     pub signature: String,
 }
@@ -108,6 +110,7 @@ impl BindingRules {
             drained: facts.drained,
             apis: facts.apis,
             rules,
+            hosts: Reference::to_rewritten_services(binding),
             signature,
         }
     }
@@ -116,8 +119,15 @@ impl BindingRules {
     pub fn watches_alike(&self, other: &Self) -> bool {
         (&self.signature, &self.rules, &self.owner_scope)
             == (&other.signature, &other.rules, &other.owner_scope)
+            && self.hosts == other.hosts
             && (&self.connection, &self.provider, self.in_shard)
                 == (&other.connection, &other.provider, other.in_shard)
+    }
+
+    /// Every template by which it needs its objects indexed.
+    pub fn indexed(&self) -> impl Iterator<Item = &Reference> {
+        let references = self.rules.iter().flat_map(|rule| &rule.references);
+        references.chain(&self.hosts)
     }
 
     pub fn related_key(&self, kind: RelatedKind, key: Key) -> RelatedKey {

@@ -49,7 +49,7 @@ impl Related {
                 if !watches_alike {
                     stale.local_watches.insert(key.namespace.clone());
                     stale.remote_watches.insert(binding.connection.clone());
-                    stale.references |= binding.rules.iter().any(|it| !it.references.is_empty());
+                    stale.references |= binding.indexed().next().is_some();
                 }
             }
             self.bindings.borrow_mut().set(key, new.clone());
@@ -94,7 +94,7 @@ impl Related {
     fn follow_references(&self) {
         let mut templates = BTreeMap::<String, BTreeMap<_, _>>::new();
         for binding in self.bindings.borrow().all() {
-            for reference in binding.rules.iter().flat_map(|rule| &rule.references) {
+            for reference in binding.indexed() {
                 let of_api = templates.entry(reference.api.clone()).or_default();
                 of_api.insert(reference.text.clone(), reference.template.clone());
             }

@@ -122,8 +122,12 @@ impl<'a> Reconcile<'a> {
     pub async fn fetch(&mut self, binding: &BindingRules, side: Side) -> Result<(), Interruption> {
         let (resource, key) = self.address(binding, side)?;
         let found = resource.get(&key).await;
-        self.objects[side as usize] =
+        let mut found =
             found.map_err(|failure| Interruption::failed(binding, side, "read it", &failure))?;
+        if let (Side::Provider, Some(object)) = (side, &mut found) {
+            self.rewrite_hosts(object)?;
+        }
+        self.objects[side as usize] = found;
         Ok(())
     }
 

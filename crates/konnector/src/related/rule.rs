@@ -35,6 +35,20 @@ pub struct Reference {
 }
 
 impl Reference {
+    /// The rules for Services that have `rewriteHosts`. The tunnel agent reports one that is not valid.
+    pub fn to_rewritten_services(binding: &Binding) -> Vec<Self> {
+        let rules = binding.spec.services.iter();
+        let rules = rules.filter(|rule| rule.rewrite_hosts && lists(binding, &rule.api));
+        let references = rules.filter_map(|rule| {
+            Some(Self {
+                api: rule.api.clone(),
+                text: rule.name.clone(),
+                template: Rc::new(Template::parse(&rule.name).ok()?),
+            })
+        });
+        references.collect()
+    }
+
     pub fn reads_status(&self) -> bool {
         self.template.may_read("status")
     }

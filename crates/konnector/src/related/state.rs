@@ -141,6 +141,12 @@ impl Related {
 
     /// Queues the names that objects have begun or ceased to name, for each rule with references.
     pub(super) fn enqueue_named(&self, names: &[Key]) {
+        // Such a name may be that of a Service, which any delivered Secret may mention.
+        if let Some(Key { namespace, .. }) = names.first()
+            && self.has_changing_hosts(namespace)
+        {
+            self.requeue(namespace);
+        }
         for (name, kind) in names.iter().flat_map(|name| KINDS.map(|kind| (name, kind))) {
             for binding in self.bindings.borrow().applying_in(&name.namespace) {
                 let mut rules = binding.rules_for(kind, &name.namespace);

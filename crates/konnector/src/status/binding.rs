@@ -107,6 +107,7 @@ pub fn of_binding(
     }
     Problem::report(unready, &mut setter, READY, "its APIs are being synced");
     super::notice::report(bound, &mut status);
+    super::services::report(bound.binding, &mut status);
 
     let is_pending = |api: &&BoundApi<'_>| {
         let schema = snapshot

@@ -38,11 +38,13 @@ fn behind(binding: &Binding, notice: &Notice) -> Option<Problem> {
     let own = Terms {
         apis: spec.apis.clone(),
         related_resources: spec.related_resources.clone(),
+        services: spec.services.clone(),
         ..Terms::default()
     };
     let granted = Terms {
         apis: notice.terms.apis.clone(),
         related_resources: notice.terms.binding_rules(),
+        services: notice.terms.services.clone(),
         ..Terms::default()
     };
     let mut fields = notice.behind.join(", ");

@@ -34,6 +34,8 @@ pub struct Credentials {
     pub ca: Vec<u8>,
     /// The name in the server's certificate, where it is not the URL's host.
     pub tls_server_name: Option<String>,
+    /// The proxy or the tunnel through which the server is reached. It may hold a login.
+    pub proxy_url: Option<SecretString>,
     pub token: SecretString,
 }
 
@@ -67,6 +69,18 @@ pub struct Bundle {
     people: Option<People>,
 }
 
+/// A proxy's URL that an admin has given for bundles.
+pub fn check_proxy_url(text: &str) -> Result<String, &'static str> {
+    let rest = ["http://", "https://", "socks5://"]
+        .into_iter()
+        .find_map(|scheme| text.strip_prefix(scheme));
+    let is_valid =
+        rest.is_some_and(|rest| !rest.is_empty() && rest.chars().all(|c| c.is_ascii_graphic()));
+    is_valid
+        .then(|| text.to_owned())
+        .ok_or("expected a URL that begins with http://, https:// or socks5://")
+}
+
 impl Credentials {
     /// The token and CA of a token Secret; `None` until the cluster has filled it in.
     pub fn from_secret(server: &str, secret: &Secret) -> Option<Self> {
@@ -79,6 +93,7 @@ impl Credentials {
                 .map(|ca| ca.0.clone())
                 .unwrap_or_default(),
             tls_server_name: None,
+            proxy_url: None,
             token: token.into(),
         })
     }
@@ -91,6 +106,9 @@ impl Credentials {
         }
         if let Some(name) = &self.tls_server_name {
             cluster["tls-server-name"] = name.as_str().into();
+        }
+        if let Some(url) = &self.proxy_url {
+            cluster["proxy-url"] = url.expose_secret().into();
         }
         let context = json!({"cluster": "provider", "user": "kbind", "namespace": namespace});
         yaml::to_string(&json!({
@@ -115,10 +133,16 @@ impl Bundle {
     }
 
     /// The bundle of a Grant whose clusters get their tokens from this gateway.
-    pub fn for_keys(grant: &Grant, url: &str, ca: Option<String>) -> Self {
+    pub fn for_keys(
+        grant: &Grant,
+        url: &str,
+        tunnel_url: Option<String>,
+        ca: Option<String>,
+    ) -> Self {
         let mut bundle = Self::bare(grant);
         bundle.connection.gateway = Some(GatewayRef {
             url: url.to_owned(),
+            tunnel_url: tunnel_url.filter(|_| !grant.spec.services.is_empty()),
             ca,
             grant: bundle.name.clone(),
             code: None,
@@ -140,6 +164,7 @@ impl Bundle {
             apis: grant.spec.apis.clone(),
             conflict_policy: grant.spec.conflict_policy.unwrap_or_default(),
             related_resources: grant.spec.terms().binding_rules(),
+            services: grant.spec.services.clone(),
             ..BindingSpec::default()
         };
         if grant.isolation() == Some(Isolation::Tenant) {
@@ -229,6 +254,7 @@ impl Bundle {
                     name: name.to_owned(),
                 },
                 accepted_schemas: Vec::new(),
+                client_namespaces: Vec::new(),
                 suspend: false,
                 ..binding
             },
@@ -328,6 +354,7 @@ impl Bundle {
                 .map(|api| api.name.clone())
                 .collect(),
             related: self.binding.related_resources.clone(),
+            services: self.binding.services.clone(),
             isolated: self.connection.namespace_mapping == NamespaceMapping::Claimed,
             adopts: self.binding.conflict_policy == ConflictPolicy::Adopt,
             namespace: self.namespace.clone(),

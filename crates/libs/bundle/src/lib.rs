@@ -9,4 +9,4 @@ pub mod rbac;
 pub mod review;
 pub mod yaml;
 
-pub use bundle::{Bundle, Credentials, Error};
+pub use bundle::{Bundle, Credentials, Error, check_proxy_url};

@@ -1,10 +1,12 @@
-//! The roles that one binding needs: for the konnector, and for the people who use its APIs.
+//! The roles that one binding needs: for the konnector, for the tunnel agent, and for the people who
+//! use its APIs.
 
 use std::collections::BTreeSet;
 
 use kbind_api::api_name::why_invalid;
 use kbind_api::core::{BindingSpec, Direction};
 use kbind_api::names::{BUNDLE_ROLES, label};
+use kbind_api::tunnel::AGENT;
 use serde_json::{Value, json};
 
 pub const GROUP: &str = "rbac.authorization.k8s.io";
@@ -42,15 +44,15 @@ pub struct Roles<'a> {
 }
 
 /// The names of all roles that the binding of this name can have. Their bindings are named alike.
-pub fn names(binding: &str) -> [String; 3] {
-    ["", ":edit", ":view"].map(|suffix| format!("{BUNDLE_ROLES}{binding}{suffix}"))
+pub fn names(binding: &str) -> [String; 4] {
+    ["", ":edit", ":view", ":tunnel"].map(|suffix| format!("{BUNDLE_ROLES}{binding}{suffix}"))
 }
 
 impl Roles<'_> {
     /// A name that no foreign CRD can have, such as a wildcard or a built-in API, gets no rule.
     pub fn objects(&self) -> Vec<Value> {
-        let [own, edit, view] = names(self.name);
-        let account = json!({"kind": "ServiceAccount", "namespace": self.konnector_namespace, "name": "kbind-konnector"});
+        let [own, edit, view, tunnel] = names(self.name);
+        let account = |name: &str| json!({"kind": "ServiceAccount", "namespace": self.konnector_namespace, "name": name});
         let rules = [
             self.api_rules("", SYNC),
             self.api_rules("/status", &["patch"]),
@@ -58,8 +60,13 @@ impl Roles<'_> {
         ];
         let mut objects = vec![
             self.role(&own, "konnector", &rules.concat()),
-            self.binding(&own, "konnector", &[account]),
+            self.binding(&own, "konnector", &[account("kbind-konnector")]),
         ];
+        // The agent reads the objects, so that only they decide which Services appear.
+        if !self.spec.services.is_empty() {
+            objects.push(self.role(&tunnel, "tunnel", &self.api_rules("", &["list", "watch"])));
+            objects.push(self.binding(&tunnel, "tunnel", &[account(AGENT)]));
+        }
         if self.namespace.is_none() {
             for (name, verbs, roles) in [
                 (&edit, EDIT, &["admin", "edit"][..]),

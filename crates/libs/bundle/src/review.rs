@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kbind_api::core::{ConflictPolicy, Direction, RelatedResource, RelatedSelector};
+use kbind_api::core::{
+    ConflictPolicy, Direction, LogRule, RelatedResource, RelatedSelector, ServiceRule,
+};
 use kbind_api::gateway::ExportDetail;
 
 /// What a consumer agrees to.
@@ -12,6 +14,7 @@ pub struct Terms {
     /// CRD names.
     pub apis: Vec<String>,
     pub related: Vec<RelatedResource>,
+    pub services: Vec<ServiceRule>,
     /// Whether the tenant has namespaces of its own at the provider.
     pub isolated: bool,
     /// Whether a copy may replace an object that kbind did not write.
@@ -61,6 +64,7 @@ impl Terms {
         Self {
             apis: export.export.apis.clone(),
             related: export.related_rules.clone(),
+            services: export.services.clone(),
             isolated: export.isolation == "Tenant",
             adopts: export.conflict_policy == ConflictPolicy::Adopt,
             namespace: namespace.map(str::to_owned),
@@ -124,6 +128,13 @@ impl Terms {
                 "These replace any of your own that have the same name (conflictPolicy Adopt)";
             review.push(say(Kind::Write, true, text.to_owned()));
         }
+        for rule in &self.services {
+            let text = format!(
+                "{}, {place}. Your pods reach the provider through them",
+                service_text(rule)
+            );
+            review.push(say(Kind::Write, false, text));
+        }
 
         let tenancy = if self.isolated {
             "Your objects live in namespaces that no other tenant can read"
@@ -141,6 +152,35 @@ impl Terms {
         }
         review
     }
+}
+
+/// The review of a catalog entry. Its logs are a term that no bundle shows.
+pub fn of_export(export: &ExportDetail, terms: &Terms) -> Vec<Permission> {
+    let logs = export.logs.iter().map(|rule| Permission {
+        kind: Kind::Note,
+        text: format!("Your tenant's members can read the {}", log_text(rule)),
+        risky: false,
+    });
+    terms.describe().into_iter().chain(logs).collect()
+}
+
+pub fn service_text(rule: &ServiceRule) -> String {
+    let hosts = if rule.rewrite_hosts {
+        ", whose hosts are rewritten in what is delivered"
+    } else {
+        ""
+    };
+    format!(
+        "Services named by {} of your {}{hosts}",
+        rule.name, rule.api
+    )
+}
+
+pub fn log_text(rule: &LogRule) -> String {
+    format!(
+        "logs of the pods selected by {} of your {}",
+        rule.selector, rule.api
+    )
 }
 
 fn is_untrusted(rule: &RelatedResource) -> bool {
@@ -225,6 +265,7 @@ mod tests {
         Terms {
             apis: vec!["dbs.example.com".into()],
             related: vec![serde_json::from_value(rule).unwrap()],
+            services: Vec::new(),
             isolated: true,
             adopts: false,
             namespace: Some("web".into()),

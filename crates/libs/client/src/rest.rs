@@ -88,11 +88,8 @@ pub async fn send<T: DeserializeOwned>(
     parse(call(client, request.body(body.into())).await?).await
 }
 
-pub(crate) async fn open(
-    client: &Client,
-    path: &str,
-    accept: &str,
-) -> Result<Response<Body>, Failure> {
+/// Begins to read `path`, for an answer that is taken in pieces.
+pub async fn open(client: &Client, path: &str, accept: &str) -> Result<Response<Body>, Failure> {
     call(
         client,
         Request::get(path)

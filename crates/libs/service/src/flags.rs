@@ -1,8 +1,8 @@
 //! The flags of every service, and the spellings that Go programs accept.
 
 use std::ffi::OsString;
-use std::net::{Ipv4Addr, Ipv6Addr};
-use std::path::PathBuf;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::{Path, PathBuf};
 use std::{fmt, io, str::FromStr};
 
 use clap::builder::BoolishValueParser;
@@ -39,6 +39,9 @@ pub struct ServiceFlags {
     /// How log lines are written
     #[arg(long, default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
+    /// How much longer than usual the work may take after a signal, for a service that drains.
+    #[arg(skip)]
+    pub extra_grace: std::time::Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -55,7 +58,8 @@ pub fn parse<T: Parser>() -> T {
 
 /// [`parse`], for the given words.
 pub fn try_parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<T, clap::Error> {
-    let command = T::command().args_override_self(true).mut_args(go_style);
+    let styled = |command: Command| command.args_override_self(true).mut_args(go_style);
+    let command = styled(T::command()).mut_subcommands(styled);
     let words: Vec<_> = words
         .into_iter()
         .map(|word| two_dashes(&command, word))
@@ -92,7 +96,9 @@ fn two_dashes(command: &Command, word: OsString) -> OsString {
     let name = word
         .to_str()
         .and_then(|w| w.strip_prefix('-')?.split('=').next());
-    if name.is_some() && command.get_arguments().any(|arg| arg.get_long() == name) {
+    let commands = std::iter::once(command).chain(command.get_subcommands());
+    let mut flags = commands.flat_map(Command::get_arguments);
+    if name.is_some() && flags.any(|arg| arg.get_long() == name) {
         let mut long = OsString::from("-");
         long.push(word);
         return long;
@@ -100,11 +106,33 @@ fn two_dashes(command: &Command, word: OsString) -> OsString {
     word
 }
 
+/// Why a service cannot start.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Misconfigured(pub String);
+
+/// The text of the file that a flag names, however an editor saved it.
+pub fn read_text(flag: &str, path: &Path) -> Result<String, Misconfigured> {
+    let unreadable = |error: &dyn std::fmt::Display| {
+        Misconfigured(format!("{flag}: cannot read {}: {error}", path.display()))
+    };
+    let bytes = std::fs::read(path).map_err(|error| unreadable(&error))?;
+    kbind_text::yaml::text(&bytes).map_err(|error| unreadable(&error))
+}
+
 /// Where to listen: `:8080`, `127.0.0.1:8080`, `[::1]:8080`, `localhost:8080`, or `0` for nowhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address(Option<(String, u16)>);
 
 impl Address {
+    /// Without a host, it stands for all of the machine's addresses.
+    pub fn new(host: Option<IpAddr>, port: u16) -> Self {
+        Self(Some((
+            host.map(|it| it.to_string()).unwrap_or_default(),
+            port,
+        )))
+    }
+
     /// Listens there; `None` for the address `0`.
     pub async fn listen(&self) -> io::Result<Option<TcpListener>> {
         let Some((host, port)) = &self.0 else {

@@ -51,7 +51,6 @@ pub struct Elector {
 impl Elector {
     pub fn new(client: Client, namespace: &str, name: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "kbind".to_owned());
-        LEADING.set(0);
         Self {
             leases: Api::namespaced(client, namespace),
             name: name.to_owned(),
@@ -69,6 +68,7 @@ impl Elector {
     /// Waits to become the leader. Calls `standing_by` whenever another replica is seen to lead.
     pub async fn win(&mut self, standing_by: impl Fn()) {
         tracing::info!(lease = self.name, "waiting to lead");
+        LEADING.set(0);
         loop {
             match self.attempt().await {
                 Some(true) => {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kbind_client::failure::causes;
-use kbind_client::kubeconfig;
+use kbind_client::{ConnectError, kubeconfig};
 use kbind_text::yaml;
 use kube::config::Kubeconfig;
 use kube::{Client, Config};
@@ -36,9 +36,16 @@ pub struct Service {
     /// The leader before this one, under `--leader-elect`.
     pub predecessor: Option<Predecessor>,
     ready: Arc<AtomicBool>,
+    config: Arc<Config>,
 }
 
 impl Service {
+    /// One more client, for answers that may be read slowly. On the connection of [`Self::client`]
+    /// they would hold up the watches.
+    pub fn separate_client(&self) -> Result<Client, ConnectError> {
+        kbind_client::connect(&self.config, "local")
+    }
+
     /// Sets what `/readyz` answers. It fails until the first call, but for a standby: that is
     /// ready, or no rollout would finish.
     pub fn set_ready(&self, ready: bool) {
@@ -117,18 +124,20 @@ async fn live<E: Display>(
         shutdown: shutdown.clone(),
         predecessor: None,
         ready,
+        config: Arc::new(config),
     };
+    let grace = GRACE + flags.extra_grace;
     let working = async |predecessor| {
         let mut service = service.clone();
         service.predecessor = predecessor;
         let overdue = async {
             shutdown.cancelled().await;
             service.set_ready(false);
-            tokio::time::sleep(GRACE).await;
+            tokio::time::sleep(grace).await;
         };
         tokio::select! {
             outcome = work(service.clone()) => outcome.map_err(|error| error.to_string()),
-            () = overdue => Err(format!("the work did not end within {GRACE:?} of the signal")),
+            () = overdue => Err(format!("the work did not end within {grace:?} of the signal")),
         }
     };
     if !flags.leader_elect {

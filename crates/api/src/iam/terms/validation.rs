@@ -13,16 +13,24 @@ impl Terms {
     /// Each thing that is wrong, with its reason. `is_isolated` means `Tenant` isolation.
     pub fn validate(&self, is_isolated: bool) -> Vec<(Reason, String)> {
         let has_limits = self.limits.is_some_and(|set| set != Limits::default());
-        let needs_isolation = has_limits || !self.endpoints.is_empty() || self.retention.is_some();
+        let needs_isolation = has_limits
+            || !self.endpoints.is_empty()
+            || self.needs_tunnel()
+            || self.retention.is_some();
         let unsupported = (!is_isolated && needs_isolation).then(|| {
-            let message = "retention, limits and endpoints need isolation: Tenant";
+            let message = "retention, limits, endpoints, services and logs need isolation: Tenant";
             (Reason::IsolationUnsupported, message.to_owned())
         });
         let rules = self.related_resources.iter();
         let rules = rules.map(|rule| self.check_rule(rule, is_isolated));
         let endpoints = self.endpoints.iter();
         let endpoints = endpoints.map(|e| self.template("endpoints", &e.api, &e.service).map(drop));
-        let others = rules.chain(endpoints).filter_map(Result::err);
+        let services = self.services.iter();
+        let services = services.map(|it| self.template("services", &it.api, &it.name).map(drop));
+        let logs = self.logs.iter();
+        let logs = logs.map(|it| self.template("logs", &it.api, &it.selector).map(drop));
+        let others = rules.chain(endpoints).chain(services).chain(logs);
+        let others = others.filter_map(Result::err);
         unsupported.into_iter().chain(others).collect()
     }
 

@@ -49,12 +49,23 @@ pub async fn check(
 ) -> Result<()> {
     let spec = bundle.connection();
     ensure_same_provider(cluster, &spec.kubeconfig_secret_ref, bundle, server).await?;
-    if spec.gateway.is_some() && !shared::connections_have("gateway", cluster).await? {
-        return Err(Failure::new(format!(
-            "the konnector of the context {} is too old for credentials that expire",
-            cluster.context
-        ))
-        .next("Upgrade it with `kbind connect` or its Helm chart, and run this command again."));
+    for (is_needed, field, what) in [
+        (spec.gateway.is_some(), "gateway", "credentials that expire"),
+        (
+            !bundle.terms().services.is_empty(),
+            "tunnelURL",
+            "the tunnel",
+        ),
+    ] {
+        if is_needed && !shared::connections_have(field, cluster).await? {
+            return Err(Failure::new(format!(
+                "the konnector of the context {} is too old for {what}",
+                cluster.context
+            ))
+            .next(
+                "Upgrade it with `kbind connect` or its Helm chart, and run this command again.",
+            ));
+        }
     }
     let at = Ref::in_manifest(&bundle.binding());
     if let Some(other) = setup
@@ -74,10 +85,17 @@ pub async fn check(
 /// Applies each object, says what changed, and gives the binding's place.
 pub async fn bundle(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result<Ref> {
     let (mut objects, at) = (bundle.objects(), Ref::in_manifest(&bundle.binding()));
+    // A konnector from before the tunnel would refuse the field.
+    let had_services = setup
+        .bindings
+        .iter()
+        .any(|it| it.at == at && !it.spec.services.is_empty());
     // An apply cannot remove what kubectl once wrote, and a rule that the review no longer shows must go.
     for binding in objects.iter_mut().filter(|it| Ref::in_manifest(it) == at) {
-        if binding["spec"]["relatedResources"].is_null() {
-            binding["spec"]["relatedResources"] = Value::Array(Vec::new());
+        for rules in ["relatedResources", "services"] {
+            if binding["spec"][rules].is_null() && (rules != "services" || had_services) {
+                binding["spec"][rules] = Value::Array(Vec::new());
+            }
         }
     }
     for object in &objects {

@@ -3,19 +3,19 @@
 use std::io::IsTerminal;
 
 use kbind_api::gateway::ExportDetail;
-use kbind_bundle::review::Terms;
+use kbind_bundle::review::{Terms, of_export};
 
 use crate::catalog;
 use crate::failure::Result;
 use crate::options::Global;
 use crate::screen::{self, Page};
 
-pub fn review(terms: &Terms, before: Option<&Terms>) -> Page {
+pub fn review(detail: &ExportDetail, terms: &Terms, before: Option<&Terms>) -> Page {
     let mut page = Page::talk();
     catalog::review(
         &mut page,
-        &terms.describe(),
-        &before.map(Terms::describe).unwrap_or_default(),
+        &of_export(detail, terms),
+        &before.map(|it| of_export(detail, it)).unwrap_or_default(),
     );
     page.gap();
     page

@@ -15,6 +15,7 @@ fn bundle(isolation: &str) -> Bundle {
         server: "https://provider.example.com".into(),
         ca: b"ca".into(),
         tls_server_name: None,
+        proxy_url: None,
         token: "s3cret".into(),
     };
     Bundle::new(&grant.unwrap(), &credentials).unwrap()

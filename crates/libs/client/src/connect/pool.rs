@@ -11,45 +11,22 @@ use std::time::Duration;
 use http::{Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
-use hyper::rt::{Read, Write};
+use hyper_util::client::legacy;
 use hyper_util::client::legacy::connect::Connection as _;
-use hyper_util::client::legacy::{self, connect};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::Body;
 use tokio::time::{Instant, timeout};
-use tower::util::BoxCloneSyncService;
-use tower::{BoxError, Service, ServiceExt};
+use tower::{BoxError, Service};
 
 use crate::backoff::Backoff;
 use crate::failure::Failure;
+use crate::path::Connector;
 
 /// A connection that breaks takes all of its watches with it, so none carries more than this.
 const MAX_STREAMS: usize = 1000;
 const PING: Duration = Duration::from_secs(10);
 /// For TCP, TLS and the server's settings together.
 const DIAL_DEADLINE: Duration = Duration::from_secs(15);
-
-pub trait Socket: connect::Connection + Read + Write + Send + Unpin {}
-
-impl<T: connect::Connection + Read + Write + Send + Unpin> Socket for T {}
-
-impl connect::Connection for Box<dyn Socket> {
-    fn connected(&self) -> connect::Connected {
-        (**self).connected()
-    }
-}
-
-/// Opens a socket, through whatever proxy and TLS are configured.
-pub type Connector = BoxCloneSyncService<Uri, Box<dyn Socket>, BoxError>;
-
-pub fn connector<C>(inner: C) -> Connector
-where
-    C: Service<Uri, Error = BoxError> + Clone + Send + Sync + 'static,
-    C::Response: Socket + 'static,
-    C::Future: Send + 'static,
-{
-    Connector::new(inner.map_response(|socket| Box::new(socket) as Box<dyn Socket>))
-}
 
 /// Each request holds a clone of the connection's `Arc` until its answer ends, so the `Arc`'s
 /// count is the number of open streams, plus one for the pool.

@@ -7,9 +7,17 @@ use http::{HeaderMap, HeaderValue};
 use kube::Config;
 use secrecy::ExposeSecret;
 
+use crate::tunnel::api_server;
+
 /// Until it is set, a client sends the credentials that it was built with. Clones share one token.
 #[derive(Clone, Default)]
-pub struct Token(Arc<RwLock<Option<HeaderValue>>>);
+pub struct Token(Arc<RwLock<Option<Renewed>>>);
+
+struct Renewed {
+    header: HeaderValue,
+    /// The token that opens the tunnel, if the API server is reached through one.
+    tunnel: Option<String>,
+}
 
 impl Token {
     /// Takes the token of `new`, if it has one and leads to the same place as `old`.
@@ -18,7 +26,10 @@ impl Token {
             (
                 (
                     &config.cluster_url,
-                    &config.proxy_url,
+                    config
+                        .proxy_url
+                        .as_ref()
+                        .map(|url| api_server::split(url).0),
                     &config.default_namespace,
                 ),
                 (
@@ -42,12 +53,21 @@ impl Token {
             return false;
         };
         header.set_sensitive(true);
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Some(header);
+        let tunnel = new.proxy_url.as_ref();
+        let tunnel = tunnel.and_then(|url| api_server::split(url).1);
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Some(Renewed { header, tunnel });
         true
     }
 
+    pub(super) fn for_tunnel(&self) -> Option<String> {
+        let renewed = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        renewed.as_ref()?.tunnel.clone()
+    }
+
     pub(super) fn authorize(&self, headers: &mut HeaderMap) {
-        if let Some(header) = &*self.0.read().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(Renewed { header, .. }) =
+            &*self.0.read().unwrap_or_else(PoisonError::into_inner)
+        {
             headers.insert(AUTHORIZATION, header.clone());
         }
     }

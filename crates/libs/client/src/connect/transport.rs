@@ -52,7 +52,9 @@ impl Service<Request<Body>> for Transport {
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let (pool, cluster) = (self.pool.clone(), self.cluster);
         let query = request.uri().query().unwrap_or_default();
-        let is_watch = query.split('&').any(|pair| pair == "watch=true");
+        let has = |wanted| query.split('&').any(|pair| pair == wanted);
+        // A log that is followed has no more of an end than a watch.
+        let is_watch = has("watch=true") || has("follow=true");
         let method = request.method().clone();
         self.token.authorize(request.headers_mut());
         request

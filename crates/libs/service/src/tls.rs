@@ -16,7 +16,7 @@ use rustls::{
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use crate::config::{Misconfigured, read_text};
+use crate::flags::{Misconfigured, read_text};
 
 const RELOAD: Duration = Duration::from_secs(2);
 
@@ -29,7 +29,26 @@ impl ResolvesServerCert for Current {
     }
 }
 
-pub fn acceptor(chain: PathBuf, key: PathBuf) -> Result<TlsAcceptor, Misconfigured> {
+/// The flags of a service that can serve https itself.
+#[derive(clap::Args, Clone, Debug)]
+pub struct TlsFlags {
+    /// Serve https with this PEM chain; read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key_file")]
+    pub tls_cert_file: Option<PathBuf>,
+    /// The PEM key of that certificate
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    pub tls_key_file: Option<PathBuf>,
+}
+
+impl TlsFlags {
+    /// It is `None` for plain http.
+    pub fn acceptor(&self) -> Result<Option<TlsAcceptor>, Misconfigured> {
+        let files = self.tls_cert_file.clone().zip(self.tls_key_file.clone());
+        files.map(|(chain, key)| acceptor(chain, key)).transpose()
+    }
+}
+
+fn acceptor(chain: PathBuf, key: PathBuf) -> Result<TlsAcceptor, Misconfigured> {
     let (sender, current) = watch::channel(load(&chain, &key)?);
     tokio::spawn(async move {
         loop {
