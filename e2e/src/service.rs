@@ -74,6 +74,7 @@ pub struct Launch {
     cluster: Cluster,
     name: &'static str,
     args: Vec<String>,
+    left_out: Vec<&'static str>,
     files: Vec<(String, String)>,
     env: Vec<(String, String)>,
     port: Option<u16>,
@@ -86,6 +87,7 @@ impl Launch {
             cluster: cluster.clone(),
             name,
             args: Vec::new(),
+            left_out: Vec::new(),
             files: Vec::new(),
             env: Vec::new(),
             port: None,
@@ -96,6 +98,12 @@ impl Launch {
     /// Adds flags, each as `--name=value`. One that the harness would set replaces the harness's.
     pub fn args(mut self, args: impl IntoIterator<Item: Into<String>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Leaves out a flag that the harness would set.
+    pub fn without(mut self, flag: &'static str) -> Self {
+        self.left_out.push(flag);
         self
     }
 
@@ -135,6 +143,7 @@ impl Launch {
             cluster,
             name,
             mut args,
+            left_out,
             files,
             env,
             port,
@@ -167,6 +176,7 @@ impl Launch {
             _ => {}
         }
         defaults.retain(|(flag, _)| !args.iter().any(|arg| arg.split('=').next() == Some(flag)));
+        defaults.retain(|(flag, _)| !left_out.contains(flag));
         let side = name.strip_prefix("kbind-tunnel-");
         let file = side.map_or(name, |_| "kbind-tunnel");
         let mut command = Command::new(program.map_or_else(|| binary(file), Ok)?);

@@ -63,7 +63,7 @@ spec:
                   into that Secret itself.
                 properties:
                   ca:
-                    description: The PEM authority of that URL, if it is not a public one.
+                    description: The PEM authorities of those URLs, if they are not public ones.
                     nullable: true
                     type: string
                   code:
@@ -75,6 +75,12 @@ spec:
                     description: The Grant's name.
                     maxLength: 253
                     minLength: 1
+                    type: string
+                  tunnelURL:
+                    description: The tunnel's URL, for a service whose Services are carried.
+                    maxLength: 2048
+                    nullable: true
+                    pattern: ^https?://[^/@ ]+/?$
                     type: string
                   url:
                     description: The gateway's URL, exactly as the provider names it.
@@ -347,6 +353,11 @@ spec:
                   type: object
                 minItems: 1
                 type: array
+              clientNamespaces:
+                description: More namespaces whose pods may connect to those Services, besides each Service's own.
+                items:
+                  type: string
+                type: array
               conflictPolicy:
                 default: Fail
                 description: |-
@@ -472,6 +483,31 @@ spec:
                   - direction
                   - resource
                   type: object
+                type: array
+              services:
+                description: The provider's Services that appear beside the objects. This needs the tunnel agent.
+                items:
+                  description: Names the Services of each object of an API, which the tunnel carries to the consumer.
+                  properties:
+                    api:
+                      description: One of the listed APIs, by CRD name.
+                      minLength: 1
+                      type: string
+                    name:
+                      description: |-
+                        A kubectl JSONPath template that gives the Service's name for an object, such as
+                        {.metadata.name}-rw.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    rewriteHosts:
+                      description: Puts the Service's bare name in place of its full names, in delivered Secrets and ConfigMaps.
+                      type: boolean
+                  required:
+                  - api
+                  - name
+                  type: object
+                maxItems: 16
                 type: array
               suspend:
                 description: Stop all writes for this binding, on both sides.
@@ -619,7 +655,7 @@ spec:
               conditions:
                 description: |-
                   Connected, Synced, Conflicts, PermissionDenied and Ready. Deprecated and OutOfDate are present
-                  while they are true.
+                  while they are true, and ServicesReachable if there is a rule for Services.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -670,6 +706,36 @@ spec:
                 description: The generation that this status is about; -1 until the konnector has seen the object.
                 format: int64
                 type: integer
+              services:
+                description: The first fifty Services, beginning with those that cannot be reached.
+                items:
+                  description: Whether one Service can be reached.
+                  properties:
+                    message:
+                      description: The cause and the next step.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The Service's name.
+                      type: string
+                    namespace:
+                      description: The Service's namespace here.
+                      type: string
+                    ports:
+                      description: Its TCP ports.
+                      items:
+                        format: int32
+                        type: integer
+                      type: array
+                    reason:
+                      description: AsExpected, or why it cannot be reached.
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  - reason
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -740,6 +806,11 @@ spec:
                   type: object
                 minItems: 1
                 type: array
+              clientNamespaces:
+                description: More namespaces whose pods may connect to those Services, besides each Service's own.
+                items:
+                  type: string
+                type: array
               conflictPolicy:
                 default: Fail
                 description: |-
@@ -865,6 +936,31 @@ spec:
                   - direction
                   - resource
                   type: object
+                type: array
+              services:
+                description: The provider's Services that appear beside the objects. This needs the tunnel agent.
+                items:
+                  description: Names the Services of each object of an API, which the tunnel carries to the consumer.
+                  properties:
+                    api:
+                      description: One of the listed APIs, by CRD name.
+                      minLength: 1
+                      type: string
+                    name:
+                      description: |-
+                        A kubectl JSONPath template that gives the Service's name for an object, such as
+                        {.metadata.name}-rw.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    rewriteHosts:
+                      description: Puts the Service's bare name in place of its full names, in delivered Secrets and ConfigMaps.
+                      type: boolean
+                  required:
+                  - api
+                  - name
+                  type: object
+                maxItems: 16
                 type: array
               suspend:
                 description: Stop all writes for this binding, on both sides.
@@ -1012,7 +1108,7 @@ spec:
               conditions:
                 description: |-
                   Connected, Synced, Conflicts, PermissionDenied and Ready. Deprecated and OutOfDate are present
-                  while they are true.
+                  while they are true, and ServicesReachable if there is a rule for Services.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -1063,6 +1159,36 @@ spec:
                 description: The generation that this status is about; -1 until the konnector has seen the object.
                 format: int64
                 type: integer
+              services:
+                description: The first fifty Services, beginning with those that cannot be reached.
+                items:
+                  description: Whether one Service can be reached.
+                  properties:
+                    message:
+                      description: The cause and the next step.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The Service's name.
+                      type: string
+                    namespace:
+                      description: The Service's namespace here.
+                      type: string
+                    ports:
+                      description: Its TCP ports.
+                      items:
+                        format: int32
+                        type: integer
+                      type: array
+                    reason:
+                      description: AsExpected, or why it cannot be reached.
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  - reason
+                  type: object
+                type: array
             type: object
         required:
         - spec

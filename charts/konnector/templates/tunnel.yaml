@@ -19,6 +19,9 @@
     object.metadata.name == object.metadata.labels[?'kubernetes.io/service-name'].orValue('') + '-kbind'
   message: the tunnel agent may write only an EndpointSlice that is named after its Service
   reason: Forbidden
+- expression: "request.name != 'kubernetes'"
+  message: a Service named kubernetes would stand in for the API server in the pods of its namespace
+  reason: Forbidden
 - expression: "!variables.place.matches('^(kube|openshift)-')"
   message: the tunnel agent may not write in a system namespace
   reason: Forbidden

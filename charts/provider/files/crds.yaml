@@ -304,6 +304,28 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              logs:
+                description: The pods whose logs tenants may read through the tunnel. Needs the same.
+                items:
+                  description: Selects the pods of each object of an API, whose logs its tenant may read.
+                  properties:
+                    api:
+                      description: One of the listed APIs, by CRD name.
+                      minLength: 1
+                      type: string
+                    selector:
+                      description: |-
+                        A kubectl JSONPath template that gives a label selector for an object, such as
+                        app={.metadata.name}.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                  required:
+                  - api
+                  - selector
+                  type: object
+                maxItems: 16
+                type: array
               retention:
                 description: |-
                   How long the copy of a deleted object keeps running, such as 72h. Until then the tenant can
@@ -313,6 +335,33 @@ spec:
                 x-kubernetes-validations:
                 - message: must be more than 0s, in hours, minutes and seconds, such as 72h
                   rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) > duration('0s')
+              services:
+                description: |-
+                  The Services that tenants reach through the tunnel. Needs Tenant isolation and ClusterKey
+                  credentials.
+                items:
+                  description: Names the Services of each object of an API, which the tunnel carries to the consumer.
+                  properties:
+                    api:
+                      description: One of the listed APIs, by CRD name.
+                      minLength: 1
+                      type: string
+                    name:
+                      description: |-
+                        A kubectl JSONPath template that gives the Service's name for an object, such as
+                        {.metadata.name}-rw.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    rewriteHosts:
+                      description: Puts the Service's bare name in place of its full names, in delivered Secrets and ConfigMaps.
+                      type: boolean
+                  required:
+                  - api
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
               title:
                 description: The name that people see in the catalog.
                 minLength: 1
@@ -689,7 +738,7 @@ spec:
               follow:
                 description: |-
                   Has the issuer keep the terms as the Export has them. Leave out apis, conflictPolicy,
-                  relatedResources, limits, endpoints and retention then.
+                  relatedResources, limits, endpoints, services, logs and retention then.
                 type: boolean
               identity:
                 description: |-
@@ -739,6 +788,28 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              logs:
+                description: The pods whose logs the tenant may read.
+                items:
+                  description: Selects the pods of each object of an API, whose logs its tenant may read.
+                  properties:
+                    api:
+                      description: One of the listed APIs, by CRD name.
+                      minLength: 1
+                      type: string
+                    selector:
+                      description: |-
+                        A kubectl JSONPath template that gives a label selector for an object, such as
+                        app={.metadata.name}.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                  required:
+                  - api
+                  - selector
+                  type: object
+                maxItems: 16
+                type: array
               owner:
                 description: Who holds the credentials since a transfer.
                 nullable: true
@@ -922,6 +993,28 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                  logs:
+                    description: The logs asked for.
+                    items:
+                      description: Selects the pods of each object of an API, whose logs its tenant may read.
+                      properties:
+                        api:
+                          description: One of the listed APIs, by CRD name.
+                          minLength: 1
+                          type: string
+                        selector:
+                          description: |-
+                            A kubectl JSONPath template that gives a label selector for an object, such as
+                            app={.metadata.name}.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                      required:
+                      - api
+                      - selector
+                      type: object
+                    maxItems: 16
+                    type: array
                   relatedResources:
                     description: The Secret and ConfigMap rules asked for.
                     items:
@@ -1027,6 +1120,31 @@ spec:
                     x-kubernetes-validations:
                     - message: must be more than 0s, in hours, minutes and seconds, such as 72h
                       rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) > duration('0s')
+                  services:
+                    description: The Services asked for.
+                    items:
+                      description: Names the Services of each object of an API, which the tunnel carries to the consumer.
+                      properties:
+                        api:
+                          description: One of the listed APIs, by CRD name.
+                          minLength: 1
+                          type: string
+                        name:
+                          description: |-
+                            A kubectl JSONPath template that gives the Service's name for an object, such as
+                            {.metadata.name}-rw.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        rewriteHosts:
+                          description: Puts the Service's bare name in place of its full names, in delivered Secrets and ConfigMaps.
+                          type: boolean
+                      required:
+                      - api
+                      - name
+                      type: object
+                    maxItems: 16
+                    type: array
                 required:
                 - apis
                 type: object
@@ -1055,6 +1173,31 @@ spec:
                 required:
                 - count
                 type: object
+              services:
+                description: The Services that the tenant reaches through the tunnel.
+                items:
+                  description: Names the Services of each object of an API, which the tunnel carries to the consumer.
+                  properties:
+                    api:
+                      description: One of the listed APIs, by CRD name.
+                      minLength: 1
+                      type: string
+                    name:
+                      description: |-
+                        A kubectl JSONPath template that gives the Service's name for an object, such as
+                        {.metadata.name}-rw.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    rewriteHosts:
+                      description: Puts the Service's bare name in place of its full names, in delivered Secrets and ConfigMaps.
+                      type: boolean
+                  required:
+                  - api
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
             required:
             - exportName
             - identity

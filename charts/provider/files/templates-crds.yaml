@@ -310,6 +310,28 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                  logs:
+                    description: The pods whose logs tenants may read through the tunnel.
+                    items:
+                      description: Selects the pods of each object of an API, whose logs its tenant may read.
+                      properties:
+                        api:
+                          description: One of the listed APIs, by CRD name.
+                          minLength: 1
+                          type: string
+                        selector:
+                          description: |-
+                            A kubectl JSONPath template that gives a label selector for an object, such as
+                            app={.metadata.name}.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                      required:
+                      - api
+                      - selector
+                      type: object
+                    maxItems: 16
+                    type: array
                   retention:
                     description: How long the copy of a deleted object keeps running, such as 72h.
                     maxLength: 21
@@ -317,6 +339,31 @@ spec:
                     x-kubernetes-validations:
                     - message: must be more than 0s, in hours, minutes and seconds, such as 72h
                       rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) > duration('0s')
+                  services:
+                    description: The Services that tenants reach through the tunnel.
+                    items:
+                      description: Names the Services of each object of an API, which the tunnel carries to the consumer.
+                      properties:
+                        api:
+                          description: One of the listed APIs, by CRD name.
+                          minLength: 1
+                          type: string
+                        name:
+                          description: |-
+                            A kubectl JSONPath template that gives the Service's name for an object, such as
+                            {.metadata.name}-rw.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        rewriteHosts:
+                          description: Puts the Service's bare name in place of its full names, in delivered Secrets and ConfigMaps.
+                          type: boolean
+                      required:
+                      - api
+                      - name
+                      type: object
+                    maxItems: 16
+                    type: array
                 type: object
               exposure:
                 default: internal

@@ -1,6 +1,5 @@
 {{- $service := list $ "gateway" }}
 {{- $tunnel := .Values.tunnel }}
-{{- $sharesHost := and $tunnel.enabled (eq (trimSuffix "/" ($tunnel.url | default .Values.externalURL)) (trimSuffix "/" .Values.externalURL)) }}
 {{- $url := urlParse .Values.externalURL -}}
 apiVersion: v1
 kind: Service
@@ -44,7 +43,7 @@ spec:
             pathType: Prefix
             backend:
               service: {name: kbind-gateway, port: {name: web}}
-          {{- if $sharesHost }}
+          {{- if $tunnel.enabled }}
           - path: /tunnel
             pathType: Prefix
             backend:
@@ -73,7 +72,7 @@ spec:
         - path: {type: PathPrefix, value: /}
       backendRefs:
         - {group: "", kind: Service, name: kbind-gateway, port: {{ $.Values.service.port }}, weight: 1}
-    {{- if $sharesHost }}
+    {{- if $tunnel.enabled }}
     - matches:
         - path: {type: PathPrefix, value: /tunnel}
       backendRefs:

@@ -7,6 +7,15 @@
 {{- end }}
 {{- if $tunnel.enabled }}
 {{- $url := $tunnel.url | default .Values.externalURL }}
+{{- if not (regexMatch "^(https?://[^/ ]+/?)?$" $tunnel.url) }}
+{{- fail "tunnel.url must be an https URL with no path, such as https://tunnel.example.com. The path /tunnel is added to it." }}
+{{- end }}
+{{- if and $tunnel.url (eq $tunnel.service.type "LoadBalancer") }}
+{{- $port := regexFind ":[0-9]+$" (trimSuffix "/" $tunnel.url) | trimPrefix ":" | default "443" }}
+{{- if ne $port (int $tunnel.service.port | toString) }}
+{{- fail (printf "Set tunnel.service.port to %s, which is the port of tunnel.url." $port) }}
+{{- end }}
+{{- end }}
 {{- if and $url (not (regexMatch "^(https://|http://(localhost|127\\.0\\.0\\.1)(:|/|$))" $url)) }}
 {{- fail "The tunnel needs https, since tokens are sent there: set externalURL or tunnel.url to an https URL." }}
 {{- end }}

@@ -37,6 +37,7 @@ mod snapshot;
 mod status;
 mod store;
 mod task;
+mod tunnel_agent;
 
 use std::convert::Infallible;
 use std::process::ExitCode;

@@ -47,6 +47,7 @@ pub async fn run(service: &Service, options: &Options) -> Infallible {
         never = context.changes.run_timers() => never,
         never = context.key.follow(&context.caches.secrets.cache, &context.changes) => never,
         never = provider::tunnel_tokens::gather(&context.caches.secrets, &context.namespace) => never,
+        never = crate::tunnel_agent::follow(&context) => never,
         never = publish_contact_ages(&shared) => never,
     }
 }

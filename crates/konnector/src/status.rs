@@ -7,3 +7,4 @@ mod services;
 
 pub use binding::of_binding;
 pub use connection::of_connection;
+pub use services::without_agent;

@@ -22,7 +22,7 @@ spec:
           properties:
             spec:
               type: object
-              default: {}
+              default: {first: 1}
               x-kubernetes-validations:
                 - {rule: self.first == oldSelf.first, message: a counter cannot start again}
               properties:

@@ -67,7 +67,12 @@ async fn world() -> Result<World> {
         "secretgen": {"enabled": true},
         "tunnel": {"enabled": true},
     });
-    let services = [gateway, |it: &Cluster| it.issuer().args([kbind_e2e::network::ISSUER_FLAG]), templates, Cluster::secretgen];
+    let services = [
+        gateway,
+        |it: &Cluster| it.issuer().args([kbind_e2e::network::ISSUER_FLAG]),
+        templates,
+        Cluster::secretgen,
+    ];
     let ((provider, [gateway, ..]), (consumer, _)) = tokio::try_join!(
         Environment::default()
             .provider_chart(values)

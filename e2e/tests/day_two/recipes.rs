@@ -1,8 +1,7 @@
 //! The recipes of docs/offer-a-service.md, as they stand, against the operators' real CRDs.
 
 use kbind_e2e::{
-    Context, Object, Result, Value, World, documents, json, merged, repository, samples,
-    text,
+    Context, Object, Result, Value, World, documents, json, merged, repository, samples, text,
 };
 
 use crate::{DELETED, corpus, narrow, says, world};
@@ -79,8 +78,7 @@ async fn the_postgres_recipe_is_narrow_and_keeps_its_data() -> Result<()> {
     let owner = json!({"apiVersion": made["apiVersion"], "kind": "Cluster", "name": cluster.name(), "uid": made["metadata"]["uid"], "controller": true});
     let names = ["superuser", "ca", "app"].map(|it| format!("{}-{it}", object.name()));
     for name in &names {
-        let content =
-            json!({"metadata": {"ownerReferences": [owner]}, "stringData": {"password": name, "ca.crt": "public", "ca.key": "private"}});
+        let content = json!({"metadata": {"ownerReferences": [owner]}, "stringData": {"password": name, "ca.crt": "public", "ca.key": "private"}});
         world
             .provider
             .apply(&merged(samples::secret(cluster.namespace(), name), content))
@@ -88,7 +86,9 @@ async fn the_postgres_recipe_is_narrow_and_keeps_its_data() -> Result<()> {
     }
     let delivered = names.map(|name| world.consumer.object("secrets", "default", &name));
     delivered[2].exists().await?;
-    let trust = world.consumer.object("secrets", "default", &format!("{}-trust", object.name()));
+    let trust = world
+        .consumer
+        .object("secrets", "default", &format!("{}-trust", object.name()));
     assert_eq!(trust.exists().await?["data"], json!({"ca.crt": "cHVibGlj"}));
     assert!(
         delivered[0]

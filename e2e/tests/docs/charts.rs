@@ -154,6 +154,14 @@ async fn a_missing_or_wrong_value_fails_with_its_name() -> Result<()> {
             json!({"tunnel": {"enabled": true}, "service": {"type": "LoadBalancer"}}),
             "Set tunnel.url",
         ),
+        (
+            json!({"tunnel": {"enabled": true, "url": "https://a.example.com/tunnel"}}),
+            "with no path",
+        ),
+        (
+            json!({"tunnel": {"enabled": true, "url": "https://a.example.com", "service": {"type": "LoadBalancer"}}}),
+            "tunnel.service.port to 443",
+        ),
         (json!({"sessionTTL": "1 day"}), "sessionTTL"),
         (
             json!({"externalUrl": "https://kbind.example.com"}),

@@ -221,6 +221,39 @@ impl Story<'_> {
         Ok(())
     }
 
+    /// Runs pgbench on one connection until that is cut, and `cut` once it is open. Gives the time
+    /// from what `cut` gives to the end.
+    async fn until_cut(
+        &self,
+        pod: &str,
+        cut: impl Future<Output = Result<Instant>>,
+    ) -> Result<Duration> {
+        let name = kbind_e2e::unique("old");
+        let old = async {
+            self.exec(
+                "shop",
+                pod,
+                &format!(r#"PGAPPNAME={name} pgbench -n -S -T120 -R20 "$URI""#),
+            )
+            .fails()
+            .await?;
+            anyhow::Ok(Instant::now())
+        };
+        let cut = async {
+            let count = format!(
+                r#"psql "$URI" -Atc "select count(*) from pg_stat_activity where application_name = '{name}' and query ~ 'abalance'""#
+            );
+            eventually("pgbench", async || {
+                ensure!(self.exec("shop", pod, &count).ok().await? == "1\n");
+                Ok(())
+            })
+            .await?;
+            cut.await
+        };
+        let (ended, began) = tokio::try_join!(old, cut)?;
+        Ok(ended.saturating_duration_since(began))
+    }
+
     /// Each run of pgbench has new connections that last a second, and none of them may fail.
     async fn restart_under_load(
         &self,
@@ -239,15 +272,27 @@ impl Story<'_> {
             anyhow::Ok(())
         };
         let restart = async {
-            let (labels, began) = (
-                format!("app.kubernetes.io/name={deployment}"),
-                Instant::now(),
-            );
+            let labels = format!("app.kubernetes.io/name={deployment}");
             let before = cluster.list("pods", "kbind", &labels).await?;
             cluster
                 .kubectl(["rollout", "restart", "-n=kbind", "deployment", deployment])
                 .ok()
                 .await?;
+            let mut stopping = Instant::now();
+            eventually("a pod to stop", async || {
+                let asked = Instant::now();
+                if cluster
+                    .list("pods", "kbind", &labels)
+                    .await?
+                    .iter()
+                    .any(kbind_e2e::is_deleting)
+                {
+                    return Ok(());
+                }
+                stopping = asked;
+                kbind_e2e::bail!("none does")
+            })
+            .await?;
             for pod in &before {
                 cluster
                     .object("pods", "kbind", text(&pod["metadata"]["name"]))
@@ -255,22 +300,13 @@ impl Story<'_> {
                     .await?;
             }
             done.set(true);
-            anyhow::Ok(began.elapsed())
+            Ok(stopping)
         };
-        let old = async {
-            self.exec("shop", pod, r#"pgbench -n -S -T120 -R20 "$URI""#)
-                .fails()
-                .await?;
-            anyhow::Ok(Instant::now())
-        };
-        let began = Instant::now();
-        let ((), took, cut) = tokio::try_join!(load, restart, old)?;
-        eprintln!("{deployment} restarted in {took:.1?} under {runs} runs of pgbench");
-        assert!(
-            runs > 2 && cut - began > Duration::from_secs(GRACE),
-            "{runs} runs, cut after {:?}",
-            cut - began
+        let ((), lasted) = tokio::try_join!(load, self.until_cut(pod, restart))?;
+        eprintln!(
+            "{deployment} restarted under {runs} runs of pgbench, and an old connection went on for {lasted:.1?}"
         );
+        assert!(runs > 2 && lasted >= Duration::from_secs(GRACE));
         Ok(())
     }
 
@@ -284,26 +320,12 @@ impl Story<'_> {
 
     async fn revoke_under_load(&self, pod: &str) -> Result<()> {
         let revoke = async {
-            let count = r#"psql "$URI" -Atc "select count(*) from pg_stat_activity where application_name = 'last'""#;
-            eventually("pgbench", async || {
-                ensure!(self.exec("shop", pod, count).ok().await? == "1\n");
-                Ok(())
-            })
-            .await?;
-            self.grant().await?.delete().await?;
-            anyhow::Ok(Instant::now())
+            let (grant, began) = (self.grant().await?, Instant::now());
+            grant.delete().await.map(|()| began)
         };
-        let (_, revoked) = tokio::try_join!(
-            self.exec(
-                "shop",
-                pod,
-                r#"PGAPPNAME=last pgbench -n -S -T120 -R20 "$URI""#
-            )
-            .fails(),
-            revoke
-        )?;
-        eprintln!("revoking cut pgbench after {:.1?}", revoked.elapsed());
-        assert!(revoked.elapsed() < Duration::from_secs(15));
+        let lasted = self.until_cut(pod, revoke).await?;
+        eprintln!("revoking cut pgbench after {lasted:.1?}");
+        assert!(lasted < Duration::from_secs(15));
         Ok(())
     }
 
@@ -351,7 +373,14 @@ pub async fn run(clusters: &Clusters) -> Result<()> {
         front: Front::new()?,
         home: scratch_dir("home")?,
     };
-    tokio::try_join!(consumer.namespace("shop"), consumer.namespace("other"))?;
+    for (cluster, name) in [
+        (provider, "kbind"),
+        (consumer, "kbind"),
+        (consumer, "shop"),
+        (consumer, "other"),
+    ] {
+        cluster.namespace(name).await?;
+    }
     let (one, optional, outside) = (
         json!({"replicas": 1}),
         json!({"enabled": true, "replicas": 1}),

@@ -236,3 +236,28 @@ async fn a_renewal_and_a_rotation_close_no_connection_and_revoking_closes_all() 
         .await
         .map(drop)
 }
+
+#[tokio::test]
+async fn a_rule_for_an_api_that_cannot_be_watched_yet_cuts_no_other_connection() -> Result<()> {
+    let (world, _) = world().await?;
+    let order = Ordered::new(&world).await?;
+    let mut socket = order.connect().await?;
+    // The issuer never opens an API of kbind's own.
+    let group = format!("{}.kbind.io", kbind_e2e::unique("closed"));
+    let crd = kbind_e2e::samples::exported(kbind_e2e::samples::crd(&group, "Thing", json!({})));
+    let api = world.provider.apply(&crd).await?.name().to_owned();
+    let added = |path: &str, value| json!({"op": "add", "path": path, "value": value});
+    order
+        .grant
+        .patch(json!([
+            added("/spec/apis/-", json!({"name": api})),
+            added("/spec/services/-", json!({"api": api, "name": "a"}))
+        ]))
+        .await?;
+    kbind_e2e::holds(
+        std::time::Duration::from_secs(3),
+        "it stays open",
+        async || ping(&mut socket).await,
+    )
+    .await
+}

@@ -63,6 +63,10 @@ async fn a_team_mate_forwards_a_port_until_the_grant_is_revoked_and_an_outsider_
             ],
             "in the cluster staging",
         ),
+        (
+            &["port-forward", &by_export, "-n", here],
+            "several Services or ports",
+        ),
         (&["port-forward", "db", "5432"], "a kind and a name"),
         (&["port-forward", &by_export, "65536"], "from 1 to 65535"),
         (&["logs", &by_export, "-n", here], "no rule for the logs"),
@@ -88,7 +92,13 @@ async fn a_team_mate_forwards_a_port_until_the_grant_is_revoked_and_an_outsider_
         "you have no",
     );
 
-    let forward = bob.kbind(["port-forward", "Widget/db", "0:5432", "-n", here])?;
+    let forward = bob.kbind([
+        "port-forward",
+        &format!("Widget.{export}.example.com/db"),
+        "0:5432",
+        "-n",
+        here,
+    ])?;
     let log = scratch_dir("forward")?.join("log");
     let mut forward = Process::spawn(forward.command(), &log)?;
     let address = forward.until("its port", async || {
@@ -110,13 +120,14 @@ async fn a_team_mate_forwards_a_port_until_the_grant_is_revoked_and_an_outsider_
     let page = world.caller("bob")?.get(&page).await?.ok()?;
     says(
         kbind_e2e::text(&page),
-        &format!("kbind port-forward widget/db -n {here} --consumer-id {export} PORT"),
+        &format!("kbind port-forward widget/db -n {here} --consumer-id {export}<"),
     );
 
     order.grant.delete().await?;
     is_cut(&mut socket).await?;
     let _next = TcpStream::connect(&address).await;
-    assert_eq!(forward.wait().await?.code(), Some(1), "{}", forward.logs());
+    assert_eq!(forward.wait().await?.code(), Some(1));
+    says(&forward.logs(), "revoked");
     Ok(())
 }
 
@@ -139,6 +150,23 @@ async fn an_export_with_services_that_could_not_be_carried_says_why() -> Result<
             &export.condition("Ready", "False", reason).await?,
             "services and logs need",
         );
+    }
+    for (spec, words) in [
+        (
+            json!({"isolation": null, "services": [{"api": widgets.api(), "name": ".metadata.name"}]}),
+            "no name of a Service",
+        ),
+        (
+            json!({"services": null, "logs": [{"api": widgets.api(), "selector": "app: {.metadata.name}"}]}),
+            "no label selector",
+        ),
+    ] {
+        export.patch(json!({"spec": spec})).await?;
+        export
+            .eventually(words, |it| {
+                kbind_e2e::text(&kbind_e2e::condition(it, "Ready")["message"]).contains(words)
+            })
+            .await?;
     }
     export.delete().await
 }

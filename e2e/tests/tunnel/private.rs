@@ -81,13 +81,40 @@ async fn a_tunnel_with_tls_carries_the_api_server_limits_a_tenant_and_drains() -
         .round_trip(&world.consumer, &world.provider, "after")
         .await?;
 
+    order
+        .binding
+        .condition("ServicesReachable", "True", "AsExpected")
+        .await?;
     agent.stop().await?;
     is_cut(&mut socket).await?;
     let status = world.user("alice").await?.kbind(["status"])?.ok().await?;
     says(&status, "no tunnel agent is running");
+    let lease = world
+        .consumer
+        .object("leases.coordination.k8s.io", "kbind", "kbind-tunnel-agent");
+    lease
+        .patch(json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}))
+        .await?;
+    says(
+        &order
+            .binding
+            .condition("ServicesReachable", "False", "TunnelUnavailable")
+            .await?,
+        "no tunnel agent",
+    );
     // The same port again, since the EndpointSlice keeps it.
     agent.restart().await?;
     let mut socket = order.reconnect().await?;
+    agent.kill();
+    is_cut(&mut socket).await?;
+    agent.restart().await?;
+    let mut socket = order.reconnect().await?;
+    world.provider.stop_api_server()?;
+    holds(Duration::from_secs(3), "the link serves", async || {
+        order.connect().await.map(drop)
+    })
+    .await?;
+    ping(&mut socket).await?;
     server.kill();
     is_cut(&mut socket).await
 }
@@ -117,5 +144,64 @@ async fn a_proxy_url_of_the_provider_goes_into_both_kinds_of_credentials() -> Re
             .await?;
         assert!(count.load(Ordering::Relaxed) > before);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_static_grant_keeps_its_token_at_a_private_provider_until_it_moves_to_keys() -> Result<()>
+{
+    let (shared, _) = world().await?;
+    let provider = &shared.provider;
+    let widgets = shared.offer(|_| json!({"credentials": "Static"})).await?;
+    let (export, grant) = (widgets.export.as_str(), shared.bind(&widgets.export).await?);
+    let server = provider
+        .tunnel_server()
+        .args(["--carry-api-server"])
+        .start()
+        .await?;
+    let flags = [
+        format!("--tunnel-url={}", server.url()),
+        "--tunnel-carries-api-server".into(),
+    ];
+    let gateway = gateway(provider)
+        .without("--external-address")
+        .args(flags)
+        .start()
+        .await?;
+    let world = World {
+        url: gateway.url().into(),
+        ..shared.clone()
+    };
+    let (alice, before) = (
+        world.user("alice").await?,
+        grant.get().await?["spec"].take(),
+    );
+    let rotate = || alice.kbind(["grants", "rotate", grant.name(), "--yes"]);
+    let transfer = alice.kbind([
+        "grants",
+        "transfer",
+        grant.name(),
+        "--group=team-a",
+        "--yes",
+    ])?;
+    let bind = alice.kbind(["export", export, "-o=yaml", "--consumer-id=another"])?;
+    for refused in [rotate()?, transfer, bind] {
+        says(&refused.fails().await?, "needs a static token");
+    }
+    assert_eq!(grant.get().await?["spec"], before);
+
+    let offer = provider.object("exports.catalog.kbind.io", "", export);
+    offer
+        .patch(json!({"spec": {"credentials": null, "title": "Keys"}}))
+        .await?;
+    world
+        .caller("alice")?
+        .until(&format!("/api/catalog/{export}"), |it| {
+            it["title"] == "Keys"
+        })
+        .await?;
+    rotate()?.ok().await?;
+    widgets.round_trip(&world.consumer, provider, "a").await?;
+    assert!(server.metric("kbind_tunnel_connections_total").await? > 0.0);
     Ok(())
 }

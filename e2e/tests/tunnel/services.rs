@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kbind_e2e::network::SLICES;
+use kbind_e2e::resources::{CLUSTER_ROLES, EXPORTS};
 use kbind_e2e::{Result, eventually, json, merged, samples};
 
 use crate::{
@@ -88,10 +89,7 @@ async fn only_the_pods_of_its_namespace_and_of_those_that_the_binding_names_conn
 {
     let (world, _) = world().await?;
     let (order, consumer) = (Ordered::new(&world).await?, &world.consumer);
-    let (other, mut own) = (
-        consumer.new_namespace("jobs").await?,
-        order.connect().await?,
-    );
+    let other = consumer.new_namespace("jobs").await?;
     let neighbour = new_pod(consumer, &other, json!({})).await?;
     let on_the_node = new_pod(
         consumer,
@@ -99,9 +97,35 @@ async fn only_the_pods_of_its_namespace_and_of_those_that_the_binding_names_conn
         json!({"spec": {"hostNetwork": true}}),
     )
     .await?;
-    for source in [neighbour, on_the_node, new_address()] {
+    for source in [on_the_node, new_address()] {
         is_refused(source, order.address).await?;
     }
+    says(
+        &order
+            .binding
+            .condition("ServicesReachable", "False", "ServiceUnreachable")
+            .await?,
+        "came from a node",
+    );
+    let mut own = order.connect().await?;
+    order
+        .binding
+        .condition("ServicesReachable", "True", "AsExpected")
+        .await?;
+    is_refused(neighbour, order.address).await?;
+
+    // A pod that is gone has passed its address on, and the agent hears of that late.
+    let (address, here) = (new_address(), order.widget.namespace());
+    let gone = consumer
+        .pod_at(here, "gone", &address.to_string(), json!({}))
+        .await?;
+    let mut mistaken = connect(address, order.address).await?;
+    ping(&mut mistaken).await?;
+    gone.delete().await?;
+    consumer
+        .pod_at(&other, "heir", &address.to_string(), json!({}))
+        .await?;
+    is_cut(&mut mistaken).await?;
 
     order
         .binding
@@ -241,6 +265,12 @@ async fn each_side_has_no_more_rights_than_it_needs() -> Result<()> {
         ),
         "that it has made",
     );
+    let metadata = json!({"namespace": order.widget.namespace(), "name": "kubernetes", "labels": {"core.kbind.io/tunnel": "true"}});
+    let impostor = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 443}]}});
+    says(
+        &format!("{:#}", agent.create(&impostor).await.unwrap_err()),
+        "stand in for the API server",
+    );
     let own = agent.object("services", order.widget.namespace(), SERVICE);
     says(
         &format!(
@@ -252,4 +282,64 @@ async fn each_side_has_no_more_rights_than_it_needs() -> Result<()> {
         "a cluster IP alone",
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn a_rule_that_is_withdrawn_takes_its_service_and_its_role_along() -> Result<()> {
+    let (world, _) = world().await?;
+    let (order, alice) = (Ordered::new(&world).await?, world.user("alice").await?);
+    let (export, here) = (order.widgets.export.as_str(), order.widget.namespace());
+    let unbind = alice
+        .kbind(["unbind", order.grant.name(), "--dry-run"])?
+        .ok()
+        .await?;
+    says(&unbind, &format!("Service {here}/db-rw"));
+    let dotted = merged(
+        order.widgets.manifest("a.b", &json!({})),
+        json!({"metadata": {"namespace": here}}),
+    );
+    world.consumer.create(&dotted).await?;
+    says(
+        &order
+            .binding
+            .condition("ServicesReachable", "False", "InvalidSpec")
+            .await?,
+        "no Service can have that name",
+    );
+
+    let role = world.consumer.object(
+        CLUSTER_ROLES,
+        "",
+        &format!("kbind:bundle:{}:tunnel", order.grant.name()),
+    );
+    let (mut socket, _) = (order.connect().await?, role.get().await?);
+    world
+        .provider
+        .object(EXPORTS, "", export)
+        .patch(json!({"spec": {"services": null}}))
+        .await?;
+    world
+        .caller("alice")?
+        .until(&format!("/api/catalog/{export}"), |it| {
+            it["services"].is_null()
+        })
+        .await?;
+    let again = [
+        "export",
+        export,
+        "--yes",
+        "--install-konnector=false",
+        "--group=team-a",
+        "--consumer-id",
+        export,
+    ];
+    eventually("the new terms", async || alice.kbind(again)?.ok().await).await?;
+    let service = world.consumer.object("services", here, SERVICE);
+    tokio::try_join!(is_cut(&mut socket), service.gone(), role.gone())?;
+    let has_none = |it: &kbind_e2e::Value| kbind_e2e::condition(it, "ServicesReachable").is_null();
+    order
+        .binding
+        .eventually("no word of Services", has_none)
+        .await
+        .map(drop)
 }

@@ -47,6 +47,7 @@ pub struct BindingSpec {
     pub services: Vec<ServiceRule>,
     /// More namespaces whose pods may connect to those Services, besides each Service's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(length(max = 63), pattern("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")))]
     pub client_namespaces: Vec<String>,
     /// What deleting this binding does. Delete: its objects are deleted on both sides. Orphan:
     /// the sync stops and everything stays.

@@ -53,6 +53,9 @@ pub struct BindResponse {
     /// The API server that the bundle leads to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
+    /// Its CA, where the tunnel carries it and its name tells no provider from another.
+    #[serde(rename = "serverCA", default, skip_serializing_if = "Option::is_none")]
+    pub server_ca: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
 }

@@ -1,10 +1,12 @@
 //! The Secret with a provider's kubeconfig.
 
+use k8s_openapi::ByteString;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use k8s_openapi::api::core::v1::Secret;
 use kbind_api::core::{Connection, SecretKeyRef};
+use kbind_api::gateway::BindResponse;
 use kbind_bundle::Bundle;
 use kbind_client::kubeconfig::{self, Allow};
 use secrecy::ExposeSecret;
@@ -49,12 +51,12 @@ pub async fn ensure_may_write(cluster: &Cluster, at: &SecretKeyRef) -> Result<()
 }
 
 /// A bundle's name comes from the gateway, and two providers can choose the same one. Neither may
-/// replace the other's credentials. `server` is where a bundle without a Secret is said to lead.
+/// replace the other's credentials. `answer` says where a bundle without a Secret leads.
 pub async fn ensure_same_provider(
     cluster: &Cluster,
     at: &SecretKeyRef,
     bundle: &Bundle,
-    server: Option<&str>,
+    answer: &BindResponse,
 ) -> Result<()> {
     let connection = cluster.get_as::<Connection>(None, bundle.name()).await?;
     match (
@@ -72,10 +74,14 @@ pub async fn ensure_same_provider(
     let Some(stored) = stored_kubeconfig(cluster, at).await? else {
         return Ok(());
     };
+    let ca = answer
+        .server_ca
+        .as_ref()
+        .map(|pem| ByteString(pem.clone().into()));
     let named = json!({
         "current-context": "it",
         "contexts": [{"name": "it", "context": {"cluster": "it"}}],
-        "clusters": [{"name": "it", "cluster": {"server": server}}],
+        "clusters": [{"name": "it", "cluster": {"server": answer.server, "certificate-authority-data": ca}}],
     });
     let named = named.to_string();
     let sent = bundle
@@ -87,7 +93,11 @@ pub async fn ensure_same_provider(
     let (old, new) = match (read(&stored), read(sent)) {
         _ if stored == sent => return Ok(()),
         // A provider that moves keeps its CA, and one that renews its CA keeps its address.
-        (Some(old), Some(new)) if old.cluster_url == new.cluster_url => return Ok(()),
+        (Some(old), Some(new))
+            if old.cluster_url == new.cluster_url && answer.server_ca.is_none() =>
+        {
+            return Ok(());
+        }
         (Some(old), Some(new)) if old.root_cert.is_some() && old.root_cert == new.root_cert => {
             return Ok(());
         }

@@ -11,7 +11,7 @@ mod tenant;
 use clap::Args;
 use k8s_openapi::api::core::v1::Namespace;
 use kbind_api::core::{ConflictPolicy, NamespaceMapping, SecretKeyRef};
-use kbind_api::gateway::{BindRequest, ExportDetail, paths};
+use kbind_api::gateway::{BindRequest, BindResponse, ExportDetail, paths};
 use kbind_api::iam::Grant;
 use kbind_api::names::DEFAULT_NAMESPACE;
 use kbind_bundle::Bundle;
@@ -207,7 +207,7 @@ impl Export {
 
         // A konnector that has yet to start enrols its own key, by the bundle's code.
         let key = tolerate(&[403], keys::published(&cluster, &home).await)?.flatten();
-        let (bundle, server) = self.fetch(gateway, &tenant, &home, key.is_none()).await?;
+        let (bundle, answer) = self.fetch(gateway, &tenant, &home, key.is_none()).await?;
         screen::done(&format!("Got the credentials {}", bundle.name()));
         if bundle.terms() != *offered && Some(bundle.terms()) != agreed {
             screen::warn("The bundle's permissions differ from the catalog's");
@@ -222,7 +222,7 @@ impl Export {
         let neighbours = apply::neighbours(&setup, bundle.name());
         let earlier = rbac::bound_apis(&cluster, &setup, &bundle).await?;
         let bundle = bundle.beside(neighbours).replacing(earlier);
-        apply::check(&cluster, &setup, &bundle, server.as_deref()).await?;
+        apply::check(&cluster, &setup, &bundle, &answer).await?;
         // The gateway chooses the bundle's name, and nothing proves which API server it stands for.
         let earlier = setup.connection(bundle.name());
         if let (Some(None), Some(new)) = (
@@ -345,14 +345,14 @@ impl Export {
         })
     }
 
-    /// The bundle, and the API server that it is said to lead to.
+    /// The bundle, and the answer that says where it leads.
     async fn fetch(
         &self,
         gateway: &Gateway,
         tenant: &Tenant,
         home: &str,
         wants_code: bool,
-    ) -> Result<(Bundle, Option<String>)> {
+    ) -> Result<(Bundle, BindResponse)> {
         let _step = Step::begin("Asking for credentials");
         let request = BindRequest {
             export: self.name.clone(),
@@ -368,7 +368,7 @@ impl Export {
             .for_konnector_in(home)
             .with_roles((!self.without_rbac && !self.go_konnector).then(|| self.audience.people()));
         self.refuse_untrusted(&bundle.terms())?;
-        Ok((bundle, answer.server))
+        Ok((bundle, answer))
     }
 
     async fn check_apis(&self, cluster: &Cluster, terms: &Terms) -> Result<()> {

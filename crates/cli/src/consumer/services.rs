@@ -14,7 +14,7 @@ pub const NO_AGENT: &str =
 /// How one Service stands, or all of a binding's.
 #[derive(Serialize)]
 pub struct Reach {
-    /// `namespace/name`. It is unset where one cause stops them all.
+    /// `namespace/name`. It is unset where one cause stops them all, or there is none.
     #[serde(skip_serializing_if = "Option::is_none")]
     service: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -32,7 +32,9 @@ impl Reach {
             .service
             .as_ref()
             .map_or("Its Services".to_owned(), |name| format!("Service {name}"));
-        if self.reachable {
+        if self.reachable && self.service.is_none() {
+            format!("{what}: {}", self.message)
+        } else if self.reachable {
             format!("{what} can be reached on {}", ports.join(", "))
         } else {
             format!(
@@ -57,7 +59,7 @@ pub fn of(binding: &Bound, agent_is_down: bool) -> Vec<Reach> {
         vec![Reach {
             service: None,
             ports: Vec::new(),
-            reachable: false,
+            reachable: reason == Reason::AsExpected.as_str(),
             reason: reason.to_owned(),
             message: message.to_owned(),
         }]
@@ -73,7 +75,7 @@ pub fn of(binding: &Bound, agent_is_down: bool) -> Vec<Reach> {
     match conditions::find(&binding.status.conditions, SERVICES_REACHABLE) {
         _ if binding.spec.services.is_empty() => Vec::new(),
         _ if agent_is_down => all(Reason::TunnelUnavailable.as_str(), NO_AGENT),
-        Some(it) if it.status != "True" && listed.is_empty() => all(&it.reason, &it.message),
+        Some(it) if listed.is_empty() => all(&it.reason, &it.message),
         _ => listed.iter().map(one).collect(),
     }
 }

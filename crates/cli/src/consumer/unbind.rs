@@ -85,6 +85,14 @@ impl Unbind {
         {
             page.item("  ", Tone::Dim, &at.to_string());
         }
+        for service in binding.iter().flat_map(|it| &it.status.services) {
+            let (namespace, name) = (&service.namespace, &service.name);
+            page.item(
+                "  ",
+                Tone::Warn,
+                &format!("Service {namespace}/{name}, so pods lose their connections to it"),
+            );
+        }
         let question = match binding.filter(|_| self.delete) {
             Some(binding) => list_deletions(&mut page, &cluster, &setup, binding).await?,
             None => "Unbind? Every object stays, here and at the provider.".into(),

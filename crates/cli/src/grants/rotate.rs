@@ -83,8 +83,7 @@ impl Rotate {
         // Only the token changes. New terms need the review of `kbind export`.
         let again = "The token was rotated: `kbind export` puts the new one into the cluster.";
         if let Some((cluster, at)) = &place {
-            let same =
-                consumer::ensure_same_provider(cluster, at, &bundle, answer.server.as_deref());
+            let same = consumer::ensure_same_provider(cluster, at, &bundle, &answer);
             same.await.map_err(|f| f.next(again))?;
         }
         if let Some(gateway) = &bundle.connection().gateway {

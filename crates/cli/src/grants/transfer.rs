@@ -142,7 +142,7 @@ async fn store_token(
         .post(&paths::pickup(&grant.name), &serde_json::json!({}))
         .await?;
     let bundle = gateway.pick_up(&answer, false).await?;
-    consumer::ensure_same_provider(cluster, at, &bundle, answer.server.as_deref()).await?;
+    consumer::ensure_same_provider(cluster, at, &bundle, &answer).await?;
     let secret = bundle
         .secret(at)
         .ok_or_else(|| Failure::new("the bundle has no Secret"))?;

@@ -6,7 +6,7 @@ use kbind_api::tunnel::{MAX_LOG_LINES, Request};
 use serde_json::Value;
 
 use super::session::{Session, enter};
-use super::target::{Target, candidates};
+use super::target::{Need, Target, candidates};
 use crate::account;
 use crate::failure::{Failure, Result};
 use crate::options::Global;
@@ -29,14 +29,20 @@ pub struct Logs {
 
 fn failed(cause: &dyn std::fmt::Display) -> Failure {
     Failure::new(format!("cannot read the logs: {cause}"))
-        .next("`kbind instances` shows the object's state.")
+        .next("If `kbind status` does not show the cause, tell the provider's admin.")
 }
 
 impl Logs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let gateway = account::session(global)?;
-        let copy = self.target.locate(&gateway, global).await?;
+        let copy = self.target.locate(&gateway, Need::Logs, global).await?;
         let session = Session::start(&gateway, &copy.grant, global).await?;
+        if self.follow {
+            screen::note(&format!(
+                "Following the pods of {}, as they start",
+                copy.title()
+            ));
+        }
         let request = Request::Logs {
             object: copy.object,
             lines: self.tail,
@@ -60,7 +66,7 @@ pub async fn last_lines(api: &str, object: &Value, lines: u32, global: &Global) 
         account::session(global)?,
         object["metadata"]["name"].as_str(),
     );
-    let all = candidates(&gateway, api, name.unwrap_or_default()).await?;
+    let all = candidates(&gateway, api, name.unwrap_or_default(), Need::Logs).await?;
     let copy = all.into_iter().find(|copy| copy.is_copy_of(object));
     let copy =
         copy.ok_or_else(|| failed(&"it has no copy at the provider in a tenant of the user's"))?;

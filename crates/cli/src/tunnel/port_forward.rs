@@ -9,7 +9,7 @@ use kbind_api::tunnel::{Offer, Request};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::session::{Session, unreachable};
-use super::target::{Located, Target};
+use super::target::{Located, Need, Target};
 use crate::account;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Global};
@@ -19,9 +19,9 @@ use crate::screen::{self, text};
 pub struct PortForward {
     #[command(flatten)]
     target: Target,
-    /// The Service's port. The one here is the same, unless LOCAL names another, or is 0 for any
+    /// The Service's port, if it has several. The one here is the same, unless LOCAL names another, or is 0 for any
     #[arg(value_name = "[LOCAL:]PORT", value_parser = ports)]
-    ports: (u16, u16),
+    ports: Option<(u16, u16)>,
     /// Which of the object's Services, if several have that port
     #[arg(long, value_name = "NAME", value_parser = options::name)]
     service: Option<String>,
@@ -42,10 +42,11 @@ fn ports(text: &str) -> Result<(u16, u16), &'static str> {
 
 impl PortForward {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let (gateway, (local, port)) = (account::session(global)?, self.ports);
-        let copy = self.target.locate(&gateway, global).await?;
+        let gateway = account::session(global)?;
+        let copy = self.target.locate(&gateway, Need::Services, global).await?;
         let session = Session::start(&gateway, &copy.grant, global).await?;
-        let service = self.choose(&copy, &offers(&session, &copy).await?)?;
+        let (service, port) = self.choose(&copy, &offers(&session, &copy).await?)?;
+        let local = self.ports.map_or(port, |(local, _)| local);
         let unusable = |error: std::io::Error| {
             Failure::new(format!("cannot listen on 127.0.0.1:{local}: {error}"))
                 .next(format!("Choose another port here, or any with 0:{port}."))
@@ -77,21 +78,21 @@ impl PortForward {
         session.during(global, serve).await
     }
 
-    fn choose(&self, copy: &Located, offers: &[Offer]) -> Result<String> {
-        let (title, (_, port)) = (copy.title(), self.ports);
-        let has_port = |offer: &&Offer| offer.ports.iter().any(|it| it.port == port);
-        let is_named = |offer: &&Offer| self.service.iter().all(|name| *name == offer.service);
-        let failure = match offers
+    fn choose(&self, copy: &Located, offers: &[Offer]) -> Result<(String, u16)> {
+        let (title, asked) = (copy.title(), self.ports.map(|(_, port)| port));
+        let all = offers
             .iter()
-            .filter(is_named)
-            .filter(has_port)
-            .collect::<Vec<_>>()[..]
-        {
-            [offer] => {
+            .flat_map(|offer| offer.ports.iter().map(move |it| (offer, it.port)));
+        let is_meant = |(offer, port): &(&Offer, u16)| {
+            asked.is_none_or(|it| it == *port)
+                && self.service.iter().all(|name| *name == offer.service)
+        };
+        let failure = match all.filter(is_meant).collect::<Vec<_>>()[..] {
+            [(offer, port)] => {
                 if let Some(problem) = &offer.problem {
                     screen::warn(&format!("{}: {}", offer.service, problem.message));
                 }
-                return Ok(offer.service.clone());
+                return Ok((offer.service.clone(), port));
             }
             [] if offers.is_empty() => {
                 Failure::new(format!("no rule of your Grant names a Service for {title}"))
@@ -103,10 +104,13 @@ impl PortForward {
                     .as_ref()
                     .map(|it| format!(" {it}"))
                     .unwrap_or_default();
-                Failure::new(format!("{title} has no Service{name} with the port {port}"))
+                let port = asked.map_or(" that can be reached".to_owned(), |it| {
+                    format!(" with the port {it}")
+                });
+                Failure::new(format!("{title} has no Service{name}{port}"))
             }
-            _ => Failure::new(format!("{title} has several Services with the port {port}"))
-                .next("Choose one with --service."),
+            _ => Failure::new(format!("{title} has several Services or ports"))
+                .next("Give the port, and --service if several have it."),
         };
         Err(offers.iter().fold(
             failure,
@@ -119,8 +123,8 @@ impl PortForward {
              }| {
                 let numbers: Vec<_> = ports.iter().map(|it| it.port.to_string()).collect();
                 failure.next(match problem.as_ref().filter(|_| ports.is_empty()) {
-                    Some(problem) => format!("{service}: {}.", problem.message),
-                    None => format!("{service} has {}.", numbers.join(", ")),
+                    Some(problem) => format!("Its Service {service}: {}.", problem.message),
+                    None => format!("Its Service {service} has {}.", numbers.join(", ")),
                 })
             },
         ))

@@ -25,8 +25,23 @@ pub struct Session {
     doubted: Notify,
 }
 
+async fn ask(gateway: &Gateway, grant: &str) -> Result<TunnelToken> {
+    let answer = gateway.post(&paths::tunnel(grant), &()).await;
+    answer.map_err(|failure| match failure.status {
+        Some(404) => Failure::new(format!(
+            "the Grant {grant} has been revoked, or is no longer yours"
+        ))
+        .status(404)
+        .next("`kbind export` binds its service again."),
+        Some(409) => Failure::new(failure.cause)
+            .status(409)
+            .next("`kbind catalog NAME` shows whether a service offers Services or logs."),
+        _ => failure,
+    })
+}
+
 pub async fn enter(gateway: &Gateway, grant: &str, global: &Global) -> Result<(Endpoint, String)> {
-    let TunnelToken { url, token, .. } = gateway.post(&paths::tunnel(grant), &()).await?;
+    let TunnelToken { url, token, .. } = ask(gateway, grant).await?;
     let ca = global
         .ca_file
         .as_deref()
@@ -71,10 +86,7 @@ impl Session {
                 let _ = timeout(RENEWAL, self.doubted.notified()).await;
                 // The login is read each time, so a new one counts.
                 let gateway = account::session(global)?;
-                match gateway
-                    .post::<TunnelToken>(&paths::tunnel(&self.grant), &())
-                    .await
-                {
+                match ask(&gateway, &self.grant).await {
                     Ok(renewed) => drop(self.token.send_replace(renewed.token)),
                     Err(failure) if failure.status.is_none() || failure.is_transient() => {
                         self.doubted.notify_one()

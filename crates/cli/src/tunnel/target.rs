@@ -38,6 +38,12 @@ fn kind_and_name(text: &str) -> Result<(String, String), String> {
     Ok((options::name(&kind.to_lowercase())?, options::name(name)?))
 }
 
+#[derive(Clone, Copy)]
+pub enum Need {
+    Services,
+    Logs,
+}
+
 /// One of the caller's objects at the provider.
 pub struct Located {
     pub grant: String,
@@ -45,6 +51,8 @@ pub struct Located {
     instance: Instance,
     /// A hidden Export has none.
     schema: Option<ApiSchema>,
+    /// Whether its Export offers Services for this API, and whether logs.
+    offers: (bool, bool),
 }
 
 impl Located {
@@ -92,7 +100,12 @@ impl Located {
 }
 
 /// The objects of this kind and name that the caller or a team of theirs has. There is at least one.
-pub async fn candidates(gateway: &Gateway, kind: &str, name: &str) -> Result<Vec<Located>> {
+pub async fn candidates(
+    gateway: &Gateway,
+    kind: &str,
+    name: &str,
+    need: Need,
+) -> Result<Vec<Located>> {
     let (me, mut grants) = (gateway.get::<Me>(paths::ME).await?, gateway.grants().await?);
     // An admin is shown every tenant's Grants, and may use none but their own.
     grants.retain(|it| {
@@ -118,7 +131,11 @@ pub async fn candidates(gateway: &Gateway, kind: &str, name: &str) -> Result<Vec
                 .find(|it| it.name == instance.api);
             let (plural, _) = instance.api.split_once('.').unwrap_or_default();
             let is_meant = [export, &instance.api, plural].contains(&kind)
-                || schema.is_some_and(|it| it.kind.eq_ignore_ascii_case(kind));
+                || schema.is_some_and(|it| {
+                    [it.kind.clone(), format!("{}.{}", it.kind, it.group)]
+                        .iter()
+                        .any(|it| it.eq_ignore_ascii_case(kind))
+                });
             let grant = grants
                 .iter()
                 .find(|it| is_meant && instance.grant.as_ref() == Some(&it.name));
@@ -130,6 +147,12 @@ pub async fn candidates(gateway: &Gateway, kind: &str, name: &str) -> Result<Vec
                     name: name.to_owned(),
                 },
                 schema: schema.cloned(),
+                offers: detail.as_ref().map_or((false, false), |it| {
+                    (
+                        it.services.iter().any(|rule| rule.api == instance.api),
+                        it.logs.iter().any(|rule| rule.api == instance.api),
+                    )
+                }),
                 instance,
             }));
         }
@@ -139,15 +162,28 @@ pub async fn candidates(gateway: &Gateway, kind: &str, name: &str) -> Result<Vec
             "neither you nor a team of yours has {kind}/{name} at {}",
             gateway.address
         ))
-        .next("`kbind instances` lists what you have, and `kbind whoami` your teams."));
+        .next("Name the object that you ordered, and not its Service or its pod. `kbind instances` lists yours, and `kbind whoami` your teams."));
     }
+    // Two Grants can cover one object, and only one of them may have the rule.
+    found.sort_by_key(|it| {
+        let has_rule = match need {
+            Need::Services => it.offers.0,
+            Need::Logs => it.offers.1,
+        };
+        (
+            it.object.namespace.clone(),
+            it.object.api.clone(),
+            !has_rule,
+        )
+    });
+    found.dedup_by(|a, b| a.object == b.object);
     Ok(found)
 }
 
 impl Target {
-    pub async fn locate(&self, gateway: &Gateway, global: &Global) -> Result<Located> {
+    pub async fn locate(&self, gateway: &Gateway, need: Need, global: &Global) -> Result<Located> {
         let (kind, name) = &self.object;
-        let all = candidates(gateway, kind, name).await?;
+        let all = candidates(gateway, kind, name, need).await?;
         let choices: BTreeSet<_> = all.iter().map(Located::arguments).collect();
         let choose = format!("Choose one: {}.", Vec::from_iter(choices).join(", "));
         let is_asked_for = global.kubeconfig.is_some() || global.context.is_some();
@@ -175,8 +211,6 @@ impl Target {
                 };
             found.extend(is_meant.then_some(copy));
         }
-        // Two Grants can cover one object.
-        found.dedup_by(|a, b| a.object == b.object);
         let place = [
             namespace.map(|it| format!(" in the namespace {it}")),
             cluster
@@ -187,22 +221,21 @@ impl Target {
                 .map(|it| format!(" in the cluster {it}")),
         ];
         let place: String = place.into_iter().flatten().collect();
-        match (found.pop(), found.len()) {
-            (Some(one), 0) => Ok(one),
-            (None, _) => {
-                Err(Failure::new(format!("you have no {kind}/{name}{place}")).next(choose))
-            }
-            (_, others) => {
-                let apis: BTreeSet<_> = found.iter().map(|it| &it.object.api).collect();
-                let failure =
-                    Failure::new(format!("{kind}/{name} could mean {} objects", others + 1))
-                        .next(choose);
-                Err(apis.first().into_iter().fold(failure, |it, api| {
-                    it.next(format!(
-                        "The kind can be given in full, as in {api}/{name}."
-                    ))
-                }))
-            }
+        let (apis, count): (BTreeSet<_>, _) = (
+            found.iter().map(|it| it.object.api.clone()).collect(),
+            found.len(),
+        );
+        match found.pop() {
+            None => Err(Failure::new(format!("you have no {kind}/{name}{place}")).next(choose)),
+            Some(one) if count == 1 => Ok(one),
+            Some(one) => Err(
+                Failure::new(format!("{kind}/{name} could mean {count} objects")).next(match apis
+                    .len()
+                {
+                    1 => choose,
+                    _ => format!("Give the kind in full, as in {}/{name}.", one.object.api),
+                }),
+            ),
         }
     }
 }

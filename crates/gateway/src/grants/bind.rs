@@ -41,6 +41,7 @@ pub async fn bind(app: &Arc<App>, caller: &Caller, request: &BindRequest) -> Res
             pickup_url: None,
             expires_at: None,
             server: None,
+            server_ca: None,
             pending: true,
         });
     }

@@ -86,6 +86,9 @@ pub async fn rotate(
         }
         _ => None,
     };
+    if key.is_none() && !grant.uses_keys() {
+        super::tunnel::check_static(app)?;
+    }
     let grant = edit(app, grant, |grant| {
         if !grant.spec.is_approved() {
             return Err(Error::conflict(format!(

@@ -19,7 +19,7 @@ use super::{
     bundle, contended, edit, read, write,
 };
 use crate::{
-    app::App,
+    app::{App, CARRIED_SERVER},
     error::{Error, Result},
     login::{Caller, random},
 };
@@ -31,6 +31,10 @@ pub(super) async fn offer(
     grant: Grant,
     namespace: Option<&str>,
 ) -> Result<BindResponse> {
+    let mut server_ca = None;
+    if app.external_address == CARRIED_SERVER {
+        server_ca = Some(super::token::external_ca(app).await?);
+    }
     let name = grant.name_any();
     let token = format!(
         "{}.{}",
@@ -57,6 +61,7 @@ pub(super) async fn offer(
         pickup_url: Some(paths::bundle(&token) + &query),
         expires_at: Some(expiry),
         server: Some(app.external_address.clone()),
+        server_ca,
         pending: false,
     })
 }

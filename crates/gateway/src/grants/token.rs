@@ -84,10 +84,10 @@ pub async fn exchange(app: &App, request: &TokenRequest) -> Result<TokenResponse
 /// Tokens that end with `secret`, and the way to the API server.
 async fn answer(app: &App, grant: &Grant, secret: &Object) -> Result<TokenResponse> {
     let (flags, is_carried) = (&app.flags, app.flags.tunnel_carries_api_server);
-    let ca_file = flags.external_ca_file.as_deref().filter(|_| !is_carried);
-    let ca = match authority("--external-ca-file", ca_file)? {
-        Some(ca) => ca,
-        None => root_ca(app).await?,
+    let ca = if is_carried {
+        root_ca(app).await?
+    } else {
+        external_ca(app).await?
     };
     let account = secret.key.with_name(&grant.name_any());
     let spec = json!({
@@ -207,6 +207,13 @@ async fn mint(app: &App, account: &Key, spec: &Value) -> Result<(String, Timesta
         .status
         .ok_or_else(|| Error::bad_gateway("the API server gave no token"))?;
     Ok((status.token, status.expiration_timestamp.0))
+}
+
+pub(super) async fn external_ca(app: &App) -> Result<String> {
+    match authority("--external-ca-file", app.flags.external_ca_file.as_deref())? {
+        Some(ca) => Ok(ca),
+        None => root_ca(app).await,
+    }
 }
 
 /// It is read each time, so that consumers follow a new CA.

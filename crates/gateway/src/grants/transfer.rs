@@ -37,6 +37,9 @@ pub async fn transfer(
         let mut grants = of_tenant(app, &named).await?;
         check(app, caller, &named, &grants, &team)?;
         let is_moved = |grant: &Grant| grant.spec.holder().subject == team.subject;
+        if grants.iter().any(|it| !it.uses_keys() && !is_moved(it)) {
+            super::tunnel::check_static(app)?;
+        }
         if request.dry_run || grants.iter().all(is_moved) {
             return Ok(grants);
         }

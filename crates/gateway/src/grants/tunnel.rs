@@ -78,11 +78,15 @@ pub async fn admit(app: &App, caller: &Caller, name: &str) -> Result<TunnelToken
 /// The last lines of an object's pods. The tunnel server decides which pods those are.
 pub async fn logs(app: &App, caller: &Caller, grant: &str, object: ObjectRef) -> Result<String> {
     let (TunnelToken { url, token, .. }, flags) = (admit(app, caller, grant).await?, &app.flags);
-    let inside = flags.tunnel_internal_url.as_ref();
-    let inside = inside.map_or(url, |url| url.origin().ascii_serialization());
-    let name = flags.tunnel_url.as_ref().and_then(url::Url::host_str);
     let ca = authority("--gateway-ca-file", flags.gateway_ca_file.as_deref())?;
-    let endpoint = Endpoint::inside(&inside, name, ca.as_deref().map(str::as_bytes));
+    let (ca, name) = (
+        ca.as_deref().map(str::as_bytes),
+        flags.tunnel_url.as_ref().and_then(url::Url::host_str),
+    );
+    let endpoint = match flags.tunnel_internal_url.as_ref().zip(name) {
+        Some((inside, name)) => Endpoint::inside(&inside.origin().ascii_serialization(), name, ca),
+        None => Endpoint::new(&url, ca),
+    };
     let endpoint = endpoint.map_err(|error| Error::internal(error.to_string()))?;
     let request = Request::Logs {
         object,

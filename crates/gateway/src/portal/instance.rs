@@ -199,7 +199,7 @@ pub async fn show(
             .services
             .iter()
             .any(|rule| rule.api == api)
-            .then(|| format!("kbind port-forward {target} PORT")),
+            .then(|| format!("kbind port-forward {target}")),
         follow_logs: spec
             .logs
             .iter()

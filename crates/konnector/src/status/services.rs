@@ -10,12 +10,18 @@ pub fn report(binding: &Binding, status: &mut BindingStatus) {
             .conditions
             .retain(|it| it.type_ != SERVICES_REACHABLE);
     } else if conditions::find(&status.conditions, SERVICES_REACHABLE).is_none() {
-        let (generation, now) = (status.observed_generation, jiff::Timestamp::now());
-        Setter::new(&mut status.conditions, generation, now).set(
-            SERVICES_REACHABLE,
-            false,
-            Reason::TunnelUnavailable,
-            "no tunnel agent has reported; set tunnel.enabled in the konnector's chart",
-        );
+        without_agent(status);
     }
+}
+
+pub fn without_agent(status: &mut BindingStatus) {
+    status.services.clear();
+    let (generation, now) = (status.observed_generation, jiff::Timestamp::now());
+    let message = "no tunnel agent reports on it; set tunnel.enabled in the konnector's chart, or check the agent's pods";
+    Setter::new(&mut status.conditions, generation, now).set(
+        SERVICES_REACHABLE,
+        false,
+        Reason::TunnelUnavailable,
+        message,
+    );
 }

@@ -7,6 +7,7 @@ use kbind_api::core::{
     ConflictPolicy, Direction, LogRule, RelatedResource, RelatedSelector, ServiceRule,
 };
 use kbind_api::gateway::ExportDetail;
+use kbind_jsonpath::Template;
 
 /// What a consumer agrees to.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -133,7 +134,14 @@ impl Terms {
                 "{}, {place}. Your pods reach the provider through them",
                 service_text(rule)
             );
-            review.push(say(Kind::Write, false, text));
+            // The provider writes the status, so it could take any name that your pods look up.
+            let is_open = Template::parse(&rule.name).is_ok_and(|it| it.may_read("status"));
+            let warning = if is_open {
+                ", and it can choose their names"
+            } else {
+                ""
+            };
+            review.push(say(Kind::Write, is_open, text + warning));
         }
 
         let tenancy = if self.isolated {
@@ -293,6 +301,16 @@ mod tests {
             assert_eq!(up.untrusted().count(), usize::from(untrusted), "{selector}");
             assert_eq!(up.describe()[1].risky, untrusted, "{selector}");
             assert_eq!(terms("FromProvider", &selector).untrusted().count(), 0);
+        }
+    }
+
+    #[test]
+    fn a_service_whose_name_the_provider_chooses_is_a_risk() {
+        for (name, risks) in [("{.metadata.name}-rw", 0), ("{.status.service}", 1)] {
+            let mut terms = terms("FromProvider", &Value::Null);
+            terms.services =
+                serde_json::from_value(json!([{"api": "dbs.example.com", "name": name}])).unwrap();
+            assert_eq!(terms.describe().iter().filter(|it| it.risky).count(), risks);
         }
     }
 

@@ -30,7 +30,16 @@ impl Budget {
     }
 
     pub(crate) fn is_exceeded(&self) -> bool {
-        let held = self.held();
-        held > OWN_LIMIT || (held > FAIR_SHARE && TOTAL.load(Relaxed) > TOTAL_LIMIT)
+        self.is_over(100)
+    }
+
+    /// Whether there is no time left to see which streams have stalled.
+    pub(crate) fn is_far_exceeded(&self) -> bool {
+        self.is_over(125)
+    }
+
+    fn is_over(&self, percent: usize) -> bool {
+        let (held, scaled) = (self.held(), |limit| limit / 100 * percent);
+        held > scaled(OWN_LIMIT) || (held > FAIR_SHARE && TOTAL.load(Relaxed) > scaled(TOTAL_LIMIT))
     }
 }

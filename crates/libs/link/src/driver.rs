@@ -21,8 +21,8 @@ const PING: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// How long the last message gets to leave.
 const FAREWELL: Duration = Duration::from_secs(1);
-/// The most that waits while the WebSocket is busy. Opening 10,000 streams at once takes less.
-const MAX_OUTBOX: usize = 4 << 20;
+/// Each ping is answered, also to a side that reads nothing, so only this many may come between ours.
+const MAX_PINGS: u32 = 32;
 
 /// Why the link has ended.
 type Ended = String;
@@ -36,6 +36,7 @@ pub struct Driver {
     began: Instant,
     ticks: Interval,
     heard: Instant,
+    pings: u32,
     /// When the message that is still being written was handed over.
     sending_since: Option<Instant>,
 }
@@ -52,6 +53,7 @@ impl Driver {
             began: Instant::now(),
             ticks,
             heard: Instant::now(),
+            pings: 0,
             sending_since: None,
         };
         (link, driver)
@@ -118,7 +120,9 @@ impl Driver {
         };
         let bytes = match message.transpose().map_err(|error| error.to_string())? {
             Some(Message::Binary(bytes)) => bytes,
-            Some(Message::Ping(_) | Message::Pong(_)) => return Ok(true),
+            Some(Message::Ping(_) | Message::Pong(_)) => {
+                return self.count_ping().map(|()| true).map_err(malformed);
+            }
             Some(Message::Close(_)) | None => return Err("the other side has closed it".into()),
             Some(_) => return Err(malformed("it is in a message that is not binary")),
         };
@@ -131,7 +135,7 @@ impl Driver {
                 frame => self.dispatch(frame, listener).map_err(malformed)?,
             }
         }
-        self.streams.shed();
+        self.streams.shed(Budget::is_far_exceeded, Duration::ZERO);
         Ok(true)
     }
 
@@ -150,7 +154,10 @@ impl Driver {
             | Frame::Delivered(id)
             | Frame::Reset(id, _)
             | Frame::Credit(id, _) => self.streams.receive(id, frame)?,
-            Frame::Ping(number) => Frame::Pong(number).write(&mut self.streams.outbox),
+            Frame::Ping(number) => {
+                self.count_ping()?;
+                Frame::Pong(number).write(&mut self.streams.outbox);
+            }
             Frame::Pong(sent) => {
                 let took = self.began.elapsed();
                 let took = took.saturating_sub(Duration::from_micros(sent));
@@ -163,6 +170,13 @@ impl Driver {
         Ok(())
     }
 
+    fn count_ping(&mut self) -> Result<(), Malformed> {
+        self.pings += 1;
+        (self.pings <= MAX_PINGS)
+            .then_some(())
+            .ok_or("it is one of too many pings")
+    }
+
     fn obey(&mut self, command: Command) -> Result<(), Ended> {
         let streams = &mut self.streams;
         match command {
@@ -173,6 +187,7 @@ impl Driver {
             }
             Command::Accept(id, socket, done) => streams.join(id, socket, done),
             Command::Reset(id, reason) => streams.reset(id, &reason),
+            Command::Release(socket) => drop(socket),
             Command::Token(token) => Frame::Token(&token).write(&mut streams.outbox),
             Command::Drain => Frame::Drain.write(&mut streams.outbox),
             Command::Close(reason) => return Err(reason),
@@ -189,6 +204,7 @@ impl Driver {
         }
         let now = self.began.elapsed().as_micros();
         Frame::Ping(now.try_into().unwrap_or_default()).write(&mut self.streams.outbox);
+        self.pings = 0;
         self.streams.sweep();
         Ok(())
     }
@@ -201,7 +217,7 @@ impl Driver {
     ) -> Result<bool, Ended> {
         if !self.flush(context)? {
             // Sockets are not read meanwhile, so only answers to the other side's frames pile up.
-            if self.streams.outbox.len() > MAX_OUTBOX {
+            if self.streams.is_choked() {
                 return Err("the other side sends without reading".to_owned());
             }
             return Ok(false);

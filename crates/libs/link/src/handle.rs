@@ -43,6 +43,8 @@ pub(crate) enum Command {
     Open(u64, String, Box<dyn Socket>, Done),
     Accept(u64, Box<dyn Socket>, Done),
     Reset(u64, String),
+    /// Drops this, once the commands before it have been obeyed.
+    Release(Box<dyn Socket>),
     Token(String),
     Drain,
     Close(String),
@@ -153,6 +155,12 @@ pub struct Stream {
 impl Stream {
     pub fn reset(self, reason: &str) {
         self.guard.refuse(reason);
+    }
+
+    /// Resets it, and only then closes `peer`, whose end would otherwise pass for that of the data.
+    pub(crate) fn reset_before(&mut self, reason: &str, peer: impl Socket) {
+        self.guard.reset(reason);
+        self.guard.link.send(Command::Release(Box::new(peer)));
     }
 
     /// How it has ended, if it has.

@@ -35,12 +35,13 @@ impl Pipe {
             let _ = tokio::io::copy(&mut self, &mut tokio::io::sink()).await;
         }
         if self.outcome.is_none() {
-            let _ = self.stream.await;
+            let _ = (&mut self.stream).await;
         }
     }
 
-    pub fn reset(self, reason: &str) {
-        self.stream.reset(reason);
+    pub fn reset(&mut self, reason: &str) {
+        let bytes = std::mem::replace(&mut self.bytes, tokio::io::duplex(1).0);
+        self.stream.reset_before(reason, bytes);
     }
 
     fn check(&mut self) -> io::Result<()> {
@@ -49,6 +50,12 @@ impl Pipe {
         }
         let outcome = self.outcome.clone().unwrap_or(Ok(()));
         outcome.map_err(io::Error::other)
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        self.reset("the other side has closed it");
     }
 }
 

@@ -11,6 +11,9 @@ pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {
     /// Has the peer see a reset, and not an orderly end, when this is dropped.
     fn abort(&self) {}
 
+    /// Takes that back.
+    fn spare(&self) {}
+
     /// Why it has broken, for a socket that is not being read.
     fn error(&self) -> Option<io::Error> {
         None
@@ -23,6 +26,10 @@ impl Socket for TcpStream {
     fn abort(&self) {
         // It fails only on a socket that has broken already.
         let _ = self.set_zero_linger();
+    }
+
+    fn spare(&self) {
+        let _ = SockRef::from(self).set_linger(None);
     }
 
     fn error(&self) -> Option<io::Error> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::AsyncWrite;
+use tokio::time::Instant;
 use tokio_util::io::poll_read_buf;
 
 use crate::budget::Budget;
@@ -42,6 +43,10 @@ pub struct State {
     inward: Progress,
     window: Window,
     backlog: BytesMut,
+    /// How much of the backlog's buffer has been written, and is still held.
+    spent: usize,
+    /// When the backlog began, or the socket last took some of it.
+    pub moved: Instant,
     budget: Budget,
 }
 
@@ -57,11 +62,15 @@ impl State {
             inward: Progress::Open,
             window: Window::new(),
             backlog: BytesMut::new(),
+            spent: 0,
+            moved: Instant::now(),
             budget,
         }
     }
 
     pub fn join(&mut self, socket: Box<dyn Socket>, done: Done) {
+        // From here on, the end of this process resets the socket too.
+        socket.abort();
         self.joined.get_or_insert((socket, done));
     }
 
@@ -119,10 +128,16 @@ impl State {
         let mut written = Ok(());
         if let Some((socket, _)) = &mut self.joined {
             written = write(socket, &mut context, &mut self.backlog);
+            self.spent += before - self.backlog.len();
+            if self.spent > self.backlog.len() {
+                (self.backlog, self.spent) = (BytesMut::from(&self.backlog[..]), 0);
+            }
             if self.backlog.is_empty() {
-                self.backlog = BytesMut::new();
                 written = written.and_then(|()| write(socket, &mut context, &mut bytes));
             }
+        }
+        if self.backlog.len() < before || (before == 0 && !bytes.is_empty()) {
+            self.moved = Instant::now();
         }
         self.backlog.extend_from_slice(bytes);
         self.budget.count(before, self.backlog.len());
@@ -180,8 +195,8 @@ impl State {
     pub fn end(&mut self, outcome: Result<(), Error>) {
         if let Some((socket, done)) = self.joined.take() {
             // A reset would discard what the kernel has yet to send of a stream that is whole.
-            if self.inward != Progress::Delivered || self.outward == Progress::Open {
-                socket.abort();
+            if self.inward == Progress::Delivered && self.outward != Progress::Open {
+                socket.spare();
             }
             // Nobody may be waiting. Whoever is must hear it before the socket closes.
             let _ = done.send(outcome);

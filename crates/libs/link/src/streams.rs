@@ -19,6 +19,11 @@ use crate::websocket::MAX_MESSAGE;
 /// A backlog up to this size is no reason to end a stream: each new one may have a request waiting.
 const HARMLESS_BACKLOG: usize = 8 << 10;
 
+/// A socket that has taken nothing for this long has stopped reading, and is not merely slow.
+const STALL: Duration = Duration::from_secs(1);
+/// The most that waits while the WebSocket is busy. Opening 10,000 streams at once takes less.
+const MAX_OUTBOX: usize = 4 << 20;
+
 /// The streams whose sockets have become ready.
 #[derive(Default)]
 struct Woken {
@@ -47,6 +52,14 @@ pub struct Streams {
     pub round_trip: Option<Duration>,
     /// The frames of the next message.
     pub outbox: BytesMut,
+    /// How much of that the budget has been told of.
+    charged: usize,
+}
+
+impl Drop for Streams {
+    fn drop(&mut self) {
+        self.budget.count(self.charged, 0);
+    }
 }
 
 impl Streams {
@@ -58,6 +71,7 @@ impl Streams {
             budget,
             round_trip: None,
             outbox: BytesMut::new(),
+            charged: 0,
         }
     }
 
@@ -139,6 +153,7 @@ impl Streams {
 
     /// Takes as many whole frames from the outbox as a message may have.
     pub fn next_message(&mut self) -> Option<Bytes> {
+        self.budget.count(std::mem::take(&mut self.charged), 0);
         let mut length = self.outbox.len();
         if length > MAX_MESSAGE {
             let mut rest = &self.outbox[..];
@@ -149,10 +164,29 @@ impl Streams {
         (length > 0).then(|| self.outbox.split_to(length).freeze())
     }
 
-    /// Ends the streams that hold the most, until the budget is kept.
-    pub fn shed(&mut self) {
-        while self.budget.is_exceeded() {
-            let backlogs = self.all.iter().map(|(id, state)| (state.backlog(), *id));
+    /// Counts the outbox against the budget while it cannot leave, and says whether it is too much.
+    pub fn is_choked(&mut self) -> bool {
+        self.budget.count(
+            std::mem::replace(&mut self.charged, self.outbox.len()),
+            self.outbox.len(),
+        );
+        self.charged
+            > if self.budget.is_exceeded() {
+                MAX_MESSAGE
+            } else {
+                MAX_OUTBOX
+            }
+    }
+
+    /// Of the streams that have stood still for `stall`, ends those that hold the most. The budget
+    /// also counts other links, whose stalled streams must not cost this one a stream that moves.
+    pub fn shed(&mut self, is_needed: fn(&Budget) -> bool, stall: Duration) {
+        while is_needed(&self.budget) {
+            let stalled = self
+                .all
+                .iter()
+                .filter(|(_, state)| state.moved.elapsed() >= stall);
+            let backlogs = stalled.map(|(id, state)| (state.backlog(), *id));
             match backlogs.max() {
                 Some((bytes, id)) if bytes > HARMLESS_BACKLOG => {
                     self.reset(id, "too many connections have stopped reading");
@@ -162,8 +196,9 @@ impl Streams {
         }
     }
 
-    /// Ends the streams whose sockets have broken while they were not being read.
+    /// Ends the streams whose sockets have broken while they were not being read, or hold too much.
     pub fn sweep(&mut self) {
+        self.shed(Budget::is_exceeded, STALL);
         let broken = self.all.iter();
         let broken = broken.filter_map(|(id, state)| Some((*id, state.unseen_error()?)));
         for (id, error) in broken.collect::<Vec<_>>() {

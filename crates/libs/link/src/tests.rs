@@ -18,7 +18,9 @@ async fn server(transport: DuplexStream, budget: Budget) -> JoinHandle<String> {
     let (_, driver) = Driver::new(upgraded(Box::new(transport), Role::Server).await, budget);
     tokio::spawn(async move {
         let mut serve = |event: Event<'_>| {
-            if let Event::Opened(incoming, request) = event {
+            if let Event::Opened(incoming, request) = event
+                && request != "refused"
+            {
                 let (is_deaf, (near, far)) = (request == "deaf", duplex(4096));
                 let stream = incoming.accept(far);
                 tokio::spawn(async move {
@@ -179,13 +181,22 @@ async fn a_side_that_falls_silent_or_never_reads_loses_its_link() {
     assert!(ended.await.unwrap().contains("silent"));
     assert!(began.elapsed() < Duration::from_secs(30));
 
-    for (pause, cause) in [(1000, "read nothing"), (1, "without reading")] {
-        let (mut socket, ended) = raw_pair(Budget::default()).await;
-        let pings = message(&[Frame::Ping(0); 2000]);
-        while socket.send(pings.clone()).await.is_ok() {
+    // Each of these streams is answered, since it is refused.
+    let opens: Vec<_> = (0..2000).map(|id| Frame::Open(id, "refused")).collect();
+    let (opens, ping) = (message(&opens), message(&[Frame::Ping(0)]));
+    for (sent, pause, cause) in [
+        (&opens, 1000, "read nothing"),
+        (&opens, 1, "without reading"),
+        (&ping, 1, "too many pings"),
+        (&Message::Ping("a".into()), 1, "too many pings"),
+    ] {
+        let budget = Budget::default();
+        let (mut socket, ended) = raw_pair(budget.clone()).await;
+        while socket.send(sent.clone()).await.is_ok() {
             sleep(Duration::from_millis(pause)).await;
         }
-        assert!(ended.await.unwrap().contains(cause));
+        let reason = ended.await.unwrap();
+        assert!(reason.contains(cause) && budget.held() == 0, "{reason}");
     }
 }
 
@@ -221,6 +232,10 @@ async fn stalled_streams_beyond_the_budget_are_reset_and_a_working_one_is_not() 
         });
     }
     sleep(Duration::from_secs(1)).await;
+    // Another link of the same budget has a stream that is behind for a moment.
+    let data = vec![7; 1 << 20];
+    assert!(budget.is_exceeded() && echo(&pair(budget.clone()).await, &data).await == data);
+    sleep(Duration::from_secs(5)).await;
     let stopped = Error::Reset("too many connections have stopped reading".into());
     assert_eq!(failures.try_recv().unwrap().unwrap(), stopped);
     assert!(budget.held() <= budget::OWN_LIMIT && failures.len() < 40);

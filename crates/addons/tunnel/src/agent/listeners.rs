@@ -4,6 +4,8 @@ use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use kbind_client::Key;
 use kbind_link::Socket;
@@ -16,6 +18,11 @@ use super::pods::Pods;
 use super::provider::Provider;
 use crate::accept;
 use crate::metrics::{self, Cause, Counted};
+use crate::sources::Trigger;
+
+/// A new pod can get the address of one that is gone before the watch shows either. So the source of
+/// a connection is looked up once more after this time.
+const SECOND_LOOK: Duration = Duration::from_secs(10);
 
 /// Where the connections to one port go.
 pub struct Route {
@@ -25,6 +32,8 @@ pub struct Route {
     pub request: String,
     /// The namespaces besides the Service's own whose pods may connect.
     pub clients: Vec<String>,
+    /// Has its binding report anew.
+    pub trigger: Trigger,
 }
 
 impl Route {
@@ -33,9 +42,17 @@ impl Route {
     }
 }
 
+/// Which sources a port has had.
+#[derive(Default)]
+struct Seen {
+    pod: AtomicBool,
+    stranger: AtomicBool,
+}
+
 /// Dropping it closes the port, and resets the connections that came through it.
 pub struct Listener {
     route: watch::Sender<Arc<Route>>,
+    seen: Arc<Seen>,
     _task: AbortOnDropHandle<Infallible>,
 }
 
@@ -49,11 +66,18 @@ impl Listener {
         let listener = Address::new(host, port).listen().await?;
         let listener = listener.ok_or(io::ErrorKind::InvalidInput)?;
         let (route, routes) = watch::channel(Arc::new(route));
-        let task = tokio::spawn(serve(listener, routes, pods.clone()));
+        let seen = Arc::<Seen>::default();
+        let task = tokio::spawn(serve(listener, routes, pods.clone(), seen.clone()));
         Ok(Self {
             route,
+            seen,
             _task: AbortOnDropHandle::new(task),
         })
+    }
+
+    /// Whether it has had connections, and none from a pod, as in a network that hides their addresses.
+    pub fn sees_no_pod(&self) -> bool {
+        self.seen.stranger.load(Relaxed) && !self.seen.pod.load(Relaxed)
     }
 
     /// Open connections go on, unless the new route would refuse them or lead elsewhere.
@@ -70,10 +94,17 @@ async fn serve(
     listener: TcpListener,
     routes: watch::Receiver<Arc<Route>>,
     pods: Arc<Pods>,
+    seen: Arc<Seen>,
 ) -> Infallible {
     loop {
         let (socket, source) = accept::next(&listener).await;
-        tokio::spawn(carry(socket, source, routes.clone(), pods.clone()));
+        tokio::spawn(carry(
+            socket,
+            source,
+            routes.clone(),
+            pods.clone(),
+            seen.clone(),
+        ));
     }
 }
 
@@ -82,11 +113,21 @@ async fn carry(
     source: IpAddr,
     mut routes: watch::Receiver<Arc<Route>>,
     pods: Arc<Pods>,
+    seen: Arc<Seen>,
 ) {
     let route = routes.borrow().clone();
     let admit = async {
         let refused = |why: &str| (Cause::Refused, why.to_owned());
-        let namespace = pods.namespace_of(source).await.map_err(refused)?;
+        let namespace = pods.namespace_of(source).await;
+        let kind = if namespace.is_ok() {
+            &seen.pod
+        } else {
+            &seen.stranger
+        };
+        if !kind.swap(true, Relaxed) {
+            (route.trigger)();
+        }
+        let namespace = namespace.map_err(refused)?;
         if !route.admits(&namespace) {
             let why =
                 format!("its pod is in {namespace}, which the binding's clientNamespaces lacks");
@@ -109,7 +150,12 @@ async fn carry(
     let _counted = Counted::connection();
     let stream = slot.link().open(route.request.clone(), socket);
     let is_barred = |now: &Arc<Route>| now.request != route.request || !now.admits(&namespace);
+    let holds = async {
+        tokio::time::sleep(SECOND_LOOK).await;
+        !pods.is_elsewhere(source, &namespace)
+    };
     tokio::select! {
+        false = holds => metrics::failed(Cause::Refused, &format!("{source} has passed to a pod of another namespace")),
         outcome = stream => metrics::ended(outcome),
         _ = routes.wait_for(is_barred) => {}
     }

@@ -104,6 +104,12 @@ impl Pods {
         });
     }
 
+    /// Whether pods have this address, and none of them is in this namespace.
+    pub fn is_elsewhere(&self, address: IpAddr, namespace: &str) -> bool {
+        let pods = self.cache.by_index(BY_ADDRESS, &address.to_string());
+        !pods.is_empty() && pods.iter().all(|pod| *pod.namespace != *namespace)
+    }
+
     /// The namespace of the pod that has this address, or why it is not trusted.
     pub async fn namespace_of(&self, address: IpAddr) -> Result<Arc<str>, &'static str> {
         let address = address.to_string();

@@ -20,6 +20,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::claims::Claims;
+use crate::metrics::{self, Cause};
 
 /// How many tokens are reviewed at once.
 const REVIEWS: usize = 16;
@@ -28,6 +29,9 @@ const REVIEW_DEADLINE: Duration = Duration::from_secs(5);
 const DOUBT: Duration = Duration::from_secs(2);
 /// A link's new tokens are reviewed no more often than this.
 const RENEWAL_PAUSE: Duration = Duration::from_millis(500);
+
+/// How often a new token that is rejected is tried, since the API server may only have failed to check it.
+const RENEWAL_TRIES: u32 = 20;
 
 pub enum Refusal {
     /// It does not say which check has failed, so that it tells a stranger nothing about Grants.
@@ -135,6 +139,7 @@ impl Access {
     ) -> &'static str {
         let (name, mut doubts) = (caller.claims.grant.clone(), interval(DOUBT));
         doubts.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut rejections = 0;
         loop {
             let Some(grant) = self.grant(&name).filter(|it| it.uid() == caller.grant_uid) else {
                 return "the Grant has been revoked";
@@ -164,9 +169,16 @@ impl Access {
                 Ok(()) = renewals.changed() => {
                     let token = renewals.borrow_and_update().clone();
                     match self.admit(&token).await {
-                        Ok(renewed) if renewed.grant_uid == caller.grant_uid => caller = renewed,
+                        Ok(renewed) if renewed.grant_uid == caller.grant_uid => (caller, rejections) = (renewed, 0),
                         Err(Refusal::Unavailable(_)) => renewals.mark_changed(),
-                        _ => {}
+                        _ if rejections < RENEWAL_TRIES => {
+                            rejections += 1;
+                            renewals.mark_changed();
+                        }
+                        _ => {
+                            rejections = 0;
+                            metrics::failed(Cause::Token, &format!("Grant {name}: a link's new token is rejected"));
+                        }
                     }
                     sleep(RENEWAL_PAUSE).await;
                 }

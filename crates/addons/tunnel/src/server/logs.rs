@@ -2,6 +2,7 @@
 //! and its container.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -60,7 +61,9 @@ impl Logs<'_> {
             Ok(())
         };
         let read = Box::pin(self.read(sender, lines.min(MAX_LOG_LINES), follow));
-        tokio::try_join!(read, forward).map(drop)
+        // The lines that say what is missing have to leave before the failure does.
+        let read = async { Ok(read.await) };
+        tokio::try_join!(read, forward).and_then(|(outcome, ())| outcome)
     }
 
     fn rules(&self) -> Result<Vec<LogRule>, String> {
@@ -147,7 +150,7 @@ impl Logs<'_> {
         }
         let (mut readers, mut reading) = (JoinSet::new(), BTreeSet::new());
         // The time of the last line of each run whose log has ended.
-        let (mut read_until, mut tail) = (BTreeMap::new(), lines);
+        let (mut read_until, mut tail, mut is_whole) = (BTreeMap::new(), lines, true);
         loop {
             read_until.retain(|id, _| containers.contains_key(id));
             for (id, container) in containers {
@@ -157,13 +160,15 @@ impl Logs<'_> {
                 }
                 let copy = container.copy(logs.clone(), (tail, after), follow, sender.clone());
                 if follow {
-                    readers.spawn(async move { (id, copy.await) });
+                    readers.spawn(async move { (id, copy.await.0) });
                 } else {
-                    copy.await;
+                    is_whole &= copy.await.1;
                 }
             }
             if !follow {
-                return Ok(());
+                return is_whole
+                    .then_some(())
+                    .ok_or_else(|| "some are missing, as their lines say".to_owned());
             }
             tokio::time::sleep(RELIST).await;
             while let Some(Ok((id, last))) = readers.try_join_next() {
@@ -179,14 +184,15 @@ impl Logs<'_> {
 }
 
 impl Container {
-    /// Sends the last `tail` lines, or those `after` a time, and gives the time that it has reached.
+    /// Sends the last `tail` lines, or those `after` a time, and gives the time that it has reached
+    /// and whether it has read to the end.
     async fn copy(
         self,
         pods: Api,
         (tail, after): (u32, Option<Timestamp>),
         follow: bool,
         sender: mpsc::Sender<String>,
-    ) -> Timestamp {
+    ) -> (Timestamp, bool) {
         let (prefix, began) = (
             format!("[{}/{}]", self.pod.name, self.name),
             Timestamp::now(),
@@ -199,46 +205,54 @@ impl Container {
             since.unwrap_or_default()
         );
         let mut last = after;
-        match rest::open(pods.client(), &path, "*/*").await {
-            Ok(answer) => {
-                let body = answer.into_body().into_data_stream();
-                let mut body = StreamReader::new(body.map_err(std::io::Error::other));
-                while let Some(line) = next_line(&mut body).await {
-                    let stamped = line.split_once(' ');
-                    let stamped =
-                        stamped.and_then(|(time, text)| Some((Some(time.parse().ok()?), text)));
-                    let (time, text) = stamped.unwrap_or((None, &line));
-                    if time.is_none() || time > after {
-                        last = last.max(time);
-                        // A failure means that this task is being ended.
-                        let _ = sender.send(format!("{prefix} {text}\n")).await;
-                    }
+        let read = async {
+            let answer = rest::open(pods.client(), &path, "*/*")
+                .await
+                .map_err(io::Error::other)?;
+            let mut body = StreamReader::new(
+                answer
+                    .into_body()
+                    .into_data_stream()
+                    .map_err(io::Error::other),
+            );
+            while let Some(line) = next_line(&mut body).await? {
+                let stamped = line.split_once(' ');
+                let stamped =
+                    stamped.and_then(|(time, text)| Some((Some(time.parse().ok()?), text)));
+                let (time, text) = stamped.unwrap_or((None, &line));
+                if time.is_none() || time > after {
+                    last = last.max(time);
+                    // A failure means that this task is being ended.
+                    let _ = sender.send(format!("{prefix} {text}\n")).await;
                 }
             }
-            Err(failure) if after.is_none() => {
-                let _ = sender
-                    .send(format!("{prefix} {}\n", cannot("read this log", &failure)))
-                    .await;
-            }
-            Err(_) => {}
+            io::Result::Ok(())
+        };
+        let outcome = read.await;
+        if let (Err(error), None) = (&outcome, after) {
+            let _ = sender
+                .send(format!(
+                    "{prefix} the tunnel server cannot read this log to its end: {error}\n"
+                ))
+                .await;
         }
-        last.unwrap_or(began)
+        (last.unwrap_or(began), outcome.is_ok())
     }
 }
 
-async fn next_line(body: &mut (impl AsyncBufRead + Unpin)) -> Option<String> {
+async fn next_line(body: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Option<String>> {
     let (mut line, mut rest) = (Vec::new(), Vec::new());
     let mut read = async |into: &mut Vec<u8>| {
         let count = body.take(MAX_LINE).read_until(b'\n', into).await;
-        count.is_ok_and(|count| count > 0) && !into.ends_with(b"\n")
+        count.map(|count| count > 0 && !into.ends_with(b"\n"))
     };
-    let mut goes_on = read(&mut line).await;
+    let mut goes_on = read(&mut line).await?;
     while goes_on {
         rest.clear();
-        goes_on = read(&mut rest).await;
+        goes_on = read(&mut rest).await?;
     }
     let text = String::from_utf8_lossy(&line);
-    (!line.is_empty()).then(|| text.trim_end_matches(['\r', '\n']).to_owned())
+    Ok((!line.is_empty()).then(|| text.trim_end_matches(['\r', '\n']).to_owned()))
 }
 
 fn cannot(what: &str, failure: &Failure) -> String {

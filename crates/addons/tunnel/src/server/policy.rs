@@ -141,7 +141,7 @@ impl Table {
         } = target;
         let key = [&object.api, &object.name, service].map(String::clone);
         let why = match self.0.get(&key) {
-            None => "no rule of your Grant names it for that object".to_owned(),
+            None => "its object is gone, or no rule of your Grant names it".to_owned(),
             Some((offer, Some(address))) if offer.ports.iter().any(|it| it.port == *port) => {
                 return Ok(SocketAddr::new(*address, *port));
             }

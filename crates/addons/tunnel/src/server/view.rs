@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
+use kbind_api::conditions::Reason;
 use kbind_api::iam::Grant;
 use kbind_api::names::{self, label};
 use kbind_client::owners::{MAX_LOOKUPS, Owner};
@@ -150,9 +151,16 @@ impl Views {
     ) -> Result<(Table, Requeue), Problem> {
         let mut rules = grant.spec.services.clone();
         rules.retain(|rule| grant.spec.apis.iter().any(|api| api.name == rule.api));
-        state
+        // An API that cannot be watched, as before the issuer has opened it, must not cut off the others.
+        if let Err(problem) = state
             .sources
-            .follow(&self.apis, namespace, &rules, &view.trigger)?;
+            .follow(&self.apis, namespace, &rules, &view.trigger)
+        {
+            let has_others = state.sources.0.iter().any(|it| it.objects.knows(namespace));
+            if problem.is_transient || problem.reason == Reason::InvalidSpec || !has_others {
+                return Err(problem);
+            }
+        }
         is_known(&view.services, "Services")?;
         is_known(&view.ready, "EndpointSlices")?;
         let named = state.sources.0.iter().flat_map(|source| {
@@ -162,7 +170,10 @@ impl Views {
                 names.map(move |name| (source.clone(), object.clone(), name))
             })
         });
-        let named: Vec<_> = named.take(MAX_OFFERS).collect();
+        // At the limit, a new object must not push out one that is in use.
+        let mut named: Vec<_> = named.collect();
+        named.sort_by_key(|(_, object, _)| object.created);
+        named.truncate(MAX_OFFERS);
         let (mut table, mut requeue) = (Table::default(), Requeue::OnChange);
         let earlier = std::mem::take(&mut state.traced);
         for (source, object, name) in named {
@@ -244,19 +255,20 @@ impl View {
         // A change of a Service or of its pods may have mended what made a connection fail.
         let failed_dials = Arc::<Mutex<BTreeMap<_, _>>>::default();
         let (failures, requeue) = (failed_dials.clone(), trigger.clone());
-        let afresh: Trigger = Arc::new(move || {
-            lock(&failures).clear();
+        let afresh = move |service: Option<&str>| {
+            lock(&failures).retain(|name: &String, _| service.is_some_and(|it| it != name));
             requeue();
-        });
+        };
+        let on_service = afresh.clone();
         let services = Api::of::<core::Service>(client, "").query(namespace);
         let services = Cache::builder(client, services)
             .project(|service| Service::new(&service))
-            .on_change(on_difference(afresh.clone()));
+            .on_change(move |change| on_service(change.key().map(|key| &*key.name)));
         let slices = Api::of::<EndpointSlice>(client, "").query(namespace);
         let ready = Cache::builder(client, slices)
             .filter_project(|slice| served_by(&slice))
             .index(BY_SERVICE, |_, service: &String| [service.clone()])
-            .on_change(move |_| afresh());
+            .on_change(move |change| afresh(change.objects().next().map(|name| name.as_str())));
         Self {
             trigger,
             services: services.start(),

@@ -5,7 +5,7 @@ use kbind_jsonpath::Template;
 use super::Terms;
 use crate::catalog::Limits;
 use crate::conditions::Reason;
-use crate::core::{Direction, RelatedResource};
+use crate::core::{Direction, LogRule, RelatedResource, ServiceRule};
 
 type Invalid = (Reason, String);
 
@@ -26,9 +26,9 @@ impl Terms {
         let endpoints = self.endpoints.iter();
         let endpoints = endpoints.map(|e| self.template("endpoints", &e.api, &e.service).map(drop));
         let services = self.services.iter();
-        let services = services.map(|it| self.template("services", &it.api, &it.name).map(drop));
+        let services = services.map(|it| self.check_service(it));
         let logs = self.logs.iter();
-        let logs = logs.map(|it| self.template("logs", &it.api, &it.selector).map(drop));
+        let logs = logs.map(|it| self.check_logs(it));
         let others = rules.chain(endpoints).chain(services).chain(logs);
         let others = others.filter_map(Result::err);
         unsupported.into_iter().chain(others).collect()
@@ -65,6 +65,25 @@ impl Terms {
         Ok(())
     }
 
+    fn check_service(&self, ServiceRule { api, name, .. }: &ServiceRule) -> Result<(), Invalid> {
+        self.template("services", api, name)?;
+        let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        fixed_text(name).chars().all(fits).then_some(()).ok_or_else(|| {
+        invalid(format!("services: {name:?} can give no name of a Service; write it as in {{.metadata.name}}-rw"))
+    })
+    }
+
+    fn check_logs(&self, LogRule { api, selector }: &LogRule) -> Result<(), Invalid> {
+        self.template("logs", api, selector)?;
+        let text = fixed_text(selector);
+        let fits = |c: char| c.is_ascii_alphanumeric() || "-_./=!,() ".contains(c);
+        let is_valid =
+            text.chars().all(fits) && text.matches('(').count() == text.matches(')').count();
+        is_valid.then_some(()).ok_or_else(|| {
+        invalid(format!("logs: {selector:?} can give no label selector; write it as in app={{.metadata.name}}"))
+    })
+    }
+
     fn template(&self, field: &str, api: &str, text: &str) -> Result<Template, Invalid> {
         if !self.apis.iter().any(|listed| listed.name == api) {
             return Err(invalid(format!("{field}: {api:?} is not one of spec.apis")));
@@ -75,4 +94,12 @@ impl Terms {
 
 fn invalid(message: String) -> Invalid {
     (Reason::InvalidSpec, message)
+}
+
+/// What a template has outside its braces.
+fn fixed_text(template: &str) -> String {
+    let pieces = template.split('{');
+    pieces
+        .map(|piece| piece.rsplit('}').next().unwrap_or(piece))
+        .collect()
 }

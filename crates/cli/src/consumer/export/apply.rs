@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use kbind_api::conditions::Reason;
 use kbind_api::core::Connection;
+use kbind_api::gateway::BindResponse;
 use kbind_api::names::manager;
 use kbind_bundle::{Bundle, rbac};
 use serde_json::Value;
@@ -40,15 +41,15 @@ pub fn neighbours(setup: &Setup, name: &str) -> Vec<String> {
     }
 }
 
-/// Fails if the bundle does not fit the cluster. `server` is where it is said to lead.
+/// Fails if the bundle does not fit the cluster. `answer` says where it leads.
 pub async fn check(
     cluster: &Cluster,
     setup: &Setup,
     bundle: &Bundle,
-    server: Option<&str>,
+    answer: &BindResponse,
 ) -> Result<()> {
     let spec = bundle.connection();
-    ensure_same_provider(cluster, &spec.kubeconfig_secret_ref, bundle, server).await?;
+    ensure_same_provider(cluster, &spec.kubeconfig_secret_ref, bundle, answer).await?;
     for (is_needed, field, what) in [
         (spec.gateway.is_some(), "gateway", "credentials that expire"),
         (
@@ -113,6 +114,13 @@ pub async fn bundle(cluster: &Cluster, setup: &Setup, bundle: &Bundle) -> Result
             None => screen::done(&format!("Created {at}")),
             Some(changes) if changes.is_empty() => screen::note(&format!("{at} is unchanged")),
             Some(changes) => screen::done(&format!("Changed {} of {at}", changes.join(", "))),
+        }
+    }
+    if had_services && bundle.terms().services.is_empty() {
+        let roles = crate::consumer::rbac::existing(cluster, Some(&at)).await?;
+        for role in roles.iter().filter(|it| it.name().ends_with(":tunnel")) {
+            cluster.delete(role, None).await?;
+            screen::done(&format!("Removed {role}"));
         }
     }
     let name = bundle.name();

@@ -46,16 +46,16 @@ impl Endpoint {
                 "its URL must begin with https://".to_owned(),
             ));
         }
-        Self::inside(origin, None, ca)
+        Self::build(origin, None, ca)
     }
 
-    /// The same within the provider's cluster, where plain http will do, and where the server's
-    /// certificate may have another `name` than the URL's host.
-    pub fn inside(
-        origin: &str,
-        name: Option<&str>,
-        ca: Option<&[u8]>,
-    ) -> Result<Self, ConnectError> {
+    /// The same within the provider's cluster, where plain http will do and no proxy applies. A
+    /// certificate there has the `name` that consumers know, and not the URL's host.
+    pub fn inside(origin: &str, name: &str, ca: Option<&[u8]>) -> Result<Self, ConnectError> {
+        Self::build(origin, Some(name), ca)
+    }
+
+    fn build(origin: &str, name: Option<&str>, ca: Option<&[u8]>) -> Result<Self, ConnectError> {
         let invalid = |why: &dyn std::fmt::Display| ConnectError::Tunnel(why.to_string());
         let origin: Uri = origin.parse().map_err(|error| invalid(&error))?;
         let (scheme, host) = match (origin.scheme_str(), origin.authority()) {
@@ -64,7 +64,9 @@ impl Endpoint {
             _ => return Err(invalid(&"its URL must begin with https://")),
         };
         let mut config = Config::new(origin.clone());
-        config.proxy_url = proxy::from_env(&origin).map_err(|error| invalid(&error))?;
+        if name.is_none() {
+            config.proxy_url = proxy::from_env(&origin).map_err(|error| invalid(&error))?;
+        }
         if let Some(pem) = ca {
             let roots = CertificateDer::pem_slice_iter(pem).map(|root| root.map(|it| it.to_vec()));
             let roots = roots.collect::<Result<_, _>>();

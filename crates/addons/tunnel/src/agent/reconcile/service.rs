@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
+use kbind_api::api_name::is_label;
 use kbind_api::conditions::Reason;
 use kbind_api::core::Binding;
 use kbind_api::tunnel::{ObjectRef, Offer, Port, Request};
@@ -68,7 +69,14 @@ impl Pass<'_> {
             return None;
         }
         let wanted = owner.unwrap_or(&namers[0]);
-        let offer = offers.and_then(|offers| find(&offers, wanted));
+        let offer = if is_label(&wanted.key.name) {
+            offers.and_then(|offers| find(&offers, wanted))
+        } else {
+            Err(Problem::new(
+                Reason::InvalidSpec,
+                "no Service can have that name; give the object a shorter one, with no dot",
+            ))
+        };
         let offered = offer.as_ref().ok().map(|it| it.ports.clone());
         let present = present.filter(|_| is_ours);
         let ports = match offered
@@ -174,6 +182,13 @@ impl Pass<'_> {
             .await?;
         }
         outcome?;
+        let mut own = assigned
+            .values()
+            .filter_map(|port| self.listeners.get(port));
+        if own.any(Listener::sees_no_pod) {
+            let message = "every connection so far came from a node or an unknown address, and was refused; the network must keep the addresses of pods";
+            return Err(Problem::new(Reason::ServiceUnreachable, message));
+        }
         let mut replicas = self.agents.iter().filter_map(|pod| pod.agent.as_ref());
         if replicas.any(|it| it.is_ready && !it.is_terminating) {
             return Ok(());
@@ -196,6 +211,7 @@ impl Pass<'_> {
             provider: self.provider.clone(),
             request: request.to_json(),
             clients: self.binding.spec.client_namespaces.clone(),
+            trigger: self.caches.trigger(self.key),
         };
         if let Some((port, listener)) = shown.and_then(|port| self.earlier.remove_entry(&port)) {
             listener.reroute(route());
@@ -246,7 +262,7 @@ fn find(offers: &[Offer], wanted: &Wanted) -> Result<Offer, Problem> {
             )
     };
     offers.iter().find(is_it).cloned().ok_or_else(|| {
-        let message = "the provider does not list it: the object has no copy there yet, or no rule of the Grant names this Service";
+        let message = "the provider does not list it: the object has no copy there yet, no rule of the Grant names this Service, or the namespace has over 500";
         Problem::new(Reason::Pending, message)
     })
 }
