@@ -34,8 +34,8 @@ pub use cluster::{
 pub use command::{Output, Run, kbind};
 pub use environment::{Environment, Launcher};
 pub use machine::{
-    binary, fixtures, free_port, generated, http_client, is_full, repository, scratch_dir, skip,
-    unique,
+    binary, corpus_sample, fixtures, free_port, generated, http_client, is_full, repository,
+    scratch_dir, skip, unique,
 };
 pub use process::Process;
 pub use serde_json::{Value, json};

@@ -168,3 +168,22 @@ pub fn is_full() -> Result<bool> {
         other => bail!("KBIND_FAULTS is {other:?}, and can only be \"full\""),
     }
 }
+
+/// The folders of the corpus, each with a CRD and an object of it, for a test that is slow for each.
+/// Short of the [long form](is_full), those are the largest schema and every fourth.
+pub fn corpus_sample(fixtures: &Path) -> Result<Vec<PathBuf>> {
+    let entries = std::fs::read_dir(fixtures.join("corpus"))?;
+    let mut folders = entries
+        .map(|it| Ok(it?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    folders.retain(|it| it.is_dir());
+    folders.sort();
+    ensure!(folders.len() >= 16, "the corpus is not whole");
+    let (step, all) = (
+        if is_full()? { 1 } else { 4 },
+        folders.into_iter().enumerate(),
+    );
+    let sample =
+        all.filter(|(at, it)| at % step == 0 || it.ends_with("prometheuses.monitoring.coreos.com"));
+    Ok(sample.map(|(_, folder)| folder).collect())
+}

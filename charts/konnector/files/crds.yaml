@@ -356,6 +356,8 @@ spec:
               clientNamespaces:
                 description: More namespaces whose pods may connect to those Services, besides each Service's own.
                 items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                   type: string
                 type: array
               conflictPolicy:
@@ -809,6 +811,8 @@ spec:
               clientNamespaces:
                 description: More namespaces whose pods may connect to those Services, besides each Service's own.
                 items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                   type: string
                 type: array
               conflictPolicy:

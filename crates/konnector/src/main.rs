@@ -50,7 +50,7 @@ fn main() -> ExitCode {
     kbind_service::run_on_one_thread("kbind-konnector", &options.service, async |service| {
         let tasks = LocalSet::new();
         let manager = tasks.run_until(manager::run(&service, &options));
-        service.shutdown.run_until_cancelled(manager).await;
+        Box::pin(service.shutdown.run_until_cancelled(manager)).await;
         Ok::<_, Infallible>(())
     })
 }

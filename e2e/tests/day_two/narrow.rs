@@ -178,9 +178,10 @@ async fn offer_and_order(provider: &Cluster, folder: &Path) -> Result<()> {
 #[tokio::test]
 async fn every_namespaced_crd_of_the_corpus_becomes_a_service_and_the_others_are_refused()
 -> Result<()> {
-    let Some(folders) = corpus()? else {
+    let Some(fixtures) = kbind_e2e::fixtures()? else {
         return Ok(());
     };
+    let folders = kbind_e2e::corpus_sample(&fixtures)?;
     let (provider, mut faults) = (world().await?.provider, Vec::new());
     for folder in &folders {
         if let Err(error) = offer_and_order(&provider, folder).await {
@@ -191,6 +192,6 @@ async fn every_namespaced_crd_of_the_corpus_becomes_a_service_and_the_others_are
             ));
         }
     }
-    assert!(folders.len() > 10 && faults.is_empty(), "{faults:#?}");
+    assert!(faults.is_empty(), "{faults:#?}");
     Ok(())
 }

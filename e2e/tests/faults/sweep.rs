@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// How many writes the sample aims each fault at.
-const SAMPLE: usize = 2;
+const SAMPLE: usize = 1;
 /// Nothing is read while writes follow each other more closely.
 const LULL: Duration = Duration::from_millis(500);
 

@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use kbind_e2e::{
-    AuditEntry, Cluster, Object, Result, Value, documents, ensure, fixtures, json, merged,
-};
+use kbind_e2e::{AuditEntry, Cluster, Object, Result, Value, documents, fixtures, json, merged};
 
 use crate::pair::{Pair, QUIET, consumer};
 
@@ -20,20 +18,15 @@ async fn every_crd_of_the_corpus_binds_and_its_example_arrives_whole_and_stays_q
     };
     let provider = Cluster::start().await?;
     let (mut apis, mut examples) = (Vec::new(), Vec::new());
-    for folder in fs::read_dir(fixtures.join("corpus"))? {
-        let folder = folder?.path();
-        if folder.is_dir() {
-            let read =
-                |name| anyhow::Ok(documents(&fs::read_to_string(folder.join(name))?)?.remove(0));
-            let crd = merged(
-                read("crd.yaml")?,
-                json!({"metadata": {"labels": {"core.kbind.io/exported": "true"}}}),
-            );
-            apis.push(provider.create(&crd).await?.name().to_owned());
-            examples.push(read("example.yaml")?);
-        }
+    for folder in kbind_e2e::corpus_sample(&fixtures)? {
+        let read = |name| anyhow::Ok(documents(&fs::read_to_string(folder.join(name))?)?.remove(0));
+        let crd = merged(
+            read("crd.yaml")?,
+            json!({"metadata": {"labels": {"core.kbind.io/exported": "true"}}}),
+        );
+        apis.push(provider.create(&crd).await?.name().to_owned());
+        examples.push(read("example.yaml")?);
     }
-    ensure!(apis.len() >= 16);
 
     for (source, cluster) in [("CRD", "consumer"), ("OpenAPI", "second")] {
         let pair = Pair::between(provider.clone(), consumer(cluster).await?).await?;

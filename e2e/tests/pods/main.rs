@@ -316,11 +316,7 @@ async fn the_pods_sync_through_an_upgrade_a_failover_and_a_reinstall_and_carry_a
     let Some(clusters) = Clusters::find().await? else {
         return Ok(());
     };
-    let mut outcome = if std::env::var("ONLY").is_ok() {
-        Ok(())
-    } else {
-        Box::pin(Story::run(&clusters)).await
-    };
+    let mut outcome = Box::pin(Story::run(&clusters)).await;
     if outcome.is_ok() && clusters.has_own_network() {
         outcome = Box::pin(tunnel::run(&clusters)).await;
     }

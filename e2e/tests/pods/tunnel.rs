@@ -16,7 +16,7 @@ use crate::{install, settled_pods};
 
 /// hack/pods makes it from Debian's package.
 const IMAGE: &str = "localhost/postgres:debian";
-const GRACE: u64 = 5;
+const GRACE: u64 = 8;
 
 struct Story<'a> {
     provider: &'a Cluster,

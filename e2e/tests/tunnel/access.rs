@@ -259,5 +259,6 @@ async fn a_rule_for_an_api_that_cannot_be_watched_yet_cuts_no_other_connection()
         "it stays open",
         async || ping(&mut socket).await,
     )
-    .await
+    .await?;
+    order.grant.delete().await
 }

@@ -33,65 +33,6 @@ async fn a_team_mate_forwards_a_port_until_the_grant_is_revoked_and_an_outsider_
             "neither you nor a team of yours has widget/db",
         );
     }
-    let by_export = format!("{export}/db");
-    for (arguments, words) in [
-        (
-            &["port-forward", &by_export, "0:80", "-n", here][..],
-            "db-rw has 5432, 5433",
-        ),
-        (
-            &[
-                "port-forward",
-                &by_export,
-                "0:5432",
-                "-n",
-                here,
-                "--service=db-ro",
-            ],
-            "no Service db-ro",
-        ),
-        (
-            &["port-forward", &by_export, "0:5432"],
-            "in the namespace default",
-        ),
-        (
-            &[
-                "port-forward",
-                &by_export,
-                "0:5432",
-                "--consumer-id=staging",
-            ],
-            "in the cluster staging",
-        ),
-        (
-            &["port-forward", &by_export, "-n", here],
-            "several Services or ports",
-        ),
-        (&["port-forward", "db", "5432"], "a kind and a name"),
-        (&["port-forward", &by_export, "65536"], "from 1 to 65535"),
-        (&["logs", &by_export, "-n", here], "no rule for the logs"),
-    ] {
-        let message = bob.kbind(arguments)?.fails().await?;
-        says(
-            &message.split_whitespace().collect::<Vec<_>>().join(" "),
-            words,
-        );
-    }
-    // Another cluster's object of the same name must never stand in for this one's.
-    world.provider.namespace(here).await?;
-    let elsewhere = bob.kbind([
-        "port-forward",
-        &by_export,
-        "0:5432",
-        "-n",
-        here,
-        "--kubeconfig",
-    ])?;
-    says(
-        &elsewhere.arg(world.provider.kubeconfig()).fails().await?,
-        "you have no",
-    );
-
     let forward = bob.kbind([
         "port-forward",
         &format!("Widget.{export}.example.com/db"),
@@ -169,4 +110,75 @@ async fn an_export_with_services_that_could_not_be_carried_says_why() -> Result<
             .await?;
     }
     export.delete().await
+}
+
+#[tokio::test]
+async fn each_mistake_in_naming_an_object_or_a_port_is_told() -> Result<()> {
+    let (world, _) = world().await?;
+    let order = Ordered::new(&world).await?;
+    let (bob, here, export) = (
+        world.user("bob").await?,
+        order.widget.namespace(),
+        &order.widgets.export,
+    );
+    let by_export = format!("{export}/db");
+    for (arguments, words) in [
+        (
+            &["port-forward", &by_export, "0:80", "-n", here][..],
+            "db-rw has 5432, 5433",
+        ),
+        (
+            &[
+                "port-forward",
+                &by_export,
+                "0:5432",
+                "-n",
+                here,
+                "--service=db-ro",
+            ],
+            "no Service db-ro",
+        ),
+        (
+            &["port-forward", &by_export, "0:5432"],
+            "in the namespace default",
+        ),
+        (
+            &[
+                "port-forward",
+                &by_export,
+                "0:5432",
+                "--consumer-id=staging",
+            ],
+            "in the cluster staging",
+        ),
+        (
+            &["port-forward", &by_export, "-n", here],
+            "several Services or ports",
+        ),
+        (&["port-forward", "db", "5432"], "a kind and a name"),
+        (&["port-forward", &by_export, "65536"], "from 1 to 65535"),
+        (&["logs", &by_export, "-n", here], "no rule for the logs"),
+    ] {
+        let message = bob.kbind(arguments)?.fails().await?;
+        says(
+            &message.split_whitespace().collect::<Vec<_>>().join(" "),
+            words,
+        );
+    }
+    // Another cluster's object of the same name must never stand in for this one's.
+    world.provider.namespace(here).await?;
+    let elsewhere = bob.kbind([
+        "port-forward",
+        &by_export,
+        "0:5432",
+        "-n",
+        here,
+        "--kubeconfig",
+    ])?;
+    says(
+        &elsewhere.arg(world.provider.kubeconfig()).fails().await?,
+        "you have no",
+    );
+
+    Ok(())
 }

@@ -4,15 +4,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kbind_e2e::pki::Authority;
-use kbind_e2e::{Cluster, Result, World, free_port, holds, json, servers};
+use kbind_e2e::{Cluster, Result, Service, World, free_port, holds, json, servers};
 use nix::sys::signal::Signal;
 
 use crate::{Ordered, gateway, is_cut, is_refused, issuer, ping, says, sides, world};
 
-#[tokio::test]
-async fn a_tunnel_with_tls_carries_the_api_server_limits_a_tenant_and_drains() -> Result<()> {
+/// Clusters of the test's own, their tunnel server, their agent and their other services.
+async fn private_provider() -> Result<(World, Service, Service, [Service; 3])> {
     let (provider, consumer) = sides();
-    let ((provider, [_issuer]), (consumer, [mut agent, _konnector])) = tokio::try_join!(
+    let ((provider, [issuer]), (consumer, [agent, konnector])) = tokio::try_join!(
         provider.start([issuer]),
         consumer.start([
             |it| it.tunnel_agent().args(["--grace-period=1s"]),
@@ -40,12 +40,18 @@ async fn a_tunnel_with_tls_carries_the_api_server_limits_a_tenant_and_drains() -
         .args(flags)
         .args(["--tunnel-carries-api-server"])
         .file("--gateway-ca-file", &authority.pem());
-    let (mut server, gateway) = tokio::try_join!(server.start(), gateway.start())?;
+    let (server, gateway) = tokio::try_join!(server.start(), gateway.start())?;
     let world = World {
         provider,
         consumer,
         url: gateway.url().into(),
     };
+    Ok((world, server, agent, [gateway, issuer, konnector]))
+}
+
+#[tokio::test]
+async fn a_tunnel_with_tls_carries_the_api_server_limits_a_tenant_and_drains() -> Result<()> {
+    let (world, mut server, mut agent, _rest) = Box::pin(private_provider()).await?;
     let order = Ordered::new(&world).await?;
     let mut oldest = order.connect().await?;
 
@@ -76,9 +82,10 @@ async fn a_tunnel_with_tls_carries_the_api_server_limits_a_tenant_and_drains() -
         .await?;
     server.restart().await?;
     let mut socket = order.reconnect().await?;
+    order.widget.patch(json!({"spec": {"size": 2}})).await?;
     order
-        .widgets
-        .round_trip(&world.consumer, &world.provider, "after")
+        .copy
+        .eventually("the edit", |it| it["spec"]["size"] == 2)
         .await?;
 
     order
@@ -89,12 +96,6 @@ async fn a_tunnel_with_tls_carries_the_api_server_limits_a_tenant_and_drains() -
     is_cut(&mut socket).await?;
     let status = world.user("alice").await?.kbind(["status"])?.ok().await?;
     says(&status, "no tunnel agent is running");
-    let lease = world
-        .consumer
-        .object("leases.coordination.k8s.io", "kbind", "kbind-tunnel-agent");
-    lease
-        .patch(json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}))
-        .await?;
     says(
         &order
             .binding

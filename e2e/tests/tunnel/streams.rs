@@ -44,7 +44,7 @@ async fn play(mut socket: TcpStream, seed: u64, end: usize) -> Result<bool> {
         if own.waits {
             reader.read_to_end(&mut received).await?;
         }
-        let send = async {
+        let sending = async {
             let mut rest = &own.bytes[..own.cut.unwrap_or(own.bytes.len())];
             while !rest.is_empty() {
                 let (piece, later) = rest.split_at(random.usize(1..=rest.len().min(100_000)));
@@ -56,7 +56,7 @@ async fn play(mut socket: TcpStream, seed: u64, end: usize) -> Result<bool> {
                 None => writer.shutdown().await,
             }
         };
-        tokio::try_join!(send, reader.read_to_end(&mut received))
+        tokio::try_join!(sending, reader.read_to_end(&mut received))
     };
     let outcome = outcome.await;
     ensure!(

@@ -42,7 +42,7 @@ pub struct Flags {
     max_connections_per_link: usize,
 }
 
-pub async fn run(service: Service, flags: Flags, lease: &str, grace: Duration) {
+pub async fn run(service: Service, flags: Flags, grace: Duration) {
     let agent = Agent::start(&service, flags.listen_host, flags.max_connections_per_link);
     if service
         .shutdown
@@ -53,7 +53,12 @@ pub async fn run(service: Service, flags: Flags, lease: &str, grace: Duration) {
         return;
     }
     agent.caches.enqueue_all();
-    let mut elector = Elector::new(service.client.clone(), &service.namespace, lease);
+    // The konnector and the CLI know by this name whether an agent runs.
+    let mut elector = Elector::new(
+        service.client.clone(),
+        &service.namespace,
+        kbind_api::tunnel::AGENT,
+    );
     // Losing the Lease ends only the writes. A restart would cut every connection.
     let lead = async {
         loop {

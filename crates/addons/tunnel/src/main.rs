@@ -75,12 +75,7 @@ fn main() -> ExitCode {
         }
         Command::Agent { own, shared } => {
             kbind_service::run(AGENT, &shared.service(), async |service| {
-                let lease = shared
-                    .service
-                    .leader_election_id
-                    .as_deref()
-                    .unwrap_or(AGENT);
-                Box::pin(agent::run(service, own, lease, shared.grace_period)).await;
+                Box::pin(agent::run(service, own, shared.grace_period)).await;
                 Ok::<_, std::convert::Infallible>(())
             })
         }

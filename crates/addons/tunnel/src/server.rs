@@ -27,7 +27,7 @@ use tokio_util::task::TaskTracker;
 
 use self::access::Access;
 use self::limits::Tenants;
-use self::session::Server;
+use self::session::Shared;
 use self::view::Views;
 
 #[derive(Args)]
@@ -56,7 +56,7 @@ pub async fn run(service: Service, flags: Flags, grace: Duration) -> Result<(), 
         let host = api_server.host().unwrap_or_default();
         format!("{host}:{}", api_server.port_u16().unwrap_or(443))
     });
-    let server = Arc::new(Server {
+    let server = Arc::new(Shared {
         views: Views::start(&service.client, &access),
         access,
         tenants: Tenants::new(flags.max_connections_per_tenant),

@@ -157,9 +157,14 @@ impl Sources {
             }))
         });
         self.0 = sources.collect();
-        self.0
+        let problems = self
+            .0
             .iter()
-            .try_for_each(|it| is_known(&it.objects, &it.api))
+            .filter_map(|it| is_known(&it.objects, &it.api).err());
+        // One that is still listing comes first, since what is known will grow.
+        problems
+            .max_by_key(|it| it.is_transient)
+            .map_or(Ok(()), Err)
     }
 }
 

@@ -158,31 +158,7 @@ impl Export {
             .as_deref()
             .and_then(|name| self.agreed(&setup, name));
 
-        let mut page = Page::talk();
-        page.line(&[
-            (Tone::Strong, &detail.export.title),
-            (Tone::Dim, &format!(" from {}", gateway.address)),
-        ]);
-        page.fields(
-            "  ",
-            &[
-                (
-                    "Cluster",
-                    format!("{} ({})", cluster.context, cluster.server),
-                ),
-                ("Known as", tenant.consumer_id.clone().unwrap_or_default()),
-                ("Team", tenant.group.clone().unwrap_or_default()),
-                ("Used by", self.audience.describe()),
-                (
-                    "Installs",
-                    install
-                        .as_ref()
-                        .map(|i| format!("the konnector, {}", i.image))
-                        .unwrap_or_default(),
-                ),
-            ],
-        );
-        page.say();
+        self.introduce(detail, gateway, &cluster, &tenant, install.as_ref());
         let go_on = if agreed.as_ref() == Some(offered)
             && install.is_none()
             && self.audience.describe().is_empty()
@@ -242,18 +218,46 @@ impl Export {
         if self.wait {
             apply::until_ready(&cluster, &binding, global.timeout).await?;
             screen::done(&format!("{} is ready", self.name));
-            if !bundle.terms().services.is_empty() && super::services::agent_is_down(&cluster).await
-            {
-                screen::warn(&format!(
-                    "Its Services cannot be reached: {}",
-                    super::services::NO_AGENT
-                ));
-            }
+            super::services::warn_without_agent(&cluster, &bundle.terms()).await;
             if !setup.bindings.iter().any(|earlier| earlier.at == binding) {
                 invite(detail, self.namespace.as_deref(), global)?;
             }
         }
         Ok(())
+    }
+
+    fn introduce(
+        &self,
+        detail: &ExportDetail,
+        gateway: &Gateway,
+        cluster: &Cluster,
+        tenant: &Tenant,
+        install: Option<&Install>,
+    ) {
+        let mut page = Page::talk();
+        page.line(&[
+            (Tone::Strong, &detail.export.title),
+            (Tone::Dim, &format!(" from {}", gateway.address)),
+        ]);
+        page.fields(
+            "  ",
+            &[
+                (
+                    "Cluster",
+                    format!("{} ({})", cluster.context, cluster.server),
+                ),
+                ("Known as", tenant.consumer_id.clone().unwrap_or_default()),
+                ("Team", tenant.group.clone().unwrap_or_default()),
+                ("Used by", self.audience.describe()),
+                (
+                    "Installs",
+                    install
+                        .map(|i| format!("the konnector, {}", i.image))
+                        .unwrap_or_default(),
+                ),
+            ],
+        );
+        page.say();
     }
 
     async fn check_namespaces(&self, cluster: &Cluster, home: &str) -> Result<()> {

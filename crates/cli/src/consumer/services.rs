@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Bound;
 use crate::cluster::{Cluster, Workload};
 
-pub const NO_AGENT: &str =
+const NO_AGENT: &str =
     "no tunnel agent is running; set tunnel.enabled in the konnector's chart, or see `kbind check`";
 
 /// How one Service stands, or all of a binding's.
@@ -51,6 +51,12 @@ pub async fn agent_is_down(cluster: &Cluster) -> bool {
         Ok(Some(workload)) => workload.available() == 0,
         Ok(None) => !Workload::leads(cluster, AGENT).await.unwrap_or(true),
         Err(_) => false,
+    }
+}
+
+pub async fn warn_without_agent(cluster: &Cluster, terms: &kbind_bundle::review::Terms) {
+    if !terms.services.is_empty() && agent_is_down(cluster).await {
+        crate::screen::warn(&format!("Its Services cannot be reached: {NO_AGENT}"));
     }
 }
 

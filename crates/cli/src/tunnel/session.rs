@@ -89,7 +89,7 @@ impl Session {
                 match ask(&gateway, &self.grant).await {
                     Ok(renewed) => drop(self.token.send_replace(renewed.token)),
                     Err(failure) if failure.status.is_none() || failure.is_transient() => {
-                        self.doubted.notify_one()
+                        self.doubted.notify_one();
                     }
                     Err(failure) => return Err(failure),
                 }

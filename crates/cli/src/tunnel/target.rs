@@ -111,9 +111,17 @@ pub async fn candidates(
     grants.retain(|it| {
         it.subject == me.subject || it.group.iter().any(|team| me.groups.contains(team))
     });
-    let mut found = Vec::new();
+    let (mut found, mut unlisted) = (Vec::new(), None);
     for export in grants.iter().map(|it| &it.export).collect::<BTreeSet<_>>() {
-        let Instances { mut instances, .. } = gateway.get(&paths::instances(export)).await?;
+        // One service that cannot be listed must not hide the others.
+        let listed = gateway.get::<Instances>(&paths::instances(export)).await;
+        let mut instances = listed.map_or_else(
+            |failure| {
+                unlisted = Some(failure);
+                Vec::new()
+            },
+            |it| it.instances,
+        );
         instances.retain(|it| !it.related && it.name == name);
         if instances.is_empty() {
             continue;
@@ -157,6 +165,9 @@ pub async fn candidates(
             }));
         }
     }
+    if let Some(failure) = unlisted.filter(|_| found.is_empty()) {
+        return Err(failure);
+    }
     if found.is_empty() {
         return Err(Failure::new(format!(
             "neither you nor a team of yours has {kind}/{name} at {}",
@@ -187,13 +198,10 @@ impl Target {
         let choices: BTreeSet<_> = all.iter().map(Located::arguments).collect();
         let choose = format!("Choose one: {}.", Vec::from_iter(choices).join(", "));
         let is_asked_for = global.kubeconfig.is_some() || global.context.is_some();
-        let cluster = match &self.consumer_id {
-            Some(_) => None,
-            None if is_asked_for || Cluster::is_configured(global) => {
-                Some(Cluster::connect(global).await?)
-            }
-            None => None,
-        };
+        let mut cluster = None;
+        if self.consumer_id.is_none() && (is_asked_for || Cluster::is_configured(global)) {
+            cluster = Some(Cluster::connect(global).await?);
+        }
         let namespace = self
             .namespace
             .as_deref()

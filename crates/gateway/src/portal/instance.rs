@@ -126,8 +126,7 @@ fn arguments(kind: &str, row: &Row) -> String {
     let flags = flags
         .into_iter()
         .filter_map(|(flag, value)| Some(format!(" {flag} {}", text::shell(value?))));
-    text::shell(&format!("{}/{}", kind.to_lowercase(), row.key.name)).to_string()
-        + &flags.collect::<String>()
+    text::shell(&format!("{}/{}", kind.to_lowercase(), row.key.name)) + &flags.collect::<String>()
 }
 
 #[derive(Deserialize)]

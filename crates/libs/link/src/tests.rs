@@ -58,11 +58,11 @@ fn open(link: &Link, request: &str) -> Pipe {
 
 async fn echo(link: &Link, sent: &[u8]) -> Vec<u8> {
     let ((mut reader, mut writer), mut back) = (tokio::io::split(open(link, "echo")), Vec::new());
-    let send = async {
+    let sending = async {
         writer.write_all(sent).await?;
         writer.shutdown().await
     };
-    tokio::try_join!(send, reader.read_to_end(&mut back)).expect("the stream ends in order");
+    tokio::try_join!(sending, reader.read_to_end(&mut back)).expect("the stream ends in order");
     back
 }
 

@@ -102,7 +102,7 @@ pub async fn run(flags: &Flags) -> Result<()> {
             "{program} is not on PATH; see hack/bench --help"
         );
     }
-    let mut ours = Ours::start(flags).await?;
+    let mut ours = Box::pin(Ours::start(flags)).await?;
     let _backends = backends::start(ours.behind).await?;
     memory(&mut ours, flags.count(10_000)).await?;
 

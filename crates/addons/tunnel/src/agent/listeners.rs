@@ -75,9 +75,10 @@ impl Listener {
         })
     }
 
-    /// Whether it has had connections, and none from a pod, as in a network that hides their addresses.
-    pub fn sees_no_pod(&self) -> bool {
-        self.seen.stranger.load(Relaxed) && !self.seen.pod.load(Relaxed)
+    /// Whether these have had connections, and none from a pod, as in a network that hides their addresses.
+    pub fn see_no_pod(all: &[&Self]) -> bool {
+        all.iter().any(|it| it.seen.stranger.load(Relaxed))
+            && !all.iter().any(|it| it.seen.pod.load(Relaxed))
     }
 
     /// Open connections go on, unless the new route would refuse them or lead elsewhere.

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::access::Refusal;
-use super::session::{Server, Session};
+use super::session::{Session, Shared};
 use crate::accept;
 use crate::metrics::{self, Cause};
 
@@ -35,7 +35,7 @@ type Refused = (StatusCode, String);
 pub async fn serve(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    server: &Arc<Server>,
+    server: &Arc<Shared>,
 ) -> Infallible {
     let mut handshakes = VecDeque::<AbortHandle>::new();
     loop {
@@ -52,7 +52,7 @@ pub async fn serve(
 }
 
 /// An error here is the client's: it left, or spoke no HTTP.
-async fn handshake(socket: TcpStream, tls: Option<TlsAcceptor>, server: Arc<Server>) -> Option<()> {
+async fn handshake(socket: TcpStream, tls: Option<TlsAcceptor>, server: Arc<Shared>) -> Option<()> {
     let socket = BufReader::with_capacity(READ_AHEAD, socket);
     let transport: Box<dyn Transport> = match tls {
         Some(tls) => {
@@ -74,7 +74,7 @@ async fn handshake(socket: TcpStream, tls: Option<TlsAcceptor>, server: Arc<Serv
 }
 
 async fn upgrade(
-    server: &Arc<Server>,
+    server: &Arc<Shared>,
     mut request: Request<Incoming>,
 ) -> Result<Response<String>, Refused> {
     let (upgraded, request) = (hyper::upgrade::on(&mut request), request.map(drop));

@@ -61,9 +61,7 @@ impl Logs<'_> {
             Ok(())
         };
         let read = Box::pin(self.read(sender, lines.min(MAX_LOG_LINES), follow));
-        // The lines that say what is missing have to leave before the failure does.
-        let read = async { Ok(read.await) };
-        tokio::try_join!(read, forward).and_then(|(outcome, ())| outcome)
+        tokio::try_join!(read, forward).map(drop)
     }
 
     fn rules(&self) -> Result<Vec<LogRule>, String> {
@@ -98,7 +96,10 @@ impl Logs<'_> {
             .iter()
             .filter_map(|rule| Template::parse(&rule.selector).ok()?.render(&value).ok());
         // An empty selector would select every pod.
-        Ok(selectors.filter(|it| !it.trim().is_empty()).collect())
+        Ok(selectors
+            .map(|it| it.trim().to_owned())
+            .filter(|it| !it.is_empty())
+            .collect())
     }
 
     /// By the ID of each run.
@@ -150,7 +151,7 @@ impl Logs<'_> {
         }
         let (mut readers, mut reading) = (JoinSet::new(), BTreeSet::new());
         // The time of the last line of each run whose log has ended.
-        let (mut read_until, mut tail, mut is_whole) = (BTreeMap::new(), lines, true);
+        let (mut read_until, mut tail) = (BTreeMap::new(), lines);
         loop {
             read_until.retain(|id, _| containers.contains_key(id));
             for (id, container) in containers {
@@ -160,15 +161,13 @@ impl Logs<'_> {
                 }
                 let copy = container.copy(logs.clone(), (tail, after), follow, sender.clone());
                 if follow {
-                    readers.spawn(async move { (id, copy.await.0) });
+                    readers.spawn(async move { (id, copy.await) });
                 } else {
-                    is_whole &= copy.await.1;
+                    copy.await;
                 }
             }
             if !follow {
-                return is_whole
-                    .then_some(())
-                    .ok_or_else(|| "some are missing, as their lines say".to_owned());
+                return Ok(());
             }
             tokio::time::sleep(RELIST).await;
             while let Some(Ok((id, last))) = readers.try_join_next() {
@@ -184,15 +183,15 @@ impl Logs<'_> {
 }
 
 impl Container {
-    /// Sends the last `tail` lines, or those `after` a time, and gives the time that it has reached
-    /// and whether it has read to the end.
+    /// Sends the last `tail` lines, or those `after` a time, and gives the time that it has reached.
+    /// A log that cannot be read gets a line that says so, and costs no other container its own.
     async fn copy(
         self,
         pods: Api,
         (tail, after): (u32, Option<Timestamp>),
         follow: bool,
         sender: mpsc::Sender<String>,
-    ) -> (Timestamp, bool) {
+    ) -> Timestamp {
         let (prefix, began) = (
             format!("[{}/{}]", self.pod.name, self.name),
             Timestamp::now(),
@@ -236,7 +235,7 @@ impl Container {
                 ))
                 .await;
         }
-        (last.unwrap_or(began), outcome.is_ok())
+        last.unwrap_or(began)
     }
 }
 

@@ -27,7 +27,7 @@ use crate::metrics::{self, Cause, Counted};
 const DIAL_DEADLINE: Duration = Duration::from_secs(5);
 
 /// What all links share.
-pub struct Server {
+pub struct Shared {
     pub service: Service,
     pub access: Arc<Access>,
     pub views: Arc<Views>,
@@ -40,7 +40,7 @@ pub struct Server {
 }
 
 pub struct Session {
-    server: Arc<Server>,
+    server: Arc<Shared>,
     claims: Claims,
     tenant: Arc<Tenant>,
     /// By namespace. They stay while the link does, so only a first connection waits for a list.
@@ -52,7 +52,7 @@ type Failed = (Cause, String);
 
 impl Session {
     /// It fails if the tenant has too many links.
-    pub fn new(server: &Arc<Server>, caller: &Caller) -> Result<Arc<Self>, String> {
+    pub fn new(server: &Arc<Shared>, caller: &Caller) -> Result<Arc<Self>, String> {
         let tenant = server.tenants.get(&caller.claims.tenant);
         Ok(Arc::new(Self {
             server: server.clone(),
@@ -135,7 +135,7 @@ impl Session {
                 }
                 Request::ApiServer => Box::pin(session.api_server(incoming)).await,
                 Request::Services { namespace } => {
-                    Box::pin(session.services(incoming, &namespace)).await
+                    Box::pin(session.services(incoming, &namespace)).await;
                 }
                 Request::Logs {
                     object,

@@ -160,6 +160,7 @@ impl Views {
             if problem.is_transient || problem.reason == Reason::InvalidSpec || !has_others {
                 return Err(problem);
             }
+            tracing::warn!(namespace, "{problem}");
         }
         is_known(&view.services, "Services")?;
         is_known(&view.ready, "EndpointSlices")?;
@@ -236,7 +237,7 @@ impl Views {
                     obstacle = Some(format!(
                         "its owners cannot be checked: {}",
                         shorten(&failure.to_string(), 200)
-                    ))
+                    ));
                 }
             }
         }

@@ -67,7 +67,8 @@ impl Terms {
 
     fn check_service(&self, ServiceRule { api, name, .. }: &ServiceRule) -> Result<(), Invalid> {
         self.template("services", api, name)?;
-        let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        let fits =
+            |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c.is_whitespace();
         fixed_text(name).chars().all(fits).then_some(()).ok_or_else(|| {
         invalid(format!("services: {name:?} can give no name of a Service; write it as in {{.metadata.name}}-rw"))
     })
@@ -76,7 +77,8 @@ impl Terms {
     fn check_logs(&self, LogRule { api, selector }: &LogRule) -> Result<(), Invalid> {
         self.template("logs", api, selector)?;
         let text = fixed_text(selector);
-        let fits = |c: char| c.is_ascii_alphanumeric() || "-_./=!,() ".contains(c);
+        let fits =
+            |c: char| c.is_ascii_alphanumeric() || "-_./=!,()".contains(c) || c.is_whitespace();
         let is_valid =
             text.chars().all(fits) && text.matches('(').count() == text.matches(')').count();
         is_valid.then_some(()).ok_or_else(|| {

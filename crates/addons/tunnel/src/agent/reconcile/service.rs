@@ -170,7 +170,7 @@ impl Pass<'_> {
                     outcome = Err(Problem::new(
                         Reason::TunnelUnavailable,
                         format!("the agent has no port for it: {error}"),
-                    ))
+                    ));
                 }
             }
         }
@@ -182,10 +182,10 @@ impl Pass<'_> {
             .await?;
         }
         outcome?;
-        let mut own = assigned
+        let own = assigned
             .values()
             .filter_map(|port| self.listeners.get(port));
-        if own.any(Listener::sees_no_pod) {
+        if Listener::see_no_pod(&own.collect::<Vec<_>>()) {
             let message = "every connection so far came from a node or an unknown address, and was refused; the network must keep the addresses of pods";
             return Err(Problem::new(Reason::ServiceUnreachable, message));
         }
