@@ -110,6 +110,8 @@ pub fn level(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.remove("managedFields");
+            // The API server sets this only if it can at the moment.
+            fields.remove("kubernetes.io/legacy-token-last-used");
             if let Some(Value::Array(conditions)) = fields.get_mut("conditions") {
                 conditions.sort_by_key(|condition| condition["type"].to_string());
             }
