@@ -1,6 +1,6 @@
 # One image for each service:
 #   docker build --target konnector --tag REGISTRY/kbind-konnector:0.1.0 .
-# and likewise issuer, gateway, templates, secretgen and tunnel.
+# and likewise issuer, gateway, templates, secretgen, tunnel and packages.
 # hack/images makes the same with no Docker engine.
 
 FROM rust:1.95-bookworm AS build
@@ -32,6 +32,18 @@ ENTRYPOINT ["/kbind-secretgen"]
 FROM base AS tunnel
 COPY --from=build /out/kbind-tunnel /
 ENTRYPOINT ["/kbind-tunnel"]
+
+FROM golang:1.25-bookworm AS programs
+COPY hack /src/hack
+RUN cp -L "$(/src/hack/tools packages)"/* /usr/local/bin/
+
+FROM debian:bookworm-slim AS packages
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates git openssh-client && \
+    rm -rf /var/lib/apt/lists && useradd --uid 65532 --home-dir /tmp kbind
+COPY --from=programs /usr/local/bin/ /usr/local/bin/
+COPY --from=build /out/kbind-packages /
+USER 65532:65532
+ENTRYPOINT ["/kbind-packages"]
 
 FROM base AS konnector
 COPY --from=build /out/kbind-konnector /

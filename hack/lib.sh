@@ -70,6 +70,12 @@ build_release() {
 # The same for the programs that ship: all but the test harness, the benchmark and the demo.
 build_programs() { build_release --workspace --exclude kbind-e2e --exclude kbind-bench --exclude kbind-demo; }
 
+# copy_libraries FOLDER FILES...: what those programs load. A static one loads nothing.
+copy_libraries() {
+  { ldd "${@:2}" 2>/dev/null || true; } | awk '/\(0x/ && $(NF - 1) ~ /^\// { print $(NF - 1) }' | sort -u |
+    xargs --no-run-if-empty cp --dereference --parents --target-directory "$1"
+}
+
 # write_image FOLDER ENTRYPOINT NAME FILE: a one-layer, non-root image as `docker save` writes it.
 # The same files give the same bytes.
 write_image() {

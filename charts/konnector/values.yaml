@@ -101,3 +101,26 @@ secretgen:
   tolerations: []
   affinity: {}
   priorityClassName: ""
+
+packages:
+  # Serves Carvel's App, Package, PackageRepository and PackageInstall. The service may read every
+  # Secret and act as any account. Leave it off where kapp-controller, or the other chart's, runs already.
+  enabled: false
+  # Its Packages can be installed in every namespace. It stays when the chart is uninstalled.
+  globalNamespace: kapp-controller-packaging-global
+  createGlobalNamespace: true
+  # Registries that are reached without TLS, such as registry.internal:5000.
+  plainHTTPRegistries: []
+  replicas: 2
+  # The limit also covers the runs of ytt, helm, cue and git.
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 4Gi}
+  extraArgs: []
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""

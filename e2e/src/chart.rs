@@ -83,6 +83,9 @@ impl Cluster {
         if values["secretgen"]["enabled"] == true {
             crds.extend(kbind_api::crds::secretgen());
         }
+        if values["packages"]["enabled"] == true {
+            crds.extend(kbind_api::crds::packages());
+        }
         if values["templates"]["enabled"] == true {
             crds.extend(kbind_api::crds::templates());
         }

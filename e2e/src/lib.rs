@@ -14,6 +14,7 @@ pub mod gateway;
 mod machine;
 pub mod network;
 pub mod oidc;
+pub mod packages;
 pub mod pki;
 mod process;
 pub mod relay;

@@ -56,6 +56,12 @@ impl Cluster {
         Launch::new(self, "kbind-tunnel-agent")
     }
 
+    /// Needs either chart, installed with `packages.enabled`. Unless `--listen-address` is given, the
+    /// APIService is led to it.
+    pub fn packages(&self) -> Launch {
+        Launch::new(self, "kbind-packages")
+    }
+
     /// Needs either chart, installed with `secretgen.enabled`.
     pub fn secretgen(&self) -> Launch {
         Launch::new(self, "kbind-secretgen")
@@ -172,6 +178,10 @@ impl Launch {
                 ("--external-address", cluster.server().into()),
             ]),
             "kbind-tunnel-server" => defaults.push(("--listen-address", port.clone())),
+            "kbind-packages" if !args.iter().any(|arg| arg.starts_with("--listen-address")) => {
+                cluster.route_packages(&port).await?;
+                defaults.push(("--listen-address", port.clone()));
+            }
             "kbind-tunnel-agent" => defaults.push(("--listen-host", "127.0.0.1".into())),
             _ => {}
         }

@@ -44,6 +44,35 @@ fn our_crds_accept_all_that_the_reference_crds_accept_with_the_same_defaults() -
     Ok(())
 }
 
+#[test]
+fn our_crds_for_packages_accept_all_that_kapp_controllers_accept() -> Result<()> {
+    let Some(fixtures) = fixtures()? else {
+        return Ok(());
+    };
+    let documents = kbind_text::yaml::documents(&std::fs::read(
+        fixtures.join("reference/kapp-controller/crds.yml"),
+    )?)?;
+    assert_eq!(documents.len(), crds::packages().len());
+    for document in documents {
+        let reference: CustomResourceDefinition = serde_json::from_value(document)?;
+        let ours = crds::packages()
+            .into_iter()
+            .find(|crd| crd.metadata.name == reference.metadata.name);
+        let changes = kbind_schema::compare(&reference, &ours.context("a CRD is missing")?);
+        // Only the controller writes a status, and the stored kinds have none.
+        let faults = changes
+            .iter()
+            .filter(|change| change.breaking && !change.to_string().contains("status"));
+        assert_eq!(
+            faults.map(ToString::to_string).collect::<Vec<_>>(),
+            [""; 0],
+            "{}",
+            reference.spec.names.kind
+        );
+    }
+    Ok(())
+}
+
 fn undescribed(path: &str, schema: &Value, found: &mut Vec<String>) {
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let path = format!("{path}.{name}");

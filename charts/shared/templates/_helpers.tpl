@@ -36,7 +36,7 @@ labels: {{- include "kbind.labels" . | nindent 2 }}
 A Deployment and what goes with it. Takes a dict: root, name, pod (the values that shape the pod),
 args (a YAML list) and, if any, shard, ports, annotations, and files (volumes for /etc/kbind/<key>).
 A name such as tunnel-agent means that command of the image tunnel, which drains for
-pod.gracePeriodSeconds. ingress adds rules to the NetworkPolicy.
+pod.gracePeriodSeconds. ingress adds rules to the NetworkPolicy, and scratch is the size of a /tmp.
 */}}
 {{- define "kbind.workload" -}}
 {{- $root := .root -}}
@@ -132,6 +132,10 @@ spec:
           {{- range $name, $source := .files }}
           {{- $mounts = append $mounts (dict "name" $name "mountPath" (print "/etc/kbind/" $name) "readOnly" true) }}
           {{- $volumes = append $volumes (merge (dict "name" $name) $source) }}
+          {{- end }}
+          {{- with .scratch }}
+          {{- $mounts = append $mounts (dict "name" "scratch" "mountPath" "/tmp") }}
+          {{- $volumes = append $volumes (dict "name" "scratch" "emptyDir" (dict "sizeLimit" .)) }}
           {{- end }}
           {{- with $mounts }}
           volumeMounts: {{- toYaml . | nindent 12 }}

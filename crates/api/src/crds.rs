@@ -50,6 +50,18 @@ pub fn secretgen() -> Vec<CustomResourceDefinition> {
     unobserved(generators.into_iter().chain(others))
 }
 
+/// The CRDs of the optional `kbind-packages`, which runs on either side.
+pub fn packages() -> Vec<CustomResourceDefinition> {
+    use crate::packages as kinds;
+    unobserved([
+        kinds::App::crd(),
+        kinds::PackageInstall::crd(),
+        kinds::PackageRepository::crd(),
+        kinds::InternalPackage::crd(),
+        kinds::InternalPackageMetadata::crd(),
+    ])
+}
+
 /// The CRDs that `kbind-templates` needs.
 pub fn templates() -> Vec<CustomResourceDefinition> {
     unobserved([

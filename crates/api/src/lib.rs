@@ -13,6 +13,7 @@ pub mod gateway;
 pub mod iam;
 pub mod logouts;
 pub mod names;
+pub mod packages;
 pub mod secretgen;
 pub mod templates;
 pub mod tunnel;

@@ -164,6 +164,7 @@ pub mod manager {
     pub const GATEWAY: &str = "kbind-gateway";
     pub const ISSUER: &str = "kbind-issuer";
     pub const SECRETGEN: &str = "kbind-secretgen";
+    pub const PACKAGES: &str = "kbind-packages";
 }
 
 /// How the names of a binding's roles begin. The konnector's go on with the binding's name alone.

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::builder::styling::{AnsiColor, Styles};
 use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 use serde_json::json;
 
@@ -12,8 +12,8 @@ use crate::failure::{Result, nearest};
 use crate::options::{Global, Output, Part, Side};
 use crate::screen::Format;
 use crate::{
-    account, catalog, check, consumer, diff, grants, inventory, keys, mcp, provider, screen,
-    template, tunnel,
+    account, catalog, check, consumer, diff, grants, inventory, keys, mcp, package, provider,
+    screen, template, tunnel,
 };
 
 const STYLES: Styles = Styles::styled().literal(AnsiColor::Cyan.on_default());
@@ -196,6 +196,14 @@ enum Command {
     /// Write a Template, check it, or see what an edit would do
     #[command(subcommand)]
     Template(template::Template),
+    /// List, install and inspect the Carvel packages of a cluster
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  kbind package list
+  kbind package status"
+    )]
+    Package(package::Package),
     /// Print kbind's own CRDs
     #[command(after_help = "Examples:
   kbind crds provider | kubectl apply --server-side -f -
@@ -207,7 +215,7 @@ enum Command {
         /// Leave out those of the optional services, as `--only core` does
         #[arg(long, conflicts_with = "only")]
         core: bool,
-        /// Only those of kbind itself, or of one optional service
+        /// Only those of kbind itself, or of one optional service. Those of packages are printed only so
         #[arg(long, value_name = "PART")]
         only: Option<Part>,
         /// The format to print
@@ -320,7 +328,8 @@ async fn dispatch(command: Command, global: &Global) -> Result<()> {
         Command::Mcp(command) => command.run(global).await,
         Command::Admin(command) => command.run(global).await,
         Command::Diff(command) => command.run(),
-        Command::Template(command) => command.run(global).await,
+        Command::Template(command) => Box::pin(command.run(global)).await,
+        Command::Package(command) => command.run(global).await,
         Command::Crds {
             side,
             core,
@@ -328,9 +337,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<()> {
             output,
         } => {
             let only = only.or(core.then_some(Part::Core));
-            let parts = only
-                .as_ref()
-                .map_or(Part::value_variants(), std::slice::from_ref);
+            let parts = only.as_ref().map_or(Part::USUAL, std::slice::from_ref);
             let crds = parts.iter().flat_map(|part| part.crds(side));
             screen::manifest(output, &crds.map(|crd| json!(crd)).collect::<Vec<_>>())
         }

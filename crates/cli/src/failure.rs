@@ -92,6 +92,12 @@ pub fn root_cause(mut error: &dyn Error) -> String {
     error.to_string()
 }
 
+impl From<kbind_render::Error> for Failure {
+    fn from(error: kbind_render::Error) -> Self {
+        Self::new(error.0)
+    }
+}
+
 impl From<kbind_bundle::yaml::Error> for Failure {
     fn from(error: kbind_bundle::yaml::Error) -> Self {
         Self::new(error.to_string()).next("Try -o json.")

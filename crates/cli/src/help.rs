@@ -24,7 +24,7 @@ const GROUPS: [(&str, &[&str]); 7] = [
         "Your account",
         &["whoami", "clusters", "instances", "grants", "logout"],
     ),
-    ("Offer a service", &["admin", "template", "diff"]),
+    ("Offer a service", &["admin", "template", "package", "diff"]),
     ("Other commands", &["crds", "completion", "version"]),
 ];
 

@@ -19,6 +19,7 @@ mod inventory;
 mod keys;
 mod mcp;
 mod options;
+mod package;
 mod provider;
 #[cfg(test)]
 mod reference;

@@ -140,15 +140,20 @@ pub enum Part {
     Core,
     Templates,
     Secretgen,
+    Packages,
 }
 
 impl Part {
+    /// Those of packages would overwrite the CRDs of a kapp-controller that is installed.
+    pub const USUAL: &[Self] = &[Self::Core, Self::Templates, Self::Secretgen];
+
     pub fn crds(self, side: Side) -> Vec<CustomResourceDefinition> {
         match self {
             Self::Core => side.crds(),
             Self::Templates if side == Side::Provider => crds::templates(),
             Self::Templates => Vec::new(),
             Self::Secretgen => crds::secretgen(),
+            Self::Packages => crds::packages(),
         }
     }
 }

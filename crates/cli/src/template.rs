@@ -13,12 +13,15 @@ use crate::options::Global;
 
 #[derive(Subcommand)]
 pub enum Template {
-    /// Print a Template that offers only some fields of an operator's CRD
+    /// Print a Template that offers only some fields of an operator's CRD, a Helm chart or a package
     ///
-    /// The fields keep their validation and descriptions. Tenants can set nothing else.
+    /// The fields keep their validation and descriptions. Tenants can set nothing else. A chart or
+    /// a package is rendered here, so helm or the package's programs must be on PATH.
     #[command(after_help = "Examples:
   kbind template new --from-crd clusters.postgresql.cnpg.io --fields spec.instances,spec.storage.size > postgres.yaml
-  kbind template new --from-crd crd.yaml --group db.example.com --kind Postgres --set spec.enableSuperuserAccess=false")]
+  kbind template new --from-crd crd.yaml --group db.example.com --kind Postgres --set spec.enableSuperuserAccess=false
+  kbind template new --from-chart oci://registry.example.com/charts/redis --fields replicaCount --password auth.password
+  kbind template new --from-package redis.example.com --version 1.2.0")]
     New(Box<new::New>),
     /// Check a Template and print the resources that an instance would get
     ///

@@ -78,7 +78,9 @@ impl Seen {
                 self.status = self.status.max(item.status.mark);
                 self.data = item.data.mark;
                 let mut conditions = item.status.conditions.iter();
-                if conditions.any(|found| found.kind == "Ready" && found.status == "True") {
+                if conditions.any(|found| {
+                    matches!(&*found.kind, "Ready" | "ReconcileSucceeded") && found.status == "True"
+                }) {
                     self.ready.insert(item.metadata.uid.clone());
                     if item.status.revision > 0 {
                         self.ready_on

@@ -9,6 +9,7 @@ mod grants;
 mod latency;
 mod memory;
 mod namespaces;
+mod packages;
 mod renewals;
 mod restart;
 mod rollout;
@@ -56,6 +57,8 @@ pub enum Scenario {
     Templates,
     /// A new revision of that Template, over those instances
     Rollout,
+    /// 200 Apps of ten objects
+    Packages,
     /// The tunnel beside a pair of HAProxy processes and `ssh -L`
     Tunnel,
 }
@@ -83,6 +86,7 @@ impl Scenario {
             Self::Renewals => Box::pin(renewals::run(flags)).await,
             Self::Catalog => Box::pin(catalog::run(flags)).await,
             Self::Templates => Box::pin(templates::run(flags)).await,
+            Self::Packages => Box::pin(packages::run(flags)).await,
             Self::Tunnel => Box::pin(tunnel::run(flags)).await,
             Self::Rollout => Box::pin(rollout::run(flags)).await,
         }

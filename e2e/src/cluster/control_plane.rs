@@ -92,6 +92,7 @@ impl Options {
         self.address = address.into();
         self.controllers = "*".into();
         self.api_server_flag("--endpoint-reconciler-type=lease")
+            .api_server_flag("--enable-aggregator-routing=true")
             .api_server_flag("--kubelet-preferred-address-types=InternalIP")
     }
 
@@ -239,6 +240,8 @@ fn write_credentials(
         "kubernetes.default.svc",
     ];
     let serving = authority.server(&hosts)?;
+    let proxy_authority = Authority::new("front-proxy-ca")?;
+    let proxy = proxy_authority.client("front-proxy", "proxies")?;
     let mut tokens = String::new();
     for (user, groups) in &options.users {
         writeln!(
@@ -256,6 +259,9 @@ fn write_credentials(
         ("ca.crt", authority.pem()),
         ("tls.crt", serving.certificate),
         ("tls.key", serving.key),
+        ("proxy-ca.crt", proxy_authority.pem()),
+        ("proxy.crt", proxy.certificate),
+        ("proxy.key", proxy.key),
         ("tokens.csv", tokens),
         ("audit-policy.json", audit.to_string()),
     ] {
@@ -287,6 +293,13 @@ fn api_server(dir: &Path, options: &Options, etcd: &str, port: u16) -> Command {
             "--client-ca-file=ca.crt",
             "--tls-cert-file=tls.crt",
             "--tls-private-key-file=tls.key",
+            "--requestheader-client-ca-file=proxy-ca.crt",
+            "--requestheader-allowed-names=front-proxy",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+            "--proxy-client-cert-file=proxy.crt",
+            "--proxy-client-key-file=proxy.key",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.pub",
             "--service-account-signing-key-file=accounts.key",

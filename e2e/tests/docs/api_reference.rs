@@ -99,6 +99,7 @@ fn the_generated_api_reference_is_current() -> Result<()> {
         ("On the provider", kbind_api::crds::provider()),
         ("With kbind-templates", kbind_api::crds::templates()),
         ("With kbind-secretgen", kbind_api::crds::secretgen()),
+        ("With kbind-packages", kbind_api::crds::packages()),
     ] {
         writeln!(page, "\n## {side}")?;
         for crd in crds {

@@ -35,6 +35,7 @@ async fn the_generated_files_of_the_charts_are_current() -> Result<()> {
     for (side, part, file) in [
         ("consumer", "core", "konnector/files/crds.yaml"),
         ("consumer", "secretgen", "shared/files/secretgen-crds.yaml"),
+        ("consumer", "packages", "shared/files/packages-crds.yaml"),
         ("provider", "core", "provider/files/crds.yaml"),
         (
             "provider",
@@ -227,7 +228,14 @@ async fn the_services_take_every_flag_that_the_charts_can_pass() -> Result<()> {
             services.push(service);
         }
     }
-    for name in ["gateway", "issuer", "konnector", "secretgen", "tunnel"] {
+    for name in [
+        "gateway",
+        "issuer",
+        "konnector",
+        "packages",
+        "secretgen",
+        "tunnel",
+    ] {
         assert!(services.contains(&format!("kbind-{name}")), "{services:?}");
     }
     Ok(())
@@ -262,6 +270,7 @@ async fn an_api_server_accepts_all_that_the_charts_render_under_restricted_pod_s
             "apply",
             "--server-side",
             "--field-manager=e2e",
+            "--force-conflicts",
             "--dry-run=server",
             "--warnings-as-errors",
             "-f=-",

@@ -79,11 +79,16 @@ impl Page {
 async fn cluster() -> Result<Cluster> {
     let environment = Environment::default()
         .provider_chart(json!({"templates": {"enabled": true}}))
-        .konnector_chart(json!({"secretgen": {"enabled": true}}));
-    let shared = environment.shared_with("docs", [Cluster::issuer], async |cluster| {
-        let catalog = include_str!("../../demo/src/catalog.yaml");
-        cluster.apply_yaml(catalog).await.map(drop)
-    });
+        .konnector_chart(json!({"secretgen": {"enabled": true}, "packages": {"enabled": true}}));
+    let shared = environment.shared_with(
+        "docs",
+        [Cluster::issuer, Cluster::packages],
+        async |cluster| {
+            cluster.serves_packages().await?;
+            let catalog = include_str!("../../demo/src/catalog.yaml");
+            cluster.apply_yaml(catalog).await.map(drop)
+        },
+    );
     Ok(shared.await?.0)
 }
 

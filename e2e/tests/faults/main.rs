@@ -12,6 +12,7 @@ mod issuer;
 mod konnector;
 mod leaders;
 mod model;
+mod packages;
 mod party;
 mod races;
 mod restores;
@@ -43,9 +44,13 @@ async fn no_fault_loses_anything() -> Result<()> {
         let provider = issuer::provider().await?;
         sweep::cases::<issuer::Run>(provider, issuer::SCRIPTS).await
     };
+    let packages = async {
+        sweep::cases::<packages::Run>(packages::cluster().await?, packages::SCRIPTS).await
+    };
     let groups = vec![
         sweep::cases::<konnector::Run>(clusters.clone(), konnector::SCRIPTS).boxed_local(),
         issuer.boxed_local(),
+        packages.boxed_local(),
         async { Ok(others) }.boxed_local(),
     ];
     cases::run(groups, cases::only().as_deref()).await

@@ -42,6 +42,7 @@ pub trait Story: Sized + 'static {
     type Stage: Clone;
     /// What Kubernetes may delete before the service does, so the play without a fault may not.
     const COLLECTED: &[&str] = &[];
+    const FAULTS: &[Fault] = &Fault::ALL;
 
     /// Whether Kubernetes would answer this request by doing the work of the write itself.
     fn forestalls(_: &Request, _: &Write) -> bool {
@@ -107,7 +108,7 @@ pub async fn cases<'a, S: Story>(
 
     let (seed, mut aims) = (cases::seed()?, Vec::new());
     let rank = |aim: &Aim| digest(format!("{seed} {}", aim.name()), 16);
-    for fault in Fault::ALL {
+    for &fault in S::FAULTS {
         let mut all = Vec::new();
         for (script, references) in scripts.iter().zip(&references) {
             let before = all.len();

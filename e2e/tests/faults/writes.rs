@@ -58,6 +58,9 @@ impl Write {
             "events" => format!("{method} events {}", text(&request.body["reason"])),
             // A service has one in each cluster.
             "leases" => format!("{method} leases"),
+            "configmaps" if request.name.contains(".app-change-") => {
+                format!("{method} configmaps change")
+            }
             "rolebindings" | "resourcequotas" | "namespaceclaims" => {
                 format!("{method} {resource} {}/{}", request.namespace, request.name)
             }
@@ -162,6 +165,7 @@ fn gist(request: &Request, words: &Words) -> String {
     let parts: BTreeSet<_> = match request.resource.as_str() {
         "leases" if body["metadata"]["annotations"][TAKEN_FROM].is_null() => ["held"].into(),
         "leases" => ["taken"].into(),
+        "configmaps" if text(&body["data"]["spec"]).contains("finishedAt") => ["finished"].into(),
         "roles" => items(&body["rules"][0]["resourceNames"])
             .map(text)
             .collect(),

@@ -3,6 +3,7 @@
 #[path = "../cli/agent.rs"]
 #[expect(dead_code, reason = "the CLI's tests use the rest")]
 mod agent;
+mod chart;
 mod front;
 mod nodes;
 mod redis;
@@ -101,7 +102,7 @@ impl<'a> Story<'a> {
         let values = json!({
             "externalURL": url, "externalAddress": clusters.provider_address, "kubernetesAuth": true,
             "kubernetesAuthSubjects": [{"kind": "Group", "name": "system:authenticated"}],
-            "templates": optional, "secretgen": optional,
+            "templates": optional, "secretgen": optional, "packages": optional,
         });
         let notes = install(provider, "provider", &values, &[]).await?;
         assert!(notes.contains(&format!("kbind login {url}")), "{notes}");
@@ -144,6 +145,7 @@ impl<'a> Story<'a> {
         user.kbind(export)?.ok().await?;
         // Here, while the gateway's port is forwarded.
         Box::pin(redis::order_use_and_delete(provider, &user)).await?;
+        Box::pin(chart::order_change_and_delete(provider, &user)).await?;
         Ok(Self {
             provider,
             consumer,
@@ -160,7 +162,7 @@ impl<'a> Story<'a> {
 
     async fn pods(&self) -> Result<Vec<Value>> {
         Ok([
-            settled_pods(self.provider, 6).await?,
+            settled_pods(self.provider, 7).await?,
             settled_pods(self.consumer, 2).await?,
         ]
         .concat())

@@ -65,7 +65,11 @@ pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
     let needs: Vec<_> = own.into_iter().chain(bound).collect();
     let advice = "`kbind rbac | kubectl apply -f -` gives it the rights of its bindings, and `kbind connect` or Helm its own.";
     super::service(report, cluster, Konnector::NAME, &needs, advice).await;
-    for name in ["kbind-secretgen", kbind_api::tunnel::AGENT] {
+    for name in [
+        "kbind-secretgen",
+        "kbind-packages",
+        kbind_api::tunnel::AGENT,
+    ] {
         super::optional(report, cluster, name).await;
     }
     let agent_is_down = services::agent_is_down(cluster).await;

@@ -53,6 +53,7 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
     for name in [
         "kbind-templates",
         "kbind-secretgen",
+        "kbind-packages",
         kbind_api::tunnel::SERVER,
     ] {
         super::optional(report, cluster, name).await;

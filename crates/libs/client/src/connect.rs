@@ -11,8 +11,9 @@ mod transport;
 
 use std::sync::Arc;
 
+use http::header::{HeaderValue, InvalidHeaderValue};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
-use kube::client::ConfigExt;
+use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 use rustls::pki_types::ServerName;
 use tower::{BoxError, ServiceBuilder};
@@ -30,6 +31,19 @@ use crate::tunnel::api_server;
 /// Every call but a watch fails after 30 s. A dead connection is noticed within 20 s.
 pub fn connect(config: &Config, cluster: &'static str) -> Result<Client, ConnectError> {
     connect_with(config, cluster, &Token::default())
+}
+
+/// A client that acts as `user`, over the connections of `client`.
+pub fn impersonating(client: &Client, user: &str) -> Result<Client, InvalidHeaderValue> {
+    let (user, inner) = (HeaderValue::from_str(user)?, client.clone());
+    let service = tower::service_fn(move |mut request: http::Request<Body>| {
+        request
+            .headers_mut()
+            .insert("Impersonate-User", user.clone());
+        let inner = inner.clone();
+        async move { inner.send(request).await }
+    });
+    Ok(Client::new(service, client.default_namespace()))
 }
 
 /// [`connect`], for credentials that `token` may replace later.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
 use kube::Client;
 use kube::api::{ApiResource, GroupVersionKind};
 use kube::discovery::{ApiCapabilities, pinned_kind};
@@ -31,6 +32,37 @@ pub async fn find_kind(
     }
 }
 
+/// The API versions that a cluster serves, with the preferred one of each group first.
+pub async fn api_versions(client: &Client) -> Result<Vec<String>, Failure> {
+    let list: APIGroupList = rest::get(client, "/apis").await?;
+    let versions = list.groups.into_iter().flat_map(|mut group| {
+        let preferred = group.preferred_version.take();
+        group
+            .versions
+            .sort_by_key(|it| Some(it) != preferred.as_ref());
+        group.versions.into_iter().map(|it| it.group_version)
+    });
+    Ok(["v1".to_owned()].into_iter().chain(versions).collect())
+}
+
+/// The resources of one API version, without subresources. There are none if it is not served.
+pub async fn resources(client: &Client, api_version: &str) -> Result<Vec<APIResource>, Failure> {
+    let list = rest::get::<APIResourceList>(client, &format!("/{}", path(api_version))).await;
+    let mut resources = match list {
+        Err(failure) if failure.class() == Class::NotFound => Vec::new(),
+        list => list?.resources,
+    };
+    resources.retain(|resource| !resource.name.contains('/'));
+    Ok(resources)
+}
+
+fn path(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("apis/{}/{}", escape(group), escape(version)),
+        None => format!("api/{}", escape(api_version)),
+    }
+}
+
 /// The schemas of one API version. Each stays text until it is asked for, as the core group's take
 /// megabytes.
 #[derive(Default, Deserialize)]
@@ -47,10 +79,7 @@ impl Schemas {
             #[serde(default)]
             components: Schemas,
         }
-        let path = match api_version.split_once('/') {
-            Some((group, version)) => format!("apis/{}/{}", escape(group), escape(version)),
-            None => format!("api/{}", escape(api_version)),
-        };
+        let path = path(api_version);
         match rest::get::<Document>(client, &format!("/openapi/v3/{path}")).await {
             Ok(document) => Ok(document.components),
             Err(failure) if failure.class() == Class::NotFound => Ok(Self::default()),

@@ -24,7 +24,7 @@ pub mod untrusted;
 pub mod watch;
 
 pub use api::{Api, Precondition, Write};
-pub use connect::{Token, connect, connect_with, retrying, was_not_taken};
+pub use connect::{Token, connect, connect_with, impersonating, retrying, was_not_taken};
 pub use failure::{Class, Failure};
 pub use item::{Item, Target};
 pub use key::Key;

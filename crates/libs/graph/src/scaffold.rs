@@ -82,20 +82,25 @@ pub fn scaffold(kind: &Kind, schema: &Value, wish: &Wish<'_>) -> Result<Scaffold
             kind.kind
         )),
     }
-    let mut spec = json!({
-        "displayName": wish.api.kind, "version": "1.0.0", "backend": "kro", "instanceCRD": wish.api,
-        "schema": offered, "backendConfig": {"resources": [resource]}, "export": export(wish),
-    });
+    let mut template = template(wish, &offered, &json!({"resources": [resource]}));
     let status = report::status(schema);
     if !status.is_empty() {
-        spec["backendConfig"]["status"] = status.into();
+        template["spec"]["backendConfig"]["status"] = status.into();
     }
     if kind.kind == "HTTPRoute" {
-        spec["exposure"] = "public".into();
+        template["spec"]["exposure"] = "public".into();
     }
-    let api_version = format!("{GROUP}/v1alpha1");
-    let template = json!({"apiVersion": api_version, "kind": "Template", "metadata": {"name": wish.name}, "spec": spec});
     Ok(Scaffold { template, remarks })
+}
+
+/// The Template that offers `schema` and makes the resources of `backend`.
+pub fn template(wish: &Wish<'_>, schema: &Value, backend: &Value) -> Value {
+    let spec = json!({
+        "displayName": wish.api.kind, "version": "1.0.0", "backend": "kro", "instanceCRD": wish.api,
+        "schema": schema, "backendConfig": backend, "export": export(wish),
+    });
+    let api_version = format!("{GROUP}/v1alpha1");
+    json!({"apiVersion": api_version, "kind": "Template", "metadata": {"name": wish.name}, "spec": spec})
 }
 
 fn export(wish: &Wish<'_>) -> Value {

@@ -1,5 +1,6 @@
 //! Reads YAML and JSON files as kubectl does, however an editor saved them.
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::granit_parser::ErrorKind;
@@ -50,6 +51,13 @@ pub fn text(bytes: &[u8]) -> Result<String, Error> {
 /// Every document of a file that is not empty. As in kubectl, `no` is false, `0644` is octal, and
 /// the last of two equal keys counts.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, Error> {
+    let mut documents = typed::<Value>(bytes)?;
+    documents.retain(|document| !document.is_null());
+    Ok(documents)
+}
+
+/// [`documents`], read into a type that keeps less, or that keeps the order of keys.
+pub fn typed<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Error> {
     let text = text(bytes)?;
     // JSON is not quite YAML: it may be indented by tabs, and have surrogate escapes.
     if text.trim_start().starts_with('{')
@@ -77,10 +85,7 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, Error> {
         strict_indentation: false,
         with_snippet: false,
     };
-    let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options)
-        .map_err(|error| explain(&error, &text))?;
-    documents.retain(|document| !document.is_null());
-    Ok(documents)
+    serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| explain(&error, &text))
 }
 
 fn explain(error: &serde_saphyr::Error, text: &str) -> Error {

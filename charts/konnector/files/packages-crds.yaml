@@ -1,0 +1,1 @@
+../../shared/files/packages-crds.yaml

@@ -1,0 +1,201 @@
+//! kbind-packages starts and finds many Apps, beside the bare cost of their templates and writes.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kbind_e2e::packages::{self, DEPLOYER, config_map};
+use kbind_e2e::{Cluster, Result, Run, Service, Value, json, scratch_dir, text};
+use tokio::time::Instant;
+
+use crate::{
+    Flags,
+    client::{Client, for_each},
+    observer::Observer,
+    report::{Target, judge, note, real},
+    usage::Usage,
+};
+
+const APPS: &str = "/apis/kappctrl.k14s.io/v1alpha1";
+const RUNS: &str = "kbind_packages_program_runs_total";
+const APPS_PER_NAMESPACE: usize = 10;
+
+fn namespace(number: usize) -> String {
+    format!("team-{}", number / APPS_PER_NAMESPACE)
+}
+
+/// Seven ConfigMaps and three Secrets.
+fn app(number: usize) -> Value {
+    let objects = (0..10).map(|index| {
+        let mut object = config_map(&format!("app-{number}-{index}"), &"text".repeat(64));
+        object["kind"] = if index < 7 { "ConfigMap" } else { "Secret" }.into();
+        object
+    });
+    packages::app(
+        &namespace(number),
+        &format!("app-{number}"),
+        &objects.collect::<Vec<_>>(),
+    )
+}
+
+/// A cluster with the Apps, and the service, which has been stopped before they came.
+async fn stage(flags: &Flags, count: usize) -> Result<(Cluster, Service)> {
+    let cluster = flags.cluster().await?;
+    cluster
+        .install_konnector(json!({"packages": {"enabled": true}}))
+        .await?;
+    let mut service = cluster.packages().start().await?;
+    service.stop().await?;
+    for number in (0..count).step_by(APPS_PER_NAMESPACE) {
+        cluster.namespace(&namespace(number)).await?;
+        cluster.add_deployer(&namespace(number), &["*"]).await?;
+    }
+    let admin = Client::admin(&cluster).await?;
+    for_each(0..count, async |number| {
+        admin
+            .create(
+                &format!("{APPS}/namespaces/{}/apps", namespace(number)),
+                &app(number),
+            )
+            .await
+    })
+    .await?;
+    Usage(cluster.api_server_id()?).idle().await?;
+    Ok((cluster, service))
+}
+
+pub async fn run(flags: &Flags) -> Result<()> {
+    let count = flags.count(200);
+    let (cluster, mut service) = stage(flags, count).await?;
+    let observer = Observer::start(&Client::admin(&cluster).await?, format!("{APPS}/apps")).await?;
+    let (mark, began) = (cluster.audit_mark()?, Instant::now());
+    let (ready, ()) = tokio::try_join!(
+        observer.until(|seen| seen.ready.len() == count),
+        service.restart()
+    )?;
+    let usage = Usage::of(&mut service)?;
+    usage.idle().await?;
+    let user = service.user();
+    let writes = |mark| {
+        let requests = cluster.requests_since(mark)?.into_iter();
+        Result::<f64>::Ok(real(
+            requests
+                .filter(|it| it.is_write() && it.user == user && !it.uri.contains("accessreviews"))
+                .count(),
+        ))
+    };
+    note(
+        "writes for each",
+        format!("{:.2}", writes(mark)? / real(count)),
+    );
+    note(
+        "for each, the controller's CPU",
+        format!(
+            "{:.2} ms",
+            usage.cpu()?.as_secs_f64() * 1000.0 / real(count)
+        ),
+    );
+
+    let (mark, runs) = (cluster.audit_mark()?, service.metric(RUNS).await?);
+    // Every App is synced in that time.
+    tokio::time::sleep(Duration::from_secs(35)).await;
+    judge("writes at rest", writes(mark)?, "", Target::AtMost(0.0));
+    judge(
+        "programs run at rest",
+        service.metric(RUNS).await? - runs,
+        "",
+        Target::AtMost(0.0),
+    );
+    judge(
+        "peak memory",
+        usage.peak_mib()?,
+        "MiB",
+        Target::AtMost(64.0),
+    );
+    let mut made = Vec::new();
+    for resource in [packages::APPS, "configmaps", "secrets"] {
+        made.extend(
+            cluster
+                .list(resource, "", "")
+                .await?
+                .into_iter()
+                .map(|object| (resource, object)),
+        );
+    }
+    drop((observer, service, cluster));
+
+    let (ours, programs, direct) = (
+        ready - began,
+        programs(count).await?,
+        direct(flags, count, &made).await?,
+    );
+    note(
+        "settled in",
+        format!("{ours:.2?}, against {programs:.2?} of ytt and {direct:.2?} of writes"),
+    );
+    judge(
+        "to those two",
+        ours.div_duration_f64(programs + direct),
+        "×",
+        Target::AtMost(1.3),
+    );
+    Ok(())
+}
+
+/// The time that ytt takes for all, four at a time as in the service.
+async fn programs(count: usize) -> Result<Duration> {
+    let folder = scratch_dir("ytt")?;
+    std::fs::write(
+        folder.join("objects.yml"),
+        text(&app(0)["spec"]["fetch"][0]["inline"]["paths"]["objects.yml"]),
+    )?;
+    let began = Instant::now();
+    let runs = stream::iter(0..count).map(|_| Run::new("ytt").arg("-f").arg(&folder).ok());
+    runs.buffer_unordered(4).try_collect::<Vec<_>>().await?;
+    Ok(began.elapsed())
+}
+
+/// The time that a direct client takes, in a new cluster, to write what the service has `made`: the
+/// finalizer, the record twice, the objects, the change and the status.
+async fn direct(flags: &Flags, count: usize, made: &[(&str, Value)]) -> Result<Duration> {
+    let (cluster, _stopped) = stage(flags, count).await?;
+    let (own, mut accounts) = (
+        Client::service(&cluster, "kbind-packages").await?,
+        Vec::new(),
+    );
+    for number in (0..count).step_by(APPS_PER_NAMESPACE) {
+        let user = format!("system:serviceaccount:{}:{DEPLOYER}", namespace(number));
+        accounts.push(Client(kbind_client::impersonating(&own.0, &user)?));
+    }
+    let is_of = |name: &str, object: &Value| {
+        text(&object["metadata"]["name"])
+            .strip_prefix(name)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '.']))
+    };
+    let scripts: Vec<Vec<_>> = (0..count)
+        .map(|number| {
+            made.iter()
+                .filter(|(_, it)| is_of(&format!("app-{number}"), it))
+                .collect()
+        })
+        .collect();
+    let began = Instant::now();
+    for_each(scripts.iter().enumerate(), async |(number, script)| {
+        let (app, path) = (&script[0].1, format!("{APPS}/namespaces/{}/apps/app-{number}", namespace(number)));
+        own.patch(&path, &json!({"metadata": {"finalizers": app["metadata"]["finalizers"]}})).await?;
+        for (resource, object) in &script[1..] {
+            let name = text(&object["metadata"]["name"]);
+            let metadata = json!({"name": name, "labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"]});
+            let kind = if *resource == "secrets" { "Secret" } else { "ConfigMap" };
+            let mut manifest = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "data": object["data"]});
+            let (account, path) = (&accounts[number / APPS_PER_NAMESPACE], format!("/api/v1/namespaces/{}/{resource}/{name}", namespace(number)));
+            account.apply(&path, &manifest).await?;
+            if name.rsplit('.').next() == Some("app") {
+                manifest["data"]["spec"] = format!("{} ", text(&object["data"]["spec"])).into();
+                account.apply(&path, &manifest).await?;
+            }
+        }
+        own.patch(&format!("{path}/status"), &json!([{"op": "add", "path": "/status", "value": app["status"]}])).await
+    })
+    .await?;
+    Ok(began.elapsed())
+}
