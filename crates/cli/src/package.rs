@@ -4,13 +4,14 @@ mod install;
 mod show;
 
 use clap::Subcommand;
+use k8s_openapi::api::core::v1::Namespace;
 use kbind_api::packages::{DATA_API, PackageSpec};
 use kbind_client::Api;
 use kbind_render::versions;
 use serde_json::Value;
 
 use crate::cluster::{self, Cluster};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, tolerate};
 use crate::options::Global;
 
 #[derive(Subcommand)]
@@ -73,6 +74,10 @@ async fn listed(cluster: &Cluster, kind: &str, namespace: &str) -> Result<Vec<Va
 
 /// The Packages that a namespace sees, with the highest version first.
 async fn packages(cluster: &Cluster, namespace: &str) -> Result<Vec<PackageSpec>> {
+    if let Some(None) = tolerate(&[403], cluster.get_as::<Namespace>(None, namespace).await)? {
+        return Err(Failure::new(format!("there is no namespace {namespace}"))
+            .next("Name another with -n."));
+    }
     let all = listed(cluster, "Package", namespace).await?.into_iter();
     let mut all = all
         .map(|mut package| cluster::decode(package["spec"].take()))

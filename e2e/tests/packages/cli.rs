@@ -81,6 +81,20 @@ async fn a_package_is_listed_installed_compared_and_upgraded() -> Result<()> {
         site.object("configmaps", "result").get().await?["data"]["key"],
         "1.10.0 hi"
     );
+    assert!(
+        kbind("diff hello --version 1.0.0")?
+            .fails()
+            .await?
+            .contains("would be a downgrade")
+    );
+    let other = site.app("other", &[], kbind_e2e::json!({})).await?;
+    assert!(
+        kbind("install other --package hello.example.com")?
+            .fails()
+            .await?
+            .contains("there is an App")
+    );
+    other.delete().await?;
     let status = kbind("status hello")?.ok().await?;
     assert!(
         status.contains("1.10.0")

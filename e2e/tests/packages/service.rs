@@ -55,6 +55,7 @@ async fn a_chart_offers_its_harmless_values_and_no_value_adds_an_object() -> Res
             "place adds, removes or moves an object",
         ),
         (&[fed, "--fields=motto"], "motto cannot be offered"),
+        (&[fed, "--version=2.0.0"], "--version does not go with"),
         (&[fed, "--fields=sise"], "there is no value sise"),
     ] {
         let refusal = new(flags)?.fails().await?;
@@ -151,4 +152,52 @@ async fn a_package_becomes_a_service() -> Result<()> {
     let order = json!({"apiVersion": "infrastructure.faros.sh/v1alpha1", "kind": "Greeter", "metadata": {"name": "mine"}, "spec": {"greeting": "hi"}});
     site.apply(order).await?.ready().await?;
     site.shows("result", "1.0.0 hi").await.map(drop)
+}
+
+#[tokio::test]
+async fn an_upgrade_prunes_a_kind_that_the_chart_has_dropped_and_keeps_a_claim() -> Result<()> {
+    let site = site!();
+    let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Release.Name }}}, data: {key: '{{ (.Values.limits).memory }}'}}";
+    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: {{ .Release.Name }}}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}}}";
+    let account = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: {{ .Release.Name }}}}";
+    let offer = async |objects: &[&str], flags: &[&str]| {
+        let about = "{apiVersion: v2, name: shelf, version: 1.0.0}";
+        let chart = servers::folder(&[
+            ("Chart.yaml", about),
+            ("values.yaml", "limits: {}"),
+            ("templates/all.yaml", &objects.join("\n---\n")),
+        ])?;
+        let text = site
+            .cluster
+            .kbind(["template", "new", "--from-chart"])?
+            .arg(chart)
+            .args(flags)
+            .ok()
+            .await?;
+        site.cluster.apply_yaml(&text).await?[0].ready().await?;
+        site.cluster.save("template", text)
+    };
+    let first = offer(&[map, claim, account], &["--fields=limits.memory=1Gi"]).await?;
+    let order = json!({"apiVersion": "infrastructure.faros.sh/v1alpha1", "kind": "Shelf", "metadata": {"name": "mine"}, "spec": {}});
+    let instance = site.apply(order).await?;
+    instance.ready().await?;
+    site.shows("mine", "1Gi").await?;
+    offer(
+        &[map],
+        &[
+            "--fields=limits.memory=2Gi",
+            &format!("--upgrade={}", first.display()),
+        ],
+    )
+    .await?;
+    site.object("serviceaccounts", "mine").gone().await?;
+    instance
+        .eventually("the kept claim", |it| {
+            text(&it["status"]["state"]).contains("may hold data: PersistentVolumeClaim")
+        })
+        .await?;
+    assert!(!kbind_e2e::is_deleting(
+        &site.object("persistentvolumeclaims", "mine").get().await?
+    ));
+    Ok(())
 }

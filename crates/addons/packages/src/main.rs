@@ -61,7 +61,7 @@ fn main() -> ExitCode {
     let mut flags: Flags = flags::parse();
     // A replica that does not lead still has to serve.
     let elects = std::mem::take(&mut flags.service.leader_elect);
-    kbind_service::run(PACKAGES, &flags.service, async |service| {
+    kbind_service::run_on_one_thread(PACKAGES, &flags.service, async |service| {
         Box::pin(run(&service, &flags, elects)).await
     })
 }

@@ -8,12 +8,13 @@ use kbind_api::names::{digest, fit};
 use kbind_api::packages::{
     App, InstallValues, KeyRef, PackageInstall, RECONCILE_FAILED, RECONCILE_SUCCEEDED, annotation,
 };
+use kbind_render::versions;
 use kbind_text::yaml;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use crate::cluster::{Cluster, Edit, Ref};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, tolerate};
 use crate::input;
 use crate::options::{self, Global};
 use crate::screen::{self, Page};
@@ -52,6 +53,20 @@ impl Wish {
         let live = cluster
             .get_as::<PackageInstall>(Some(namespace), &self.name)
             .await?;
+        if live.is_none()
+            && tolerate(
+                &[403],
+                cluster.get_as::<App>(Some(namespace), &self.name).await,
+            )?
+            .flatten()
+            .is_some()
+        {
+            return Err(Failure::new(format!(
+                "there is an App {namespace}/{}, whose objects this would replace",
+                self.name
+            ))
+            .next("Choose another name."));
+        }
         let mut wanted = live.clone().unwrap_or_else(|| {
             PackageInstall::new(
                 &self.name,
@@ -90,8 +105,8 @@ impl Wish {
                 selection.constraints.clone_from(constraints);
             }
             Some(constraints) => {
-                selection.constraints =
-                    super::highest(all, constraints).map(|_| constraints.clone())?;
+                no_downgrade(live.as_ref(), &super::highest(all, constraints)?.version)?;
+                selection.constraints.clone_from(constraints);
             }
             None if live.is_none() => selection.constraints = super::highest(all, "")?.version,
             None => {}
@@ -244,6 +259,24 @@ impl Wish {
     }
 }
 
+fn no_downgrade(live: Option<&PackageInstall>, chosen: &str) -> Result<()> {
+    let bound = live.filter(|it| !it.annotations().contains_key(annotation::DOWNGRADABLE));
+    let last = bound
+        .and_then(|it| it.status.as_ref())
+        .map_or("", |it| &it.last_attempted_version);
+    if versions::parse(last) > versions::parse(chosen) {
+        return Err(
+            Failure::new(format!("version {chosen} would be a downgrade from {last}")).next(
+                format!(
+                    "To allow that, give the PackageInstall the annotation {}.",
+                    annotation::DOWNGRADABLE
+                ),
+            ),
+        );
+    }
+    Ok(())
+}
+
 fn suffix() -> String {
     digest(jiff::Timestamp::now().to_string(), 6)
 }
@@ -260,7 +293,7 @@ fn names(install: &PackageInstall) -> Vec<&str> {
 async fn made_here(cluster: &Cluster, install: &PackageInstall) -> Result<Vec<Secret>> {
     let mut secrets = Vec::new();
     for name in names(install) {
-        let secret = crate::failure::tolerate(
+        let secret = tolerate(
             &[403],
             cluster
                 .get_as::<Secret>(install.metadata.namespace.as_deref(), name)

@@ -32,7 +32,7 @@ pub struct New {
     #[arg(long, value_name = "NAME", group = "from")]
     from_package: Option<String>,
     /// What tenants may set, such as spec.instances of a CRD or replicaCount of a chart. By default
-    /// it is a CRD's required fields, or a chart's harmless values
+    /// it is a CRD's required fields, or a chart's harmless values. PATH=DEFAULT offers a value that a chart leaves unset
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     fields: Vec<String>,
     /// A field that you set for every tenant. The value is YAML, and for a CRD it may have ${…} in it. Repeatable
@@ -92,12 +92,8 @@ impl New {
             .flat_map(|word| [word[..1].to_uppercase(), word[1..].to_owned()])
             .collect();
         let (name, api, fields) = self.naming(&kind, None);
-        let (scaffold, kinds) = app::scaffold(
-            &source,
-            &self.wish(&name, api, &fields),
-            &self.source.password,
-        )
-        .await?;
+        let (scaffold, kinds) =
+            app::scaffold(&source, &self.wish(&name, api, &fields), &self.source).await?;
         let rules = kinds.iter().map(|(group, resources)| {
             format!(
                 "{{apiGroups: [{group:?}], resources: [{}]}}",

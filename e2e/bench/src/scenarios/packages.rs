@@ -23,22 +23,76 @@ fn namespace(number: usize) -> String {
     format!("team-{}", number / APPS_PER_NAMESPACE)
 }
 
-/// Seven ConfigMaps and three Secrets.
-fn app(number: usize) -> Value {
-    let objects = (0..10).map(|index| {
+/// A program with its step, its arguments and its files, which give seven ConfigMaps and three Secrets.
+struct Workload {
+    program: &'static str,
+    step: Value,
+    args: &'static [&'static str],
+    files: Value,
+}
+
+fn workload(program: &'static str, number: usize) -> Workload {
+    let object = |kind: &str, index: &str| {
         let mut object = config_map(&format!("app-{number}-{index}"), &"text".repeat(64));
-        object["kind"] = if index < 7 { "ConfigMap" } else { "Secret" }.into();
+        object["kind"] = kind.into();
         object
-    });
-    packages::app(
-        &namespace(number),
-        &format!("app-{number}"),
-        &objects.collect::<Vec<_>>(),
-    )
+    };
+    let plain: Vec<_> = (0..10)
+        .map(|index| {
+            object(
+                if index < 7 { "ConfigMap" } else { "Secret" },
+                &index.to_string(),
+            )
+        })
+        .collect();
+    let (step, args, files): (_, &[_], _) = match program {
+        "helm" => {
+            let object = object("{{ ternary `ConfigMap` `Secret` (lt . 7) }}", "{{ . }}");
+            let chart = "{apiVersion: v2, name: app, version: 1.0.0}";
+            let files = json!({"Chart.yaml": chart, "templates/all.yaml": format!("{{{{ range until 10 }}}}\n---\n{object}\n{{{{ end }}}}")});
+            (
+                json!({"helmTemplate": {}}),
+                &["template", "app", "."],
+                files,
+            )
+        }
+        "cue" => {
+            let list = json!({"apiVersion": "v1", "kind": "List", "items": plain});
+            (
+                json!({"cue": {}}),
+                &["export", "--out=yaml", "."],
+                json!({"app.cue": format!("package app\n{list}")}),
+            )
+        }
+        _ => (
+            json!({"ytt": {}}),
+            &["-f", "."],
+            packages::inline(&plain)[0]["inline"]["paths"].take(),
+        ),
+    };
+    Workload {
+        program,
+        step,
+        args,
+        files,
+    }
+}
+
+/// The Apps take turns at the `programs`.
+fn app(programs: &[&'static str], number: usize) -> Value {
+    let Workload { step, files, .. } = workload(programs[number % programs.len()], number);
+    let mut app = packages::app(&namespace(number), &format!("app-{number}"), &[]);
+    (app["spec"]["fetch"], app["spec"]["template"]) =
+        (json!([{"inline": {"paths": files}}]), json!([step]));
+    app
 }
 
 /// A cluster with the Apps, and the service, which has been stopped before they came.
-async fn stage(flags: &Flags, count: usize) -> Result<(Cluster, Service)> {
+async fn stage(
+    flags: &Flags,
+    programs: &[&'static str],
+    count: usize,
+) -> Result<(Cluster, Service)> {
     let cluster = flags.cluster().await?;
     cluster
         .install_konnector(json!({"packages": {"enabled": true}}))
@@ -54,7 +108,7 @@ async fn stage(flags: &Flags, count: usize) -> Result<(Cluster, Service)> {
         admin
             .create(
                 &format!("{APPS}/namespaces/{}/apps", namespace(number)),
-                &app(number),
+                &app(programs, number),
             )
             .await
     })
@@ -64,8 +118,17 @@ async fn stage(flags: &Flags, count: usize) -> Result<(Cluster, Service)> {
 }
 
 pub async fn run(flags: &Flags) -> Result<()> {
+    // Plain YAML through ytt is the cheapest template there is, so it shows the service's own cost the most.
+    for programs in [&["ytt", "helm", "cue"][..], &["ytt"]] {
+        note("templates", programs.join(", "));
+        Box::pin(measure(flags, programs)).await?;
+    }
+    Ok(())
+}
+
+async fn measure(flags: &Flags, programs: &[&'static str]) -> Result<()> {
     let count = flags.count(200);
-    let (cluster, mut service) = stage(flags, count).await?;
+    let (cluster, mut service) = stage(flags, programs, count).await?;
     let observer = Observer::start(&Client::admin(&cluster).await?, format!("{APPS}/apps")).await?;
     let (mark, began) = (cluster.audit_mark()?, Instant::now());
     let (ready, ()) = tokio::try_join!(
@@ -125,12 +188,12 @@ pub async fn run(flags: &Flags) -> Result<()> {
 
     let (ours, programs, direct) = (
         ready - began,
-        programs(count).await?,
-        direct(flags, count, &made).await?,
+        bare(programs, count).await?,
+        direct(flags, programs, count, &made).await?,
     );
     note(
         "settled in",
-        format!("{ours:.2?}, against {programs:.2?} of ytt and {direct:.2?} of writes"),
+        format!("{ours:.2?}, against {programs:.2?} of programs and {direct:.2?} of writes"),
     );
     judge(
         "to those two",
@@ -141,23 +204,40 @@ pub async fn run(flags: &Flags) -> Result<()> {
     Ok(())
 }
 
-/// The time that ytt takes for all, four at a time as in the service.
-async fn programs(count: usize) -> Result<Duration> {
-    let folder = scratch_dir("ytt")?;
-    std::fs::write(
-        folder.join("objects.yml"),
-        text(&app(0)["spec"]["fetch"][0]["inline"]["paths"]["objects.yml"]),
-    )?;
+/// The time that the programs take for all, four at a time as in the service.
+async fn bare(programs: &[&'static str], count: usize) -> Result<Duration> {
+    let mut prepared = Vec::new();
+    for workload in programs.iter().map(|program| workload(program, 0)) {
+        let folder = scratch_dir(workload.program)?;
+        std::fs::create_dir(folder.join("templates"))?;
+        for (name, content) in workload.files.as_object().into_iter().flatten() {
+            std::fs::write(folder.join(name), text(content))?;
+        }
+        prepared.push((workload, folder));
+    }
     let began = Instant::now();
-    let runs = stream::iter(0..count).map(|_| Run::new("ytt").arg("-f").arg(&folder).ok());
+    let runs = stream::iter(prepared.iter().cycle().take(count)).map(|(workload, folder)| {
+        Run::new("env")
+            .arg("-C")
+            .arg(folder)
+            .arg(workload.program)
+            .args(workload.args)
+            .env("KUBECONFIG", "/dev/null")
+            .ok()
+    });
     runs.buffer_unordered(4).try_collect::<Vec<_>>().await?;
     Ok(began.elapsed())
 }
 
 /// The time that a direct client takes, in a new cluster, to write what the service has `made`: the
 /// finalizer, the record twice, the objects, the change and the status.
-async fn direct(flags: &Flags, count: usize, made: &[(&str, Value)]) -> Result<Duration> {
-    let (cluster, _stopped) = stage(flags, count).await?;
+async fn direct(
+    flags: &Flags,
+    programs: &[&'static str],
+    count: usize,
+    made: &[(&str, Value)],
+) -> Result<Duration> {
+    let (cluster, _stopped) = stage(flags, programs, count).await?;
     let (own, mut accounts) = (
         Client::service(&cluster, "kbind-packages").await?,
         Vec::new(),
@@ -178,6 +258,8 @@ async fn direct(flags: &Flags, count: usize, made: &[(&str, Value)]) -> Result<D
                 .collect()
         })
         .collect();
+    let _observer =
+        Observer::start(&Client::admin(&cluster).await?, format!("{APPS}/apps")).await?;
     let began = Instant::now();
     for_each(scripts.iter().enumerate(), async |(number, script)| {
         let (app, path) = (&script[0].1, format!("{APPS}/namespaces/{}/apps/app-{number}", namespace(number)));

@@ -247,6 +247,9 @@ fn rules(object: &Manifest, config: &Config) -> Result<Vec<Rule>> {
 }
 
 fn fill(name: &str, object: &Manifest) -> String {
+    if !name.contains('{') {
+        return name.to_owned();
+    }
     let (place, spec) = (&object.id.place, &object.value["spec"]);
     let words = [
         ("{name}", object.id.name.as_str()),

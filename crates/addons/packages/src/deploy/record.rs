@@ -31,6 +31,8 @@ pub struct Record {
     /// The ConfigMap as it was read or written.
     stored: Option<Target>,
     spec: Value,
+    /// It has had no change yet.
+    is_new: bool,
     /// Where objects may be. It is `None` until they have been searched for, if the record is
     /// kapp's or has been lost.
     pub places: Option<BTreeSet<Place>>,
@@ -65,6 +67,7 @@ impl Record {
                 api,
                 key,
                 stored: Some(Target::from(&found)),
+                is_new: false,
                 spec,
                 places,
             });
@@ -83,6 +86,7 @@ impl Record {
             api,
             key: own,
             stored: None,
+            is_new: known.is_none(),
             spec,
             places: known.is_none().then(BTreeSet::new),
         })
@@ -180,7 +184,9 @@ impl Record {
                 .apply::<IgnoredAny>(&key, Precondition::None, &change)
                 .await;
             written.map_err(cannot(format!("write ConfigMap {key}")))?;
-            self.trim(KEPT_CHANGES).await?;
+            if !std::mem::take(&mut self.is_new) {
+                self.trim(KEPT_CHANGES).await?;
+            }
         }
         self.write(spec, places, labels).await
     }

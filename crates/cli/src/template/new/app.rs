@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use super::offer;
 use super::probe::{Objects, Probe, add_values};
-use super::source::Source;
+use super::source::{Flags, Source};
 use super::values::{self, nest};
 use crate::failure::{Failure, Result};
+use crate::template::file;
 
 const FIXED: &str = "kbind/fixed.json";
 const ORDER: &str = "kbind/order.json";
@@ -27,9 +28,25 @@ pub type Kinds = BTreeMap<String, BTreeSet<String>>;
 pub async fn scaffold(
     source: &Source,
     wish: &Wish<'_>,
-    passwords: &[String],
+    flags: &Flags,
 ) -> Result<(Scaffold, Kinds)> {
-    let (leaves, mut remarks) = (values::leaves(&source.defaults, &source.schema), Vec::new());
+    let earlier = flags.upgrade.as_deref().map(file::templates).transpose()?;
+    let earlier = earlier.map(|all| {
+        all.into_iter()
+            .find(|it| it["metadata"]["name"] == wish.name)
+    });
+    let missing = || {
+        Failure::new(format!(
+            "the file of --upgrade has no Template {}",
+            wish.name
+        ))
+    };
+    let earlier = earlier
+        .map(|found| found.ok_or_else(missing))
+        .transpose()?
+        .unwrap_or_default();
+    let (mut leaves, mut remarks) = (values::leaves(&source.defaults, &source.schema), Vec::new());
+    let (passwords, fields) = (&flags.password, offer::declare(&mut leaves, wish.fields));
     let fixed = offer::fixed(&leaves, wish.fixed, &mut remarks)?;
     let mut sample = wish.fixed.to_vec();
     sample.extend(
@@ -39,17 +56,11 @@ pub async fn scaffold(
     );
     let sample_values = offer::fixed(&leaves, &sample, &mut Vec::new())?;
     let probe = Probe::new(source, &sample_values).await?;
-    let kinds = kinds(&probe.objects)?;
+    let kinds = kinds(&probe.objects, &earlier)?;
     probe.require_stable(&leaves).await?;
     let taken: Vec<_> = sample.iter().map(|(path, _)| path.as_str()).collect();
-    let offered = offer::choose(&probe, &leaves, wish.fields, &taken, &mut remarks).await?;
-    if let Some([_, kind, _, name]) = probe
-        .objects
-        .keys()
-        .find(|[.., name]| !name.contains("sample"))
-    {
-        remarks.push(format!("The name of {kind} {name} does not follow the instance's, so a namespace can have only one instance."));
-    }
+    let offered = offer::choose(&probe, &leaves, &fields, &taken, &mut remarks).await?;
+    remark_on_names(&probe.objects, wish, &mut remarks);
 
     let name = format!("${{schema.metadata.name}}-{}", wish.name);
     let mut resources = account(&name, &kinds, &probe.objects, &mut remarks);
@@ -91,10 +102,35 @@ pub async fn scaffold(
     let backend =
         json!({"resources": resources, "status": {"state": "${app.status.friendlyDescription}"}});
     let mut template = scaffold::template(wish, &values::schema(&offered), &backend);
+    template["spec"]["view"] = json!({"columns": [{"header": "State", "path": "status.state"}]});
+    if let Some(version) = earlier["spec"]["version"]
+        .as_str()
+        .and_then(kbind_render::versions::parse)
+    {
+        template["spec"]["version"] = format!("{}.0.0", version.major.saturating_add(1)).into();
+    }
     if !source.description.is_empty() {
         template["spec"]["description"] = source.description.as_str().into();
     }
     Ok((Scaffold { template, remarks }, kinds))
+}
+
+fn remark_on_names(objects: &Objects, wish: &Wish<'_>, remarks: &mut Vec<String>) {
+    if let Some([_, kind, _, name]) = objects.keys().find(|[.., name]| !name.contains("sample")) {
+        remarks.push(format!("The name of {kind} {name} does not follow the instance's, so a namespace can have only one instance."));
+    }
+
+    for secret in wish.secrets {
+        let wanted = secret.replace("{.metadata.name}", "sample");
+        if !objects
+            .keys()
+            .any(|[_, kind, _, name]| kind == "Secret" && *name == wanted)
+        {
+            remarks.push(format!(
+                "It renders no Secret that --deliver-secret {secret} names."
+            ));
+        }
+    }
 }
 
 fn object(id: &str, api_version: &str, kind: &str, name: &str, mut body: Value) -> Value {
@@ -165,7 +201,8 @@ fn succeeded(id: &str) -> String {
     )
 }
 
-fn kinds(objects: &Objects) -> Result<Kinds> {
+/// What is rendered now, and what the account of the `earlier` Template could manage.
+fn kinds(objects: &Objects, earlier: &Value) -> Result<Kinds> {
     // The App's record is a ConfigMap.
     let mut kinds = Kinds::from([(String::new(), ["configmaps".to_owned()].into())]);
     for [api_version, kind, _, name] in objects.keys() {
@@ -186,6 +223,24 @@ fn kinds(objects: &Objects) -> Result<Kinds> {
                 .or_default()
                 .insert("persistentvolumeclaims".into());
         }
+    }
+    let resources = earlier["spec"]["backendConfig"]["resources"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let rules = resources
+        .filter(|it| it["id"] == "role")
+        .filter_map(|it| it["template"]["rules"].as_array());
+    for rule in rules.flatten().filter(|rule| rule["verbs"] == json!(VERBS)) {
+        let names = rule["resources"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
+        kinds
+            .entry(rule["apiGroups"][0].as_str().unwrap_or_default().to_owned())
+            .or_default()
+            .extend(names.map(Into::into));
     }
     if objects.is_empty() {
         return Err(Failure::new("it renders no object"));

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::probe::{Effect, Probe};
-use super::values::{Leaf, nest};
+use super::values::{self, Leaf, nest};
 use crate::failure::{Failure, Result};
 use crate::screen::text::some_of;
 
@@ -13,9 +13,34 @@ fn under<'a>(leaves: &'a [Leaf], path: &str) -> Result<Vec<&'a Leaf>> {
     if found.is_empty() {
         let names: Vec<_> = leaves.iter().map(Leaf::name).collect();
         return Err(Failure::new(format!("there is no value {path}"))
-            .suggest(path, names.iter().map(String::as_str)));
+            .suggest(path, names.iter().map(String::as_str))
+            .next(format!(
+                "If it is only left unset, give it a default: --fields {path}=DEFAULT."
+            )));
     }
     Ok(found)
+}
+
+/// Adds a leaf for each of `fields` that is written as `PATH=DEFAULT`, and gives the paths alone.
+pub fn declare(leaves: &mut Vec<Leaf>, fields: &[String]) -> Vec<String> {
+    let path = |field: &String| {
+        let Some((path, text)) = field.split_once('=') else {
+            return field.clone();
+        };
+        let scalar = text
+            .parse::<Value>()
+            .ok()
+            .filter(|it| it.is_number() || it.is_boolean());
+        let parts = path.split('.').map(Into::into).collect();
+        leaves
+            .retain(|leaf| !leaf.is_under(path) && !path.starts_with(&format!("{}.", leaf.name())));
+        leaves.extend(values::leaves(
+            &nest([(&parts, scalar.unwrap_or_else(|| text.into()))]),
+            &Value::Null,
+        ));
+        path.to_owned()
+    };
+    fields.iter().map(path).collect()
 }
 
 /// The parts of a path that the provider gives. It may lead into a map that is empty by default, or
@@ -81,8 +106,14 @@ pub async fn choose<'a>(
         .collect();
     for path in fields {
         let free: Vec<_> = under(leaves, path)?.into_iter().filter(is_free).collect();
-        if free.is_empty() {
-            return Err(Failure::new(format!("{path} cannot be offered: it is set already, or it is no number, boolean, enum or plain word"))
+        if taken.contains(&path.as_str()) {
+            return Err(
+                Failure::new(format!("{path} is both offered and set")).next(format!(
+                    "To give it another default, write --fields {path}=DEFAULT."
+                )),
+            );
+        } else if free.is_empty() {
+            return Err(Failure::new(format!("{path} cannot be offered: it is no number, boolean, enum or plain word"))
                 .next("Charts put values into unquoted YAML, so other text could change what they render."));
         }
         candidates.extend(free);

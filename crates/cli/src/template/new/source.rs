@@ -1,7 +1,7 @@
 //! The chart or the package that a Template is made of.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use k8s_openapi::api::core::v1::Secret;
@@ -33,6 +33,10 @@ pub struct Flags {
     /// A Secret with the source's credentials. Each tenant namespace needs one of that name
     #[arg(long, value_name = "NAME", value_parser = options::name, conflicts_with = "from_crd")]
     pub pull_secret: Option<String>,
+    /// The Template that this one follows. Its version is raised, and its App keeps the rights to
+    /// delete what is no longer rendered
+    #[arg(long, value_name = "FILE", conflicts_with = "from_crd")]
+    pub upgrade: Option<PathBuf>,
     /// The namespace of the Package and of that Secret; by default the context's
     #[arg(short, long, value_parser = options::namespace, conflicts_with = "from_crd")]
     namespace: Option<String>,
@@ -69,6 +73,25 @@ impl Flags {
             }
             _ => json!({"inline": {"paths": local(Path::new(reference)).await?}}),
         };
+        let has_version = self
+            .version
+            .as_deref()
+            .is_none_or(|it| fetch["helmChart"]["version"] == it);
+        for (flag, is_used) in [
+            ("--version", has_version),
+            (
+                "--pull-secret",
+                secret.is_none() || fetch.get("inline").is_none(),
+            ),
+        ] {
+            if !is_used {
+                return Err(Failure::new(format!(
+                    "{flag} does not go with {}",
+                    kbind_oci::shown(reference)
+                ))
+                .next("Leave it out, or name the chart in a repository and without a version."));
+            }
+        }
         let spec =
             json!({"fetch": [fetch], "template": [{"helmTemplate": {"kubernetesVersion": {}}}]});
         let mut source = self.fetch(cluster::decode(spec)?, global).await?;
