@@ -2,6 +2,7 @@
 
 use kbind_api::core::{Binding, DeletionPolicy, Direction};
 use kbind_client::{Failure, Item, Key, watch};
+use kbind_controller::Lookup;
 
 use super::binding_rules::BindingRules;
 use super::key::Side;
@@ -40,7 +41,11 @@ impl<'a> Reconcile<'a> {
         let reader = bindings
             .iter()
             .position(|it| it.has_rules(key.kind) && it.provider_address(key).is_some());
-        let namespace = related.context.caches.namespace(key.namespace()).present();
+        let has_namespace = match related.context.caches.namespace(key.namespace()) {
+            Lookup::Present(namespace) => Some(!namespace.is_deleting()),
+            Lookup::Absent => Some(false),
+            Lookup::Unknown | Lookup::Unreadable => None,
+        };
         let mut known = related.known.borrow_mut();
         let entry = known.entry(key.clone()).or_default();
         let last_seen = &mut entry.revisions[from as usize];
@@ -56,7 +61,7 @@ impl<'a> Reconcile<'a> {
             reader: reader.filter(|_| self.provider_was_read),
             contested: target.is_some() && bindings.iter().any(|it| may_select_target(it)),
             named_by,
-            has_namespace: namespace.is_some_and(|it| !it.is_deleting()),
+            has_namespace,
             objects_are_current: self.objects_are_current(),
             bindings_are_current: related.bindings.borrow().of_key(key) == bindings,
             was_written: entry.written == self.source_version(from, named_by),

@@ -59,8 +59,8 @@ pub struct Observed<'a> {
     pub contested: bool,
     /// What the copy should record of the object that names it.
     pub named_by: Option<&'a str>,
-    /// The consumer namespace exists and is not being deleted.
-    pub has_namespace: bool,
+    /// The consumer namespace exists and is not being deleted, or `None` if that is not known.
+    pub has_namespace: Option<bool>,
     /// The watches on the objects that could name it are unbroken.
     pub objects_are_current: bool,
     /// No binding has changed since this reconcile began.

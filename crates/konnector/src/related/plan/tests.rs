@@ -18,6 +18,7 @@ struct Clusters {
     source: Option<Value>,
     target: Option<Value>,
     selections: Vec<Selection<'static>>,
+    has_namespace: Option<bool>,
     objects_are_current: bool,
     bindings_are_current: bool,
     holds_lease: bool,
@@ -50,6 +51,7 @@ fn deleted_source() -> Clusters {
         source: None,
         target: Some(secret(&json!({RELATED_OWNER: MARK, RELATED_BINDING: "a"}))),
         selections: vec![selection("a", Some(false)), selection("b", Some(false))],
+        has_namespace: Some(true),
         objects_are_current: true,
         bindings_are_current: true,
         holds_lease: true,
@@ -84,7 +86,7 @@ impl Clusters {
             reader: Some(0),
             contested: false,
             named_by: None,
-            has_namespace: true,
+            has_namespace: self.has_namespace,
             objects_are_current: self.objects_are_current,
             bindings_are_current: self.bindings_are_current,
             was_written: false,
@@ -317,4 +319,23 @@ fn only_our_unwanted_copy_is_deleted_and_only_an_unowned_object_is_adopted() {
         }
     }
     assert!(deletes > 0);
+}
+
+#[test]
+fn a_delivery_is_tried_again_while_its_namespace_is_unknown() {
+    for (has_namespace, step) in [
+        (Some(true), Step::Write(0, Write::Create)),
+        (Some(false), Step::Rest),
+        (None, Step::Wait),
+    ] {
+        let mut clusters = Clusters {
+            direction: Direction::FromProvider,
+            source: Some(secret(&json!({}))),
+            target: None,
+            selections: vec![selection("a", Some(true))],
+            has_namespace,
+            ..deleted_source()
+        };
+        assert_eq!(clusters.drive()[0], step);
+    }
 }

@@ -82,9 +82,11 @@ pub fn over(
 pub fn when_allowed(observed: &Observed<'_>, writer: usize, how: Write) -> Step {
     if let Some(step) = observed.confirm_lease(writer) {
         step
-    } else if observed.direction == Direction::FromProvider && !observed.has_namespace {
-        // No consumer namespace is created for a Secret. Its arrival brings another reconcile.
-        Step::Rest
+    } else if observed.direction == Direction::FromProvider && observed.has_namespace != Some(true)
+    {
+        // No consumer namespace is created for a Secret. Its arrival brings another reconcile, but
+        // the end of a denied watch on namespaces does not.
+        observed.has_namespace.map_or(Step::Wait, |_| Step::Rest)
     } else if observed.repair_backoff && (observed.was_written || how == Write::Repair) {
         Step::PutOffRepair
     } else {
