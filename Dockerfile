@@ -1,6 +1,6 @@
 # One image for each service:
 #   docker build --target konnector --tag REGISTRY/kbind-konnector:0.1.0 .
-# and likewise issuer, gateway, templates, secretgen, tunnel and packages.
+# and likewise issuer, gateway, templates, secretgen, tunnel, packages and contracts.
 # hack/images makes the same with no Docker engine.
 
 FROM rust:1.95-bookworm AS build
@@ -32,6 +32,10 @@ ENTRYPOINT ["/kbind-secretgen"]
 FROM base AS tunnel
 COPY --from=build /out/kbind-tunnel /
 ENTRYPOINT ["/kbind-tunnel"]
+
+FROM base AS contracts
+COPY --from=build /out/kbind-contracts /
+ENTRYPOINT ["/kbind-contracts"]
 
 FROM golang:1.25-bookworm AS programs
 COPY hack /src/hack

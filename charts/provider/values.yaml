@@ -236,6 +236,26 @@ secretgen:
   affinity: {}
   priorityClassName: ""
 
+contracts:
+  # Serves Pacto and PactoRevision, and checks services against their contracts. It may read every
+  # Secret, Service and workload. Leave it off where Pacto's operator, or the other chart's, runs already.
+  enabled: false
+  # Registries that are reached without TLS, such as registry.internal:5000.
+  plainHTTPRegistries: []
+  replicas: 2
+  # The limit also covers the four processes in which bundles are validated.
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 1536Mi}
+  extraArgs: []
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
 packages:
   # Serves Carvel's App, Package, PackageRepository and PackageInstall. The service may read every
   # Secret and act as any account. Leave it off where kapp-controller, or the other chart's, runs already.
@@ -278,6 +298,7 @@ templates:
     - {apiGroups: [secretgen.k14s.io], resources: [passwords, certificates, rsakeys, sshkeys]}
     - {apiGroups: [secretgen.carvel.dev], resources: [secrettemplates]}
     - {apiGroups: [kappctrl.k14s.io], resources: [apps]}
+    - {apiGroups: [pacto.trianalab.io], resources: [pactos]}
   # More of the same, without repeating the list above.
   extraKinds: []
   # Values for ${faros.NAME} in Templates. baseDomain also fills in expose.fqdn.

@@ -86,6 +86,9 @@ impl Cluster {
         if values["packages"]["enabled"] == true {
             crds.extend(kbind_api::crds::packages());
         }
+        if values["contracts"]["enabled"] == true {
+            crds.extend(kbind_api::crds::contracts());
+        }
         if values["templates"]["enabled"] == true {
             crds.extend(kbind_api::crds::templates());
         }

@@ -9,6 +9,7 @@
 pub mod chart;
 mod cluster;
 mod command;
+pub mod contracts;
 mod environment;
 pub mod gateway;
 mod machine;
@@ -22,6 +23,7 @@ pub mod resources;
 pub mod samples;
 pub mod servers;
 mod service;
+pub mod sources;
 mod user;
 mod values;
 mod wait;

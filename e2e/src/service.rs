@@ -62,6 +62,11 @@ impl Cluster {
         Launch::new(self, "kbind-packages")
     }
 
+    /// Needs either chart, installed with `contracts.enabled`.
+    pub fn contracts(&self) -> Launch {
+        Launch::new(self, "kbind-contracts")
+    }
+
     /// Needs either chart, installed with `secretgen.enabled`.
     pub fn secretgen(&self) -> Launch {
         Launch::new(self, "kbind-secretgen")

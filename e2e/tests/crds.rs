@@ -5,7 +5,13 @@ use kbind_api::crds;
 use kbind_e2e::{Context, Environment, Result, Value, fixtures, json};
 
 fn ours() -> Vec<CustomResourceDefinition> {
-    [crds::consumer(), crds::provider(), crds::secretgen()].concat()
+    [
+        crds::consumer(),
+        crds::provider(),
+        crds::secretgen(),
+        crds::contracts(),
+    ]
+    .concat()
 }
 
 #[test]
@@ -68,6 +74,32 @@ fn our_crds_for_packages_accept_all_that_kapp_controllers_accept() -> Result<()>
             [""; 0],
             "{}",
             reference.spec.names.kind
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn our_crds_for_contracts_accept_all_that_pactos_accept() -> Result<()> {
+    let Some(fixtures) = fixtures()? else {
+        return Ok(());
+    };
+    for ours in crds::contracts() {
+        let file = fixtures.join(format!(
+            "reference/pacto/pacto.trianalab.io_{}.yaml",
+            ours.spec.names.plural
+        ));
+        let reference =
+            serde_json::from_value(kbind_text::yaml::documents(&std::fs::read(file)?)?.remove(0))?;
+        let mut changes = kbind_schema::compare(&reference, &ours);
+        // The default of a status says that the controller has not written it yet.
+        changes.retain(|change| {
+            change.breaking
+                && !(change.path.starts_with(".status") && change.description.contains("default"))
+        });
+        assert_eq!(
+            changes.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            [""; 0]
         );
     }
     Ok(())

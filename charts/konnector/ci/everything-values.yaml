@@ -17,6 +17,7 @@ nodeSelector: {kubernetes.io/os: linux}
 tolerations: [{key: dedicated, operator: Exists}]
 affinity: {nodeAffinity: {}}
 priorityClassName: system-cluster-critical
+contracts: {enabled: true, plainHTTPRegistries: ["registry.internal:5000"]}
 packages: {enabled: true, plainHTTPRegistries: ["registry.internal:5000"]}
 secretgen: {enabled: true, secretTemplates: true}
 serviceAccount: {annotations: {example.com/role: kbind}}

@@ -35,6 +35,7 @@ networkPolicy:
   enabled: true
   gatewayFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: gateways}}}]
 gateway: {tlsSecret: kbind-tls, rateLimit: 0, trustedProxies: 2, podAnnotations: {example.com/owner: platform}}
+contracts: {enabled: true, plainHTTPRegistries: ["registry.internal:5000"]}
 packages: {enabled: true, plainHTTPRegistries: ["registry.internal:5000"]}
 secretgen: {enabled: true, secretTemplates: true}
 serviceAccount: {annotations: {example.com/role: kbind}}

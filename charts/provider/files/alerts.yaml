@@ -9,7 +9,7 @@ groups:
           summary: "No issuer is leading, so nothing is issued or revoked."
       - alert: KbindOptionalServiceDown
         expr: >-
-          max by (job) (up{job=~"kbind-(templates|secretgen|packages)"}) unless max by (job) (kbind_leader) == 1
+          max by (job) (up{job=~"kbind-(templates|secretgen|packages|contracts)"}) unless max by (job) (kbind_leader) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -51,7 +51,7 @@ groups:
         annotations:
           summary: "An Export is not Ready, so the catalog hides it. Run kubectl get exports."
       - alert: KbindProviderObjectsUnreadable
-        expr: max by (job, resource) (kbind_unreadable_objects{job=~"kbind-(issuer|gateway|templates|secretgen|packages|tunnel-server)"}) > 0
+        expr: max by (job, resource) (kbind_unreadable_objects{job=~"kbind-(issuer|gateway|templates|secretgen|packages|contracts|tunnel-server)"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -10,6 +10,10 @@ rules:
   - apiGroups: [catalog.kbind.io]
     resources: [exports, collections, schemarevisions]
     verbs: [get, list, watch]
+  # Those that Exports name. An operator other than ours may serve them.
+  - apiGroups: [pacto.trianalab.io]
+    resources: [pactos]
+    verbs: [list, watch]
   - apiGroups: [iam.kbind.io]
     resources: [grants]
     verbs: [get, list, watch, create, update, patch, delete]

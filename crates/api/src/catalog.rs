@@ -8,8 +8,8 @@ mod revision;
 pub use collection::{Collection, CollectionSpec, ExportRef};
 pub(crate) use export::any_object;
 pub use export::{
-    Access, Agent, Approval, BindingDefaults, Credentials, Endpoint, Export, ExportSpec,
-    ExportStatus, Icon, Isolation, Limits,
+    Access, Agent, Approval, BindingDefaults, ContractRef, Credentials, Endpoint, Export,
+    ExportSpec, ExportStatus, Icon, Isolation, Limits,
 };
 pub use lifecycle::{Deprecation, Lifecycle, Retention};
 pub use revision::{SchemaChange, SchemaRevision, SchemaRevisionSpec};

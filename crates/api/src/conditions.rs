@@ -252,10 +252,16 @@ impl<'a> Setter<'a> {
 
     /// Sets one condition. Its transition time moves only when its status does.
     pub fn set(&mut self, type_: &str, status: bool, reason: Reason, message: &str) {
+        self.set_foreign(type_, Some(status), reason.as_str(), message);
+    }
+
+    /// [`Self::set`], for a kind whose reasons are another project's. `None` is the status Unknown.
+    pub fn set_foreign(&mut self, type_: &str, status: Option<bool>, reason: &str, message: &str) {
+        let status = status.map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let mut new = Condition {
             type_: type_.to_owned(),
-            status: if status { "True" } else { "False" }.to_owned(),
-            reason: reason.to_string(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
             message: shorten(message, MAX_MESSAGE).into_owned(),
             observed_generation: self.generation,
             last_transition_time: Time(self.now),

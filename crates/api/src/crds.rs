@@ -62,6 +62,12 @@ pub fn packages() -> Vec<CustomResourceDefinition> {
     ])
 }
 
+/// The CRDs of the optional `kbind-contracts`, which runs on either side.
+pub fn contracts() -> Vec<CustomResourceDefinition> {
+    use crate::contracts as kinds;
+    unobserved([kinds::Pacto::crd(), kinds::PactoRevision::crd()])
+}
+
 /// The CRDs that `kbind-templates` needs.
 pub fn templates() -> Vec<CustomResourceDefinition> {
     unobserved([

@@ -4,6 +4,7 @@
 
 mod bind;
 mod catalog;
+mod contract;
 mod grants;
 mod inventory;
 mod login;
@@ -18,6 +19,7 @@ pub use catalog::{
     ApiSchema, Catalog, CatalogCollection, CatalogExport, ExportDetail, RelatedSummary, Revision,
     RevisionChange, TenantLimits,
 };
+pub use contract::{CatalogContract, CatalogDependency};
 pub use grants::{
     ClusterRequest, GrantInfo, GrantState, Grants, PruneRequest, RotateRequest, TransferRequest,
     names_subject,

@@ -6,6 +6,7 @@ pub mod api_name;
 pub mod carried;
 pub mod catalog;
 pub mod conditions;
+pub mod contracts;
 pub mod core;
 pub mod crds;
 pub mod duration;

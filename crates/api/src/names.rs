@@ -165,6 +165,7 @@ pub mod manager {
     pub const ISSUER: &str = "kbind-issuer";
     pub const SECRETGEN: &str = "kbind-secretgen";
     pub const PACKAGES: &str = "kbind-packages";
+    pub const CONTRACTS: &str = "kbind-contracts";
 }
 
 /// How the names of a binding's roles begin. The konnector's go on with the binding's name alone.

@@ -14,8 +14,8 @@ pub use self::origin::Origin;
 pub use self::revision::{Record, Request, Rollout, TemplateRevision, TemplateRevisionSpec};
 pub use crate::catalog::Agent;
 use crate::catalog::{
-    Access, Approval, BindingDefaults, Endpoint, Isolation, Lifecycle, Limits, Retention,
-    any_object,
+    Access, Approval, BindingDefaults, ContractRef, Endpoint, Isolation, Lifecycle, Limits,
+    Retention, any_object,
 };
 use crate::conditions::Condition;
 use crate::core::{LogRule, ServiceRule};
@@ -261,6 +261,13 @@ pub struct ExportTerms {
     /// Deprecates or closes the service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lifecycle: Option<Lifecycle>,
+    /// The Pacto that the catalog shows for the service as a whole.
+    #[serde(
+        default,
+        rename = "contractRef",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub contract_ref: Option<ContractRef>,
 }
 
 /// What became of the Template.

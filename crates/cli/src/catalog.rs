@@ -2,7 +2,7 @@
 
 use clap::Args;
 use kbind_api::catalog::Lifecycle;
-use kbind_api::gateway::{ApiSchema, Catalog, ExportDetail, paths};
+use kbind_api::gateway::{ApiSchema, Catalog, CatalogContract, ExportDetail, paths};
 use kbind_bundle::review::{Kind, Permission, Terms};
 use kbind_bundle::{example, yaml};
 use serde_json::Value;
@@ -57,6 +57,8 @@ fn list(catalog: &Catalog) -> Result<()> {
             .collections
             .iter()
             .filter(|c| c.exports.contains(&export.name));
+        let contract = export.contract.as_ref();
+        let owner = contract.and_then(|it| it.owner.as_ref());
         [
             export.name.clone(),
             text::summary(&export.title, 40),
@@ -70,13 +72,27 @@ fn list(catalog: &Catalog) -> Result<()> {
                 .map(|c| c.title.as_str())
                 .collect::<Vec<_>>()
                 .join(", "),
+            owner
+                .map(|it| text::summary(it.display(), 30))
+                .unwrap_or_default(),
+            contract
+                .map(|it| it.compliance.to_string())
+                .unwrap_or_default(),
             text::summary(export.description.as_deref().unwrap_or_default(), 200),
         ]
     });
     Page::data()
         .prose_table(
             "",
-            ["NAME", "TITLE", "STATE", "COLLECTION", "DESCRIPTION"],
+            [
+                "NAME",
+                "TITLE",
+                "STATE",
+                "COLLECTION",
+                "OWNER",
+                "CONTRACT",
+                "DESCRIPTION",
+            ],
             rows,
         )
         .print()?;
@@ -124,6 +140,10 @@ fn show(detail: &ExportDetail, depth: u8) -> Result<()> {
             ("Retention", export.retention.clone().unwrap_or_default()),
         ],
     );
+    export
+        .contract
+        .iter()
+        .for_each(|it| contract(&mut page, it));
     review(
         &mut page,
         &kbind_bundle::review::of_export(detail, &Terms::offered(detail, None)),
@@ -146,6 +166,44 @@ fn show(detail: &ExportDetail, depth: u8) -> Result<()> {
     page.print()?;
     screen::tip(&format!("Bind it with `kbind export {}`", export.name));
     Ok(())
+}
+
+fn contract(page: &mut Page, contract: &CatalogContract) {
+    let owner = contract.owner.clone().unwrap_or_default();
+    let mut rows = vec![
+        (
+            "Compliance",
+            format!("{}. {}", contract.compliance, contract.explanation()),
+        ),
+        ("Version", contract.version.clone()),
+        ("Owner", owner.team),
+        ("Responsible", owner.dri),
+    ];
+    rows.extend(owner.contacts.iter().map(|it| {
+        let purpose = if it.purpose.is_empty() { "" } else { ", for " };
+        (
+            "Contact",
+            format!("{} ({}{purpose}{})", it.value, it.r#type, it.purpose),
+        )
+    }));
+    rows.extend(contract.interfaces.iter().map(|it| {
+        let port = it
+            .port
+            .map(|port| format!(" on port {port}"))
+            .unwrap_or_default();
+        (
+            "Interface",
+            format!("{} ({}{port}, {})", it.name, it.r#type, it.visibility),
+        )
+    }));
+    rows.extend(contract.dependencies.iter().map(|it| {
+        let need = if it.required { "required" } else { "optional" };
+        (
+            "Depends on",
+            format!("{} {} ({need})", it.name, it.compatibility),
+        )
+    }));
+    page.heading("Contract").fields("  ", &rows);
 }
 
 /// The permission review. With an earlier one, marks what came and what went.

@@ -12,8 +12,8 @@ use crate::failure::{Result, nearest};
 use crate::options::{Global, Output, Part, Side};
 use crate::screen::Format;
 use crate::{
-    account, catalog, check, consumer, diff, grants, inventory, keys, mcp, package, provider,
-    screen, template, tunnel,
+    account, catalog, check, consumer, contract, diff, grants, inventory, keys, mcp, package,
+    provider, screen, template, tunnel,
 };
 
 const STYLES: Styles = Styles::styled().literal(AnsiColor::Cyan.on_default());
@@ -204,6 +204,9 @@ enum Command {
   kbind package status"
     )]
     Package(package::Package),
+    /// Validate, publish and compare service contracts
+    #[command(subcommand)]
+    Contract(contract::Contract),
     /// Print kbind's own CRDs
     #[command(after_help = "Examples:
   kbind crds provider | kubectl apply --server-side -f -
@@ -215,7 +218,7 @@ enum Command {
         /// Leave out those of the optional services, as `--only core` does
         #[arg(long, conflicts_with = "only")]
         core: bool,
-        /// Only those of kbind itself, or of one optional service. Those of packages are printed only so
+        /// Only those of kbind itself, or of one optional service. Those of packages and contracts are printed only so
         #[arg(long, value_name = "PART")]
         only: Option<Part>,
         /// The format to print
@@ -330,6 +333,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<()> {
         Command::Diff(command) => command.run(),
         Command::Template(command) => Box::pin(command.run(global)).await,
         Command::Package(command) => command.run(global).await,
+        Command::Contract(command) => Box::pin(command.run()).await,
         Command::Crds {
             side,
             core,

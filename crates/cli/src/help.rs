@@ -24,7 +24,10 @@ const GROUPS: [(&str, &[&str]); 7] = [
         "Your account",
         &["whoami", "clusters", "instances", "grants", "logout"],
     ),
-    ("Offer a service", &["admin", "template", "package", "diff"]),
+    (
+        "Offer a service",
+        &["admin", "template", "package", "contract", "diff"],
+    ),
     ("Other commands", &["crds", "completion", "version"]),
 ];
 

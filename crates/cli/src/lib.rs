@@ -9,6 +9,7 @@ mod check;
 mod cluster;
 mod command;
 mod consumer;
+mod contract;
 mod diff;
 mod failure;
 mod gateway;

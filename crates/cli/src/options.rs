@@ -141,10 +141,11 @@ pub enum Part {
     Templates,
     Secretgen,
     Packages,
+    Contracts,
 }
 
 impl Part {
-    /// Those of packages would overwrite the CRDs of a kapp-controller that is installed.
+    /// The others would overwrite the CRDs of a kapp-controller or a Pacto operator that is installed.
     pub const USUAL: &[Self] = &[Self::Core, Self::Templates, Self::Secretgen];
 
     pub fn crds(self, side: Side) -> Vec<CustomResourceDefinition> {
@@ -154,6 +155,7 @@ impl Part {
             Self::Templates => Vec::new(),
             Self::Secretgen => crds::secretgen(),
             Self::Packages => crds::packages(),
+            Self::Contracts => crds::contracts(),
         }
     }
 }

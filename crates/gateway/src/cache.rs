@@ -20,11 +20,12 @@ use k8s_openapi::{
 };
 use kbind_api::{
     catalog::{Collection, Export, SchemaRevision},
-    gateway::Deletion,
+    contracts::Pacto,
+    gateway::{CatalogContract, Deletion},
     iam::{Grant, NamespaceClaim, retained::TenantNamespace},
     names::{label, manager},
 };
-use kbind_client::Api;
+use kbind_client::{Api, Key};
 use kbind_controller::{Cache, lock};
 use kube::{Client, Resource, api::ApiResource};
 use objects::Objects;
@@ -49,6 +50,8 @@ pub struct Caches {
     pub heartbeats: Reader<Lease, Heartbeat>,
     pub definitions: Reader<CustomResourceDefinition, Definition>,
     pub namespaces: Reader<Namespace, TenantNamespace>,
+    /// Only those of the namespaces that Exports name, so that their CRD need not exist.
+    pactos: Cache<Pacto>,
     /// By the name of the CRD.
     objects: Mutex<BTreeMap<String, (Source, Arc<Objects>)>>,
     client: Client,
@@ -84,6 +87,7 @@ impl Caches {
                 &TenantNamespace::selector(),
                 |namespace: Namespace| TenantNamespace::of(&namespace.metadata),
             ),
+            pactos: Cache::per_namespace(client).filter_project(slim).start(),
             objects: Mutex::default(),
             client: client.clone(),
         }
@@ -113,19 +117,47 @@ impl Caches {
         row.deletion(namespace.as_deref())
     }
 
-    /// Keeps one cache for each exported CRD, for ever.
+    /// What the catalog shows of the Pacto that an Export names.
+    pub fn contract(&self, export: &Export) -> Option<CatalogContract> {
+        let named = export.spec.contract_ref.as_ref()?;
+        let pacto = self
+            .pactos
+            .get(&Key::new(&named.namespace, &named.name))
+            .present();
+        Some(CatalogContract::of(
+            pacto.as_deref(),
+            jiff::Timestamp::now(),
+        ))
+    }
+
+    /// Keeps one cache for each exported CRD, and the watches on Pactos, for ever.
     pub async fn follow_definitions(&self) {
         let (mut definitions, mut exports) =
             (self.definitions.cache.events(), self.exports.cache.events());
         self.exports.synced().await;
         loop {
             self.watch_only(&self.sources());
+            self.watch_pactos();
             // The senders live as long as `self`.
             tokio::select! {
                 _ = definitions.changed() => {}
                 _ = exports.changed() => {}
             }
         }
+    }
+
+    fn watch_pactos(&self) {
+        let (api, exports) = (
+            Api::of::<Pacto>(&self.client, manager::GATEWAY),
+            self.exports.all().unwrap_or_default(),
+        );
+        let named = exports
+            .iter()
+            .filter_map(|export| export.spec.contract_ref.as_ref());
+        self.pactos
+            .watch_only(named.map(|it| it.namespace.as_str().into()), |namespace| {
+                api.query(namespace)
+            });
     }
 
     fn sources(&self) -> BTreeMap<String, Source> {

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use kbind_api::{
     catalog::{Export, Isolation},
     conditions::{self, READY},
-    gateway::{ApiSchema, CatalogCollection, ExportDetail, Revision, RevisionChange, TenantLimits},
+    gateway::{
+        ApiSchema, CatalogCollection, CatalogContract, CatalogExport, ExportDetail, Revision,
+        RevisionChange, TenantLimits,
+    },
 };
 use kube::ResourceExt;
 use serde::{Serialize, Serializer};
@@ -31,14 +34,27 @@ fn is_open_to(export: &Export, caller: &Caller) -> bool {
 /// Serialises as a [`Catalog`](kbind_api::gateway::Catalog).
 #[derive(Serialize)]
 pub struct Listing {
-    #[serde(serialize_with = "entries")]
-    pub exports: Vec<Arc<CachedExport>>,
+    pub exports: Vec<Entry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub collections: Vec<CatalogCollection>,
 }
 
-fn entries<S: Serializer>(exports: &[Arc<CachedExport>], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(exports.iter().map(|export| &export.entry))
+pub struct Entry {
+    pub export: Arc<CachedExport>,
+    pub contract: Option<CatalogContract>,
+}
+
+impl Serialize for Entry {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.contract.clone() {
+            None => self.export.entry.serialize(serializer),
+            contract => CatalogExport {
+                contract,
+                ..catalog_entry(&self.export)
+            }
+            .serialize(serializer),
+        }
+    }
 }
 
 pub fn list(caches: &Caches, caller: &Caller) -> Result<Listing> {
@@ -68,8 +84,12 @@ pub fn list(caches: &Caches, caller: &Caller) -> Result<Listing> {
     let collections = collections
         .filter(|collection| !collection.exports.is_empty())
         .collect();
+    let entries = exports.into_iter().map(|export| Entry {
+        contract: caches.contract(&export),
+        export,
+    });
     Ok(Listing {
-        exports,
+        exports: entries.collect(),
         collections,
     })
 }
@@ -108,9 +128,12 @@ pub fn why_not_ready(export: &Export) -> Option<&str> {
 }
 
 /// All of an Export's detail but the schemas, which can be large.
-pub fn outline(export: &Export) -> ExportDetail {
+pub fn outline(caches: &Caches, export: &Export) -> ExportDetail {
     ExportDetail {
-        export: catalog_entry(export),
+        export: CatalogExport {
+            contract: caches.contract(export),
+            ..catalog_entry(export)
+        },
         isolation: export.isolation().unwrap_or(Isolation::Tenant).to_string(),
         approval: format!("{:?}", export.spec.approval),
         limits: export.spec.limits.map(|limits| TenantLimits {
@@ -135,7 +158,7 @@ pub fn detail(caches: &Caches, export: &Export) -> Result<ExportDetail> {
         .map(|api| schema(caches, &*definition(caches, &api.name)?));
     Ok(ExportDetail {
         schemas: schemas.collect::<Result<_>>()?,
-        ..outline(export)
+        ..outline(caches, export)
     })
 }
 

@@ -63,6 +63,10 @@ impl Flags {
     }
 
     async fn cluster(&self) -> kbind_e2e::Result<kbind_e2e::Cluster> {
+        self.options().start().await
+    }
+
+    fn options(&self) -> kbind_e2e::Options {
         // A log that is rotated would lose requests from the counts.
         let mut options = kbind_e2e::Options::default().api_server_flag("--audit-log-maxsize=8192");
         for flag in &self.api_server_flag {
@@ -71,7 +75,7 @@ impl Flags {
         for controller in self.without_controllers {
             options = options.without_controller(controller);
         }
-        options.start().await
+        options
     }
 }
 

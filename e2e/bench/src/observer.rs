@@ -44,6 +44,8 @@ struct Part {
     conditions: Vec<Condition>,
     #[serde(rename = "templateRevision")]
     revision: u64,
+    #[serde(rename = "contractStatus")]
+    compliance: String,
 }
 
 #[derive(Deserialize)]
@@ -78,9 +80,12 @@ impl Seen {
                 self.status = self.status.max(item.status.mark);
                 self.data = item.data.mark;
                 let mut conditions = item.status.conditions.iter();
-                if conditions.any(|found| {
-                    matches!(&*found.kind, "Ready" | "ReconcileSucceeded") && found.status == "True"
-                }) {
+                if item.status.compliance == "Compliant"
+                    || conditions.any(|found| {
+                        matches!(&*found.kind, "Ready" | "ReconcileSucceeded")
+                            && found.status == "True"
+                    })
+                {
                     self.ready.insert(item.metadata.uid.clone());
                     if item.status.revision > 0 {
                         self.ready_on

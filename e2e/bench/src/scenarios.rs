@@ -4,6 +4,7 @@ mod backlog;
 mod bindings;
 mod catalog;
 mod connections;
+mod contracts;
 mod crds;
 mod grants;
 mod latency;
@@ -59,6 +60,8 @@ pub enum Scenario {
     Rollout,
     /// 200 Apps of ten objects
     Packages,
+    /// 1,000 Pactos of ten contracts, each with a target of its own
+    Contracts,
     /// The tunnel beside a pair of HAProxy processes and `ssh -L`
     Tunnel,
 }
@@ -87,6 +90,7 @@ impl Scenario {
             Self::Catalog => Box::pin(catalog::run(flags)).await,
             Self::Templates => Box::pin(templates::run(flags)).await,
             Self::Packages => Box::pin(packages::run(flags)).await,
+            Self::Contracts => Box::pin(contracts::run(flags)).await,
             Self::Tunnel => Box::pin(tunnel::run(flags)).await,
             Self::Rollout => Box::pin(rollout::run(flags)).await,
         }

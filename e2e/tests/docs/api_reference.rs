@@ -100,6 +100,7 @@ fn the_generated_api_reference_is_current() -> Result<()> {
         ("With kbind-templates", kbind_api::crds::templates()),
         ("With kbind-secretgen", kbind_api::crds::secretgen()),
         ("With kbind-packages", kbind_api::crds::packages()),
+        ("With kbind-contracts", kbind_api::crds::contracts()),
     ] {
         writeln!(page, "\n## {side}")?;
         for crd in crds {

@@ -36,6 +36,7 @@ async fn the_generated_files_of_the_charts_are_current() -> Result<()> {
         ("consumer", "core", "konnector/files/crds.yaml"),
         ("consumer", "secretgen", "shared/files/secretgen-crds.yaml"),
         ("consumer", "packages", "shared/files/packages-crds.yaml"),
+        ("consumer", "contracts", "shared/files/contracts-crds.yaml"),
         ("provider", "core", "provider/files/crds.yaml"),
         (
             "provider",
@@ -229,6 +230,7 @@ async fn the_services_take_every_flag_that_the_charts_can_pass() -> Result<()> {
         }
     }
     for name in [
+        "contracts",
         "gateway",
         "issuer",
         "konnector",

@@ -79,7 +79,7 @@ impl Page {
 async fn cluster() -> Result<Cluster> {
     let environment = Environment::default()
         .provider_chart(json!({"templates": {"enabled": true}}))
-        .konnector_chart(json!({"secretgen": {"enabled": true}, "packages": {"enabled": true}}));
+        .konnector_chart(json!({"secretgen": {"enabled": true}, "packages": {"enabled": true}, "contracts": {"enabled": true}}));
     let shared = environment.shared_with(
         "docs",
         [Cluster::issuer, Cluster::packages],

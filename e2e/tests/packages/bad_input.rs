@@ -4,8 +4,8 @@ use futures::future::try_join_all;
 use kbind_e2e::packages::{config_map, inline};
 use kbind_e2e::{Result, Value, free_port, json, merged};
 
-use crate::servers::{self, Web};
 use crate::{Site, site};
+use kbind_e2e::sources::{self, Web};
 
 /// Deploys an App, breaks it with `spec`, and requires the failure and that its object stays.
 async fn breaks(site: &Site, name: &str, spec: &Value, reason: &str, words: &str) -> Result<()> {
@@ -28,16 +28,16 @@ fn file(name: &str, text: &str) -> Value {
 #[tokio::test]
 async fn a_bad_source_names_its_cause() -> Result<()> {
     let site = site!();
-    let escaping = servers::tar_gz(
-        &servers::folder(&[("x.yml", "")])?,
+    let escaping = sources::tar_gz(
+        &sources::folder(&[("x.yml", "")])?,
         &["--absolute-names", "--transform=s,^./x,../x,"],
     )
     .await?;
-    let large = servers::folder(&[])?;
+    let large = sources::folder(&[])?;
     std::fs::File::create(large.join("zeros"))?.set_len(65 << 20)?;
     let web = Web::files([
         ("escaping", escaping),
-        ("bomb", servers::tar_gz(&large, &[]).await?),
+        ("bomb", sources::tar_gz(&large, &[]).await?),
         ("plain.yml", b"a: b".into()),
     ])
     .await?;

@@ -9,8 +9,8 @@ use kbind_e2e::{
     text,
 };
 
-use crate::servers::{self, Registry, Web};
 use crate::{DEPLOYMENTS, GLOBAL, PACKAGES, make_ready, site};
+use kbind_e2e::sources::{self, Registry, Web};
 
 fn examples() -> Result<Option<PathBuf>> {
     Ok(fixtures()?.map(|folder| folder.join("reference/kapp-controller")))
@@ -43,10 +43,10 @@ impl Cases {
     async fn serve(&self, serve: &Value) -> Result<(String, Option<Web>)> {
         let at = |name: &str| serve[name].as_str().map(|path| self.root.join(path));
         if let Some(content) = at("git").or(at("zip")) {
-            let folder = servers::copy(&content).await?;
-            servers::commit(&folder).await?;
+            let folder = sources::copy(&content).await?;
+            sources::commit(&folder).await?;
             let prefix = format!("--prefix={}/", text(&serve["under"]));
-            servers::git(&folder, &["archive", "--output=app.zip", &prefix, "HEAD"])
+            sources::git(&folder, &["archive", "--output=app.zip", &prefix, "HEAD"])
                 .args(serve["git"].is_string().then_some("--prefix="))
                 .ok()
                 .await?;
@@ -62,7 +62,7 @@ impl Cases {
         };
         let mut address = self.registry.push("package", &bundle).await?;
         if let Some(repository) = at("repositoryBundle") {
-            let folder = servers::copy(&repository).await?;
+            let folder = sources::copy(&repository).await?;
             let lock = folder.join(".imgpkg/images.yml");
             fs::write(&lock, readdress(&fs::read_to_string(&lock)?, &address))?;
             address = self.registry.push("repository", &folder).await?;

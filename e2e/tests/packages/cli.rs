@@ -1,21 +1,19 @@
 //! `kbind package`.
 
 use kbind_e2e::packages::APPS;
-use kbind_e2e::{Result, eventually};
+use kbind_e2e::{Result, Run, eventually};
 
-use crate::{package, site};
+use crate::{Site, package, site};
+
+fn command(site: &Site, words: &str) -> Result<Run> {
+    let run = site.cluster.kbind(["package"])?.args(words.split(' '));
+    Ok(run.args(["-n", &site.namespace, "--timeout=50s"]))
+}
 
 #[tokio::test]
 async fn a_package_is_listed_installed_compared_and_upgraded() -> Result<()> {
     let site = site!();
-    let kbind = |words: &str| {
-        Ok::<_, anyhow::Error>(
-            site.cluster
-                .kbind(["package"])?
-                .args(words.split(' '))
-                .args(["-n", &site.namespace, "--timeout=50s"]),
-        )
-    };
+    let kbind = |words: &str| command(&site, words);
     for version in ["1.0.0", "1.10.0", "2.0.0-rc.1"] {
         site.apply(package("hello.example.com", version)).await?;
     }
@@ -104,14 +102,8 @@ async fn a_package_is_listed_installed_compared_and_upgraded() -> Result<()> {
     );
     eventually("the previews and old values to go", async || {
         for resource in [APPS, "secrets"] {
-            kbind_e2e::ensure!(
-                site.cluster
-                    .list(resource, &site.namespace, "")
-                    .await?
-                    .len()
-                    == 1,
-                "{resource}"
-            );
+            let left = site.cluster.list(resource, &site.namespace, "").await?;
+            kbind_e2e::ensure!(left.len() == 1, "{resource}");
         }
         Ok(())
     })

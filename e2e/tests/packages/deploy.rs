@@ -85,12 +85,12 @@ async fn nothing_is_written_or_run_at_rest_and_nothing_is_written_after_a_restar
         ),
         secret,
     ];
-    let repository = crate::servers::folder(&[(
+    let repository = kbind_e2e::sources::folder(&[(
         "all.yml",
         text(&inline(&objects)[0]["inline"]["paths"]["objects.yml"]),
     )])?;
-    crate::servers::commit(&repository).await?;
-    let web = crate::servers::Web::git(&repository).await?;
+    kbind_e2e::sources::commit(&repository).await?;
+    let web = kbind_e2e::sources::Web::git(&repository).await?;
     let fetch =
         json!({"spec": {"fetch": [{"git": {"url": web.url("app"), "ref": "origin/develop"}}]}});
     cluster

@@ -5,11 +5,11 @@ use std::fs;
 use kbind_e2e::packages::config_map;
 use kbind_e2e::{Result, Run, Value, chart, json, text};
 
-use crate::servers::{self, PASSWORD, Registry, Web};
 use crate::site;
+use kbind_e2e::sources::{self, PASSWORD, Registry, Web};
 
 fn map_folder(name: &str, value: &str) -> Result<std::path::PathBuf> {
-    servers::folder(&[("config/map.yml", &config_map(name, value).to_string())])
+    sources::folder(&[("config/map.yml", &config_map(name, value).to_string())])
 }
 
 #[tokio::test]
@@ -80,7 +80,7 @@ async fn kbld_follows_a_lock_into_the_bundles_own_repository_and_resolves_other_
     let bundle = registry
         .push(
             "bundle",
-            &servers::folder(&[
+            &sources::folder(&[
                 (".imgpkg/images.yml", &lock.to_string()),
                 ("a.yml", &maps[0]),
                 ("b.yml", &maps[1]),
@@ -107,17 +107,17 @@ async fn kbld_follows_a_lock_into_the_bundles_own_repository_and_resolves_other_
 #[tokio::test]
 async fn git_gives_a_branch_a_tag_or_a_commit_to_those_with_the_login() -> Result<()> {
     let (site, folder) = (site!(), map_folder("git", "first")?);
-    servers::commit(&folder).await?;
-    servers::git(&folder, &["tag", "-am", "release", "v1.0.0"])
+    sources::commit(&folder).await?;
+    sources::git(&folder, &["tag", "-am", "release", "v1.0.0"])
         .ok()
         .await?;
-    let first = servers::git(&folder, &["rev-parse", "HEAD"]).ok().await?;
+    let first = sources::git(&folder, &["rev-parse", "HEAD"]).ok().await?;
     fs::write(
         folder.join("config/map.yml"),
         config_map("git", "second").to_string(),
     )?;
     fs::write(folder.join(".gitattributes"), "config export-ignore\n")?;
-    servers::commit(&folder).await?;
+    sources::commit(&folder).await?;
     let web = Web::git(&folder).await?;
     site.secret("login", json!({"username": "me", "password": PASSWORD}))
         .await?;
@@ -152,10 +152,10 @@ async fn git_gives_a_branch_a_tag_or_a_commit_to_those_with_the_login() -> Resul
 
 #[tokio::test]
 async fn a_chart_comes_from_an_index_or_from_a_registry() -> Result<()> {
-    let (site, registry, out) = (site!(), Registry::start().await?, servers::folder(&[])?);
+    let (site, registry, out) = (site!(), Registry::start().await?, sources::folder(&[])?);
     let hook = "{apiVersion: v1, kind: ConfigMap, metadata: {name: hook, annotations: {helm.sh/hook: pre-delete}}}";
     let map = config_map("chart", "{{ .Chart.Version }} {{ .Release.Name }}").to_string();
-    let folder = servers::folder(&[
+    let folder = sources::folder(&[
         ("Chart.yaml", "{apiVersion: v2, name: demo, version: 0.0.0}"),
         ("templates/map.yaml", &map),
         ("templates/hook.yaml", hook),
@@ -221,7 +221,7 @@ async fn what_sops_has_encrypted_is_read_unless_it_has_been_changed() -> Result<
             "# why\nkind: ConfigMap\napiVersion: v1\nmetadata: {{name: sealed}}\nimmutable: false\ndata: {{key: {value}, empty: ''}}\n---\n\
             kind: Service\napiVersion: v1\nmetadata: {{name: sealed}}\nspec:\n  ports:\n  # first\n  - port: 80\n"
         );
-        let folder = servers::folder(&[("plain.yml", &plain), ("config.yaml", "{}")])?;
+        let folder = sources::folder(&[("plain.yml", &plain), ("config.yaml", "{}")])?;
         let sealed = Run::new("sops")
             .arg("--config")
             .arg(folder.join("config.yaml"))

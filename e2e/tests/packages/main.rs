@@ -9,7 +9,6 @@ mod cli;
 mod deploy;
 mod fetch;
 mod installs;
-mod servers;
 mod service;
 mod takeover;
 

@@ -3,7 +3,9 @@
 use kbind_e2e::packages::APPS;
 use kbind_e2e::{Result, Value, json, text};
 
-use crate::{package, servers, site};
+use kbind_e2e::sources;
+
+use crate::{package, site};
 
 const CHART: &[(&str, &str)] = &[
     (
@@ -38,7 +40,7 @@ spec: {schedule: "@daily", jobTemplate: {spec: {template: {spec: {restartPolicy:
 
 #[tokio::test]
 async fn a_chart_offers_its_harmless_values_and_no_value_adds_an_object() -> Result<()> {
-    let (site, chart) = (site!(), servers::folder(CHART)?);
+    let (site, chart) = (site!(), sources::folder(CHART)?);
     let new = |flags: &[&str]| {
         Ok::<_, anyhow::Error>(
             site.cluster
@@ -162,7 +164,7 @@ async fn an_upgrade_prunes_a_kind_that_the_chart_has_dropped_and_keeps_a_claim()
     let account = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: {{ .Release.Name }}}}";
     let offer = async |objects: &[&str], flags: &[&str]| {
         let about = "{apiVersion: v2, name: shelf, version: 1.0.0}";
-        let chart = servers::folder(&[
+        let chart = sources::folder(&[
             ("Chart.yaml", about),
             ("values.yaml", "limits: {}"),
             ("templates/all.yaml", &objects.join("\n---\n")),

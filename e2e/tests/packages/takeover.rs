@@ -69,7 +69,7 @@ async fn leave_record(site: &Site) -> Result<kbind_e2e::Object> {
 async fn what_kapp_has_deployed_is_taken_over_with_no_change_to_a_selector_or_a_pod_template()
 -> Result<()> {
     let site = site!();
-    let digest = crate::servers::digest("");
+    let digest = kbind_e2e::sources::digest("");
     let web = |image: &str, map: &str| {
         let container = json!({"name": "main", "image": format!("{image}@{digest}"), "envFrom": [{"configMapRef": {"name": map}}]});
         merged(

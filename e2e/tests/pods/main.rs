@@ -4,6 +4,7 @@
 #[expect(dead_code, reason = "the CLI's tests use the rest")]
 mod agent;
 mod chart;
+mod contract;
 mod front;
 mod nodes;
 mod redis;
@@ -102,7 +103,7 @@ impl<'a> Story<'a> {
         let values = json!({
             "externalURL": url, "externalAddress": clusters.provider_address, "kubernetesAuth": true,
             "kubernetesAuthSubjects": [{"kind": "Group", "name": "system:authenticated"}],
-            "templates": optional, "secretgen": optional, "packages": optional,
+            "templates": optional, "secretgen": optional, "packages": optional, "contracts": optional,
         });
         let notes = install(provider, "provider", &values, &[]).await?;
         assert!(notes.contains(&format!("kbind login {url}")), "{notes}");
@@ -145,6 +146,7 @@ impl<'a> Story<'a> {
         user.kbind(export)?.ok().await?;
         // Here, while the gateway's port is forwarded.
         Box::pin(redis::order_use_and_delete(provider, &user)).await?;
+        Box::pin(contract::keep_and_break(provider)).await?;
         Box::pin(chart::order_change_and_delete(provider, &user)).await?;
         Ok(Self {
             provider,
@@ -162,7 +164,7 @@ impl<'a> Story<'a> {
 
     async fn pods(&self) -> Result<Vec<Value>> {
         Ok([
-            settled_pods(self.provider, 7).await?,
+            settled_pods(self.provider, 8).await?,
             settled_pods(self.consumer, 2).await?,
         ]
         .concat())

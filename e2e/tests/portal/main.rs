@@ -4,6 +4,7 @@
 
 mod approval;
 mod browser;
+mod contract;
 mod corpus;
 mod day_two;
 mod hostile;

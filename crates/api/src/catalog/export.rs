@@ -95,6 +95,9 @@ pub struct ExportSpec {
     /// Deprecates or closes the service. It holds for every Grant at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lifecycle: Option<Lifecycle>,
+    /// The Pacto whose owner, interfaces, dependencies and compliance the catalog shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contract_ref: Option<ContractRef>,
     /// A whole object of one of the APIs, shown as the first thing to try.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
@@ -113,6 +116,17 @@ pub struct ExportSpec {
 
 pub(crate) fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// Names a Pacto.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct ContractRef {
+    /// Its namespace.
+    #[schemars(length(max = 63), pattern("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace: String,
+    /// Its name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
 }
 
 /// Where an image is found.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use super::contract::CatalogContract;
 use crate::catalog::{Agent, Lifecycle};
 use crate::core::{ConflictPolicy, LogRule, RelatedResource, ServiceRule};
 
@@ -39,6 +40,9 @@ pub struct CatalogExport {
     /// Whether it is deprecated or closed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lifecycle: Option<Lifecycle>,
+    /// Its contract, if the Export names one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contract: Option<CatalogContract>,
 }
 
 /// Secrets or ConfigMaps that cross with the bound objects.

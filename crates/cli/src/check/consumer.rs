@@ -68,6 +68,7 @@ pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
     for name in [
         "kbind-secretgen",
         "kbind-packages",
+        "kbind-contracts",
         kbind_api::tunnel::AGENT,
     ] {
         super::optional(report, cluster, name).await;

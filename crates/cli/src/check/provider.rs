@@ -54,6 +54,7 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
         "kbind-templates",
         "kbind-secretgen",
         "kbind-packages",
+        "kbind-contracts",
         kbind_api::tunnel::SERVER,
     ] {
         super::optional(report, cluster, name).await;

@@ -81,6 +81,7 @@ impl Server {
             "description": detail.export.description,
             "docs": detail.export.docs,
             "agent": detail.agent,
+            "contract": detail.export.contract,
             "bound": setup.map(|setup| is_bound(&setup, &api.name, None)),
             "limits": detail.limits,
             "relatedResources": detail.export.related_resources,

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use kbind_api::catalog::{Access, Approval, BindingDefaults, Export, ExportSpec, Icon, Isolation};
+use kbind_api::catalog::{
+    Access, Approval, BindingDefaults, ContractRef, Export, ExportSpec, Icon, Isolation,
+};
 use kbind_api::core::{
     ApiRef, Direction, Reference, RelatedKind, RelatedResource, RelatedSelector,
 };
@@ -55,6 +57,9 @@ pub struct Publish {
     /// Keep the copy of a deleted object this long, such as 72h, so that the deletion can be undone
     #[arg(long, value_name = "DURATION")]
     retention: Option<kbind_api::catalog::Retention>,
+    /// The Pacto whose owner, interfaces and compliance the catalog shows
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = pacto)]
+    contract: Option<ContractRef>,
     /// Offer it only to this group; repeatable
     #[arg(long, value_name = "GROUP")]
     access_group: Vec<String>,
@@ -73,6 +78,14 @@ pub struct Publish {
     /// Accepted for scripts; this command does not ask
     #[arg(short, long)]
     yes: bool,
+}
+
+fn pacto(text: &str) -> Result<ContractRef, String> {
+    let (namespace, name) = text.split_once('/').ok_or("give it as NAMESPACE/NAME")?;
+    Ok(ContractRef {
+        namespace: options::namespace(namespace)?,
+        name: options::name(name)?,
+    })
 }
 
 impl Publish {
@@ -180,6 +193,7 @@ impl Publish {
                 ..Access::default()
             }),
             retention: self.retention.clone(),
+            contract_ref: self.contract.clone(),
             ..ExportSpec::default()
         };
         if !self.deliver_secret.is_empty() {

@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use serde_json::value::{RawValue, to_raw_value};
 
 /// An Export with its catalog entry, which is written out once and not for each request.
+/// The entry lacks the contract, which changes without the Export.
 pub struct CachedExport {
     export: Export,
     pub entry: Box<RawValue>,
@@ -56,5 +57,6 @@ pub fn catalog_entry(export: &Export) -> CatalogExport {
         related_resources: related.collect(),
         retention: export.spec.retention.as_ref().map(ToString::to_string),
         lifecycle: Some(export.lifecycle()).filter(|it| it.state().is_some()),
+        contract: None,
     }
 }

@@ -162,6 +162,7 @@ pub async fn catalog(app: State, caller: Result<Caller>, Query(search): Query<Se
     let rest: Vec<_> = listed
         .exports
         .iter()
+        .map(|entry| &entry.export)
         .filter(|export| !collected.contains(&export.name_any()))
         .map(|export| Tile::of(&app, export))
         .collect();

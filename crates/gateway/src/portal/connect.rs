@@ -117,7 +117,7 @@ fn questions(
     problem: Option<String>,
 ) -> Page {
     let export = catalog::bindable(&app.caches, caller, export)?;
-    let detail = catalog::outline(&export);
+    let detail = catalog::outline(&app.caches, &export);
     let grants = app.caches.grants.all()?;
     let own = grants
         .iter()

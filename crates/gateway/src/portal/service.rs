@@ -10,7 +10,8 @@ use axum::{
 };
 use kbind_api::{
     catalog::Export,
-    gateway::{ExportDetail, Revision},
+    contracts::Compliance,
+    gateway::{CatalogContract, ExportDetail, Revision},
 };
 use kbind_bundle::{example, yaml};
 use serde::{Deserialize, Serialize};
@@ -125,6 +126,15 @@ struct Overview {
     example: String,
 }
 
+fn tone(contract: &CatalogContract) -> &'static str {
+    match contract.compliance {
+        Compliance::Compliant => "good",
+        Compliance::Warning => "warn",
+        Compliance::NonCompliant => "bad",
+        Compliance::Reference | Compliance::Unknown => "idle",
+    }
+}
+
 pub async fn overview(
     app: State,
     Viewer(caller): Viewer,
@@ -132,7 +142,7 @@ pub async fn overview(
     Query(place): Query<Place>,
 ) -> Page {
     let service = Service::open(&app, &caller, &name, &place, "")?;
-    let detail = catalog::outline(&service.export);
+    let detail = catalog::outline(&app.caches, &service.export);
     let example = match &detail.example {
         Some(example) => example.clone(),
         None => example::from_schema(&catalog::schema(&app.caches, &service.api)?),

@@ -2,7 +2,8 @@
 
 use std::io::{self, Cursor, Read};
 
-use flate2::read::MultiGzDecoder;
+use flate2::Compression;
+use flate2::read::{GzEncoder, MultiGzDecoder};
 use tar::EntryType;
 
 use crate::files::{MAX_ENTRIES, too_large, too_many};
@@ -27,9 +28,36 @@ impl Files {
         if bytes.starts_with(ZIP) {
             files.add_zip(bytes)?;
         } else {
-            files.add_tar(bytes)?;
+            let links = files.add_tar(bytes)?;
+            files.add_links(&links)?;
         }
         Ok(files)
+    }
+
+    /// The files of a tar or tar.gz archive that may hold no link.
+    pub fn of_tar_without_links(bytes: &[u8]) -> Result<Self> {
+        let mut files = Self::default();
+        match files.add_tar(bytes)?.first() {
+            Some((path, _)) => Err(Error(format!(
+                "{path:?} is a link, which could leave its folder"
+            ))),
+            None => Ok(files),
+        }
+    }
+
+    /// The files as a tar archive, and as that compressed. Neither has a time or an owner in it.
+    pub fn to_tar(&self) -> io::Result<(Vec<u8>, Vec<u8>)> {
+        let mut archive = tar::Builder::new(Vec::new());
+        for (path, content) in self.under("") {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(content.len() as u64);
+            header.set_mode(0o644);
+            header.set_mtime(0);
+            archive.append_data(&mut header, path, &content[..])?;
+        }
+        let (tar, mut compressed) = (archive.into_inner()?, Vec::new());
+        GzEncoder::new(&tar[..], Compression::default()).read_to_end(&mut compressed)?;
+        Ok((tar, compressed))
     }
 
     /// Lays one layer of an image over the files.
@@ -48,7 +76,8 @@ impl Files {
         self.mount("", layer)
     }
 
-    fn add_tar(&mut self, bytes: &[u8]) -> Result<()> {
+    /// Adds the plain files, and gives the links with where they lead.
+    fn add_tar(&mut self, bytes: &[u8]) -> Result<Vec<(String, String)>> {
         let stream: Box<dyn Read> = if bytes.starts_with(GZIP) {
             Box::new(MultiGzDecoder::new(bytes))
         } else {
@@ -76,7 +105,7 @@ impl Files {
         if stream.limit() == 0 {
             return Err(too_large());
         }
-        outcome.and_then(|()| self.add_links(&links))
+        outcome.map(|()| links)
     }
 
     fn add_zip(&mut self, bytes: &[u8]) -> Result<()> {
@@ -154,7 +183,7 @@ fn broken(error: impl std::fmt::Display) -> Error {
 mod tests {
     use std::io::Write;
 
-    use flate2::{Compression, write::GzEncoder};
+    use flate2::write::GzEncoder;
 
     use super::*;
 

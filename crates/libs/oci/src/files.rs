@@ -117,15 +117,25 @@ impl Files {
         MAX_BYTES.saturating_sub(self.size)
     }
 
-    /// Writes the files into a new folder.
+    /// Writes the files into a folder that is new or empty.
     pub fn write_to(&self, folder: &Path) -> io::Result<()> {
-        fs::create_dir(folder)?;
+        fs::create_dir_all(folder)?;
+        if fs::read_dir(folder)?.next().is_some() {
+            return Err(io::Error::other("it is not empty"));
+        }
         for (name, content) in &self.files {
             let path = folder.join(name);
             fs::create_dir_all(path.parent().unwrap_or(folder))?;
             fs::write(path, content)?;
         }
         Ok(())
+    }
+}
+
+impl Error {
+    /// Whether it says that files are too large or too many.
+    pub fn is_about_size(&self) -> bool {
+        *self == too_large() || *self == too_many()
     }
 }
 

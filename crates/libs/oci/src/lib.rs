@@ -14,7 +14,7 @@ mod web;
 pub use files::{Files, MAX_BYTES};
 pub use login::{Login, Logins};
 pub use reference::Reference;
-pub use registry::{Descriptor, Manifest, Registry};
+pub use registry::{Cause, Descriptor, Failure, Image, Manifest, Registry};
 use sha2::{Digest, Sha256};
 pub use store::Store;
 pub use web::{Web, shown};

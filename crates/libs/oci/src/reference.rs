@@ -6,7 +6,7 @@ use crate::Error;
 
 const DOCKER_HUB: &str = "index.docker.io";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Reference {
     /// A host, which may have a port.
     pub registry: String,

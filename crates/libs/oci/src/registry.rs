@@ -1,4 +1,7 @@
-//! Reading from a registry, by the OCI distribution protocol.
+//! Talking to a registry, by the OCI distribution protocol.
+
+mod failure;
+mod push;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,9 +13,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
+pub use self::failure::{Cause, Failure};
+pub use self::push::Image;
 use crate::reference::is_digest;
-use crate::web::Answer;
-use crate::{Error, Files, Login, MAX_BYTES, Reference, Result, Store, Web, digest, verify};
+use crate::web::{Answer, Request};
+use crate::{Error, Files, Login, MAX_BYTES, Reference, Store, Web, digest, verify};
+
+type Result<T> = std::result::Result<T, Failure>;
 
 const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
@@ -34,7 +41,7 @@ pub struct Manifest {
 pub struct Descriptor {
     pub media_type: String,
     pub digest: String,
-    size: usize,
+    pub size: usize,
 }
 
 /// One repository, as one login sees it.
@@ -46,6 +53,8 @@ pub struct Registry<'a> {
     login: Login,
     /// What the registry has asked for, once it has.
     granted: Login,
+    /// What a token is asked for.
+    actions: &'static str,
 }
 
 impl<'a> Registry<'a> {
@@ -79,6 +88,7 @@ impl<'a> Registry<'a> {
             base,
             login,
             granted: Login::Anonymous,
+            actions: "pull",
         }
     }
 
@@ -89,10 +99,7 @@ impl<'a> Registry<'a> {
             format!("{}:{tag}", self.image.name()),
         );
         // Docker Hub does not count a HEAD toward its limit on pulls.
-        let answer = self
-            .call(Method::HEAD, &path, MAX_DOCUMENT)
-            .await?
-            .success(&what)?;
+        let answer = self.read(Method::HEAD, &path, MAX_DOCUMENT, &what).await?;
         let named = answer
             .headers
             .get("docker-content-digest")
@@ -100,9 +107,8 @@ impl<'a> Registry<'a> {
         match named.filter(|named| is_digest(named)) {
             Some(named) => Ok(named.to_owned()),
             None => Ok(digest(
-                self.call(Method::GET, &path, MAX_DOCUMENT)
+                self.read(Method::GET, &path, MAX_DOCUMENT, &what)
                     .await?
-                    .success(&what)?
                     .body,
             )),
         }
@@ -110,14 +116,13 @@ impl<'a> Registry<'a> {
 
     /// Whether the repository has the image of this digest.
     pub async fn has(&mut self, digest: &str) -> Result<bool> {
-        let answer = self
-            .call(Method::HEAD, &format!("manifests/{digest}"), MAX_DOCUMENT)
-            .await?;
-        match answer.status {
-            StatusCode::NOT_FOUND => Ok(false),
-            _ => answer
-                .success(&self.image.at(digest).to_string())
-                .map(|_| true),
+        let (path, what) = (
+            format!("manifests/{digest}"),
+            self.image.at(digest).to_string(),
+        );
+        match self.read(Method::HEAD, &path, MAX_DOCUMENT, &what).await {
+            Err(failure) if failure.cause == Cause::Missing => Ok(false),
+            answer => answer.map(|_| true),
         }
     }
 
@@ -133,9 +138,13 @@ impl<'a> Registry<'a> {
         );
         for _ in 0..MAX_PAGES {
             let answer = self
-                .call(Method::GET, &format!("tags/list{query}"), MAX_DOCUMENT / 4)
-                .await?
-                .success(&what)?;
+                .read(
+                    Method::GET,
+                    &format!("tags/list{query}"),
+                    MAX_DOCUMENT / 4,
+                    &what,
+                )
+                .await?;
             all.extend(parse::<Page>(&what, &answer.body)?.tags.unwrap_or_default());
             let link = answer.headers.get(LINK).and_then(|it| it.to_str().ok());
             match link.and_then(|link| link.split_once('?')?.1.split_once('>')) {
@@ -143,7 +152,7 @@ impl<'a> Registry<'a> {
                 None => return Ok(all),
             }
         }
-        Err(Error(format!("{what} take more than {MAX_PAGES} pages")))
+        Err(Error(format!("{what} take more than {MAX_PAGES} pages")).into())
     }
 
     /// The manifest of this digest. Of an index it is the first, since configuration is the same
@@ -167,10 +176,13 @@ impl<'a> Registry<'a> {
             .iter()
             .fold(0_usize, |sum, layer| sum.saturating_add(layer.size));
         if size > MAX_BYTES || manifest.layers.len() > MAX_LAYERS {
-            return Err(Error(format!(
-                "{what} has more than {} MiB or {MAX_LAYERS} layers",
-                MAX_BYTES >> 20
-            )));
+            return Err(Failure::new(
+                Cause::TooLarge,
+                Error(format!(
+                    "{what} has more than {} MiB or {MAX_LAYERS} layers",
+                    MAX_BYTES >> 20
+                )),
+            ));
         }
         Ok(manifest)
     }
@@ -207,24 +219,39 @@ impl<'a> Registry<'a> {
             return Err(Error(format!(
                 "a manifest of {} names no sha256 digest",
                 self.image.name()
-            )));
+            ))
+            .into());
         }
         let (store, fingerprint) = (self.store, self.login.fingerprint());
         let download = async {
             let answer = self
-                .call(Method::GET, &format!("{kind}/{digest}"), limit)
-                .await?
-                .success(&what)?;
-            verify(&what, &answer.body, digest).map(|()| answer.body)
+                .read(Method::GET, &format!("{kind}/{digest}"), limit, &what)
+                .await?;
+            verify(&what, &answer.body, digest)?;
+            Ok(answer.body)
         };
         store.get(&[&what, &fingerprint], download).await
     }
 
-    async fn call(&mut self, method: Method, path: &str, limit: usize) -> Result<Answer> {
+    async fn read(
+        &mut self,
+        method: Method,
+        path: &str,
+        limit: usize,
+        what: &str,
+    ) -> Result<Answer> {
+        let answer = self
+            .send(&Request::new(method, MANIFESTS, limit), path)
+            .await?;
+        Failure::check(answer, &format!("get {what}"))
+    }
+
+    async fn send(&mut self, request: &Request, path: &str) -> Result<Answer> {
         let (web, url) = (self.web, format!("{}/{path}", self.base));
         let answer = web
-            .send(method.clone(), &url, &self.granted, MANIFESTS, limit)
-            .await?;
+            .send(request, &url, &self.granted)
+            .await
+            .map_err(Failure::unavailable)?;
         let challenge = answer
             .headers
             .get(WWW_AUTHENTICATE)
@@ -234,8 +261,9 @@ impl<'a> Registry<'a> {
             return Ok(answer);
         };
         self.granted = self.answer(challenge).await?;
-        web.send(method, &url, &self.granted, MANIFESTS, limit)
+        web.send(request, &url, &self.granted)
             .await
+            .map_err(Failure::unavailable)
     }
 
     /// The login itself, or the token that the registry's token service gives for it.
@@ -264,9 +292,10 @@ impl<'a> Registry<'a> {
             return Err(Error(format!(
                 "{} asks for a login without https",
                 self.image.registry
-            )));
+            ))
+            .into());
         }
-        let scope = format!("repository:{}:pull", self.image.repository);
+        let scope = format!("repository:{}:{}", self.image.repository, self.actions);
         let query = parameter("service")
             .map(|service| ("service", service))
             .into_iter()
@@ -274,11 +303,12 @@ impl<'a> Registry<'a> {
         let what = format!("a token for {}", self.image.name());
         let url = Url::parse_with_params(&realm, query)
             .map_err(|_| Error(format!("cannot get {what}: its realm is no URL")))?;
-        let answer = self
-            .web
-            .send(Method::GET, url.as_str(), &self.login, "*/*", MAX_DOCUMENT)
-            .await?
-            .success(&what)?;
+        let request = Request::new(Method::GET, "*/*", MAX_DOCUMENT);
+        let answer = self.web.send(&request, url.as_str(), &self.login).await;
+        let answer = Failure::check(
+            answer.map_err(Failure::unavailable)?,
+            &format!("get {what}"),
+        )?;
         let granted: Granted = parse(&what, &answer.body)?;
         Ok(Login::Token(
             granted.token.or(granted.access_token).unwrap_or_default(),
@@ -291,5 +321,6 @@ fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
         Error(format!(
             "the registry's answer for {what} is not the expected JSON"
         ))
+        .into()
     })
 }

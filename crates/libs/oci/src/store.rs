@@ -9,8 +9,6 @@ use bytes::Bytes;
 use tempfile::TempDir;
 use tokio::fs;
 
-use crate::Result;
-
 /// Beyond this, what was used longest ago goes.
 const CAPACITY: usize = 512 << 20;
 /// Even an empty file takes a block.
@@ -38,11 +36,11 @@ impl Store {
 
     /// What `download` gives, which is run only if nothing is kept under `key`. The key must name
     /// the credentials as well as the content.
-    pub async fn get(
+    pub async fn get<E>(
         &self,
         key: &[&str],
-        download: impl Future<Output = Result<Bytes>>,
-    ) -> Result<Bytes> {
+        download: impl Future<Output = Result<Bytes, E>>,
+    ) -> Result<Bytes, E> {
         let name = crate::digest(key.join("\n")).replace(':', "-");
         let slot = self.use_entry(&name, None);
         let mut is_stored = slot.lock().await;

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, LOCATION, WWW_AUTHENTICATE};
+use reqwest::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION, WWW_AUTHENTICATE,
+};
 use reqwest::{Client, Method, StatusCode, redirect};
 use url::{Host, Url};
 
@@ -23,9 +25,36 @@ const MAX_REDIRECTS: usize = 8;
 #[derive(Clone)]
 pub struct Web(Client);
 
+pub(crate) struct Request {
+    method: Method,
+    accept: &'static str,
+    /// The most bytes that the answer may have.
+    limit: usize,
+    /// With its media type.
+    body: Option<(&'static str, Bytes)>,
+}
+
+impl Request {
+    pub fn new(method: Method, accept: &'static str, limit: usize) -> Self {
+        Self {
+            method,
+            accept,
+            limit,
+            body: None,
+        }
+    }
+
+    pub fn with(self, media_type: &'static str, body: Bytes) -> Self {
+        Self {
+            body: Some((media_type, body)),
+            ..self
+        }
+    }
+}
+
 pub(crate) struct Answer {
     /// Where it came from, after any redirects.
-    url: Url,
+    pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -52,9 +81,9 @@ impl Web {
     /// [`Self::get`], and where the redirects have led.
     pub async fn locate(&self, url: &str, login: &Login) -> Result<(Url, Bytes)> {
         let answer = self
-            .send(Method::GET, url, login, "*/*", MAX_BYTES)
+            .send(&Request::new(Method::GET, "*/*", MAX_BYTES), url, login)
             .await?
-            .success(url)?;
+            .success(&format!("get {}", shown(url)))?;
         Ok((answer.url, answer.body))
     }
 
@@ -64,15 +93,14 @@ impl Web {
         resolve(host.trim_matches(['[', ']'])).await.map(drop)
     }
 
-    /// Reads an answer of at most `limit` bytes. The login goes only to the origin of `url`.
-    pub(crate) async fn send(
-        &self,
-        method: Method,
-        url: &str,
-        login: &Login,
-        accept: &str,
-        limit: usize,
-    ) -> Result<Answer> {
+    /// The login goes only to the origin of `url`.
+    pub(crate) async fn send(&self, request: &Request, url: &str, login: &Login) -> Result<Answer> {
+        let Request {
+            method,
+            accept,
+            limit,
+            body,
+        } = request;
         let first = Url::parse(url.trim())
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -85,7 +113,13 @@ impl Web {
             let mut request = self
                 .0
                 .request(method.clone(), next.clone())
-                .header(ACCEPT, accept);
+                .header(ACCEPT, *accept);
+            if let Some((media_type, bytes)) = body {
+                request = request
+                    .header(CONTENT_TYPE, *media_type)
+                    .header(CONTENT_LENGTH, bytes.len())
+                    .body(bytes.clone());
+            }
             if let Some(header) = login.header().filter(|_| next.origin() == first.origin()) {
                 request = request.header(AUTHORIZATION, header);
             }
@@ -99,7 +133,7 @@ impl Web {
                 Some(_) => return Err(Error(format!("{} redirects away from https", shown(url)))),
                 None => {
                     while let Some(chunk) = response.chunk().await.map_err(failed)? {
-                        if body.len() + chunk.len() > limit {
+                        if body.len() + chunk.len() > *limit {
                             return Err(Error(format!(
                                 "{} is larger than {} MiB",
                                 shown(url),
@@ -130,15 +164,15 @@ impl Web {
 }
 
 impl Answer {
-    pub fn success(self, what: &str) -> Result<Self> {
+    /// `action` goes on from "cannot".
+    pub fn success(self, action: &str) -> Result<Self> {
         let hint = match self.status.as_u16() {
             200..=299 => return Ok(self),
             401 | 403 => "; check the name and the credentials",
             _ => "",
         };
         Err(Error(format!(
-            "cannot get {}: the server answers {}{hint}",
-            shown(what),
+            "cannot {action}: the server answers {}{hint}",
             self.status
         )))
     }

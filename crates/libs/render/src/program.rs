@@ -130,7 +130,7 @@ impl Program {
                 read(name, stdout, self.max_output),
                 read(name, stderr, MAX_DIAGNOSTICS)
             )?;
-            Ok((
+            Ok::<_, Error>((
                 child
                     .wait()
                     .await

@@ -58,6 +58,18 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, Error> {
 
 /// [`documents`], read into a type that keeps less, or that keeps the order of keys.
 pub fn typed<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Error> {
+    read(bytes, false)
+}
+
+/// [`documents`] by the rules of YAML 1.2, for a file that is not meant for Kubernetes: `no` and
+/// `on` are text, and a key may not be repeated.
+pub fn strict_documents(bytes: &[u8]) -> Result<Vec<Value>, Error> {
+    let mut documents = read::<Value>(bytes, true)?;
+    documents.retain(|document| !document.is_null());
+    Ok(documents)
+}
+
+fn read<T: DeserializeOwned>(bytes: &[u8], is_strict: bool) -> Result<Vec<T>, Error> {
     let text = text(bytes)?;
     // JSON is not quite YAML: it may be indented by tabs, and have surrogate escapes.
     if text.trim_start().starts_with('{')
@@ -80,7 +92,8 @@ pub fn typed<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Error> {
             enforce_alias_anchor_ratio: false,
         },
         alias_limits: alias_limits! { max_total_replayed_events: MAX_ALIASED },
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        duplicate_keys: if is_strict { DuplicateKeyPolicy::Error } else { DuplicateKeyPolicy::LastWins },
+        strict_booleans: is_strict,
         legacy_octal_numbers: true,
         strict_indentation: false,
         with_snippet: false,
@@ -113,6 +126,7 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
             },
             _ => "it breaks a rule of YAML".to_owned(),
         },
+        Parser::DuplicateMappingKey { .. } => "a key is given twice".to_owned(),
         Parser::UnknownAnchor { .. } => "an alias names no anchor".to_owned(),
         Parser::MergeValueNotMapOrSeqOfMaps { .. } => "`<<` is given no map".to_owned(),
         // These messages quote the value.

@@ -133,7 +133,13 @@ impl Chart {
             &self.version,
             &self.login.fingerprint(),
         ];
-        let files = unpack(renderer.store.get(&key, self.download(renderer)).await?).await?;
+        let files = unpack(
+            renderer
+                .store
+                .get(&key, Box::pin(self.download(renderer)))
+                .await?,
+        )
+        .await?;
         let is_top = |path: &&str| {
             path.split_once('/')
                 .is_some_and(|(_, rest)| rest == "Chart.yaml")
@@ -166,9 +172,9 @@ impl Chart {
             .await?;
         let layers = registry.manifest(&digest).await?.layers;
         let chart = layers.iter().find(|layer| layer.media_type == CHART_LAYER);
-        registry
+        Ok(registry
             .layer(chart.ok_or_else(|| Error(format!("{} is not a Helm chart", image.name())))?)
-            .await
+            .await?)
     }
 
     async fn download(&self, renderer: &Renderer) -> Result<bytes::Bytes> {

@@ -40,9 +40,9 @@ impl Renderer {
 
     async fn resolve(&self, image: &Reference, logins: &Logins) -> Result<String> {
         let mut registry = self.registry(image, logins.of(image));
-        registry
+        Ok(registry
             .resolve(image.tag.as_deref().unwrap_or("latest"))
-            .await
+            .await?)
     }
 
     /// Replaces the images that `lock` names, and asks no registry.

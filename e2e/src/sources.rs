@@ -4,16 +4,22 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use axum::body::Bytes;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::StatusCode;
-use kbind_e2e::{Process, Result, Run, Value, free_port, http_client, json, scratch_dir};
+use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::machine::lock;
+use crate::{Process, Result, Run, free_port, http_client, scratch_dir};
+
 pub const PASSWORD: &str = "correct-horse";
+const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     format!("sha256:{}", kbind_api::names::digest(bytes, 64))
@@ -139,6 +145,12 @@ impl Registry {
 
     /// Pushes a folder as a bundle called `repository:tag`, and gives its reference by digest.
     pub async fn push(&self, name: &str, folder: &Path) -> Result<String> {
+        self.push_layers(name, vec![tar_gz(folder, &[]).await?])
+            .await
+    }
+
+    /// [`Self::push`], for layers of any content.
+    pub async fn push_layers(&self, name: &str, contents: Vec<Vec<u8>>) -> Result<String> {
         let (repository, tag) = name.split_once(':').unwrap_or((name, "latest"));
         let config =
             json!({"config": {"Labels": {"dev.carvel.imgpkg.bundle": "true"}}}).to_string();
@@ -149,26 +161,55 @@ impl Registry {
                 config.into(),
             )
             .await?;
-        let layer = self
-            .blob(
-                repository,
-                "application/vnd.oci.image.layer.v1.tar+gzip",
-                tar_gz(folder, &[]).await?,
-            )
-            .await?;
-        let media_type = "application/vnd.oci.image.manifest.v1+json";
-        let manifest = json!({"schemaVersion": 2, "mediaType": media_type, "config": config, "layers": [layer]}).to_string();
+        let mut layers = Vec::new();
+        for content in contents {
+            layers.push(
+                self.blob(
+                    repository,
+                    "application/vnd.oci.image.layer.v1.tar+gzip",
+                    content,
+                )
+                .await?,
+            );
+        }
+        let manifest =
+            json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers})
+                .to_string();
         let request = http_client()?.put(format!(
             "http://{}/v2/{repository}/manifests/{tag}",
             self.host
         ));
         request
-            .header("content-type", media_type)
+            .header("content-type", MANIFEST)
             .body(manifest.clone())
             .send()
             .await?
             .error_for_status()?;
         Ok(format!("{}/{repository}@{}", self.host, digest(manifest)))
+    }
+
+    /// Gives one more tag to what a push has returned.
+    pub async fn tag(&self, pushed: &str, tag: &str) -> Result<()> {
+        let (name, digest) = pushed.split_once('@').unwrap_or_default();
+        let (client, base) = (
+            http_client()?,
+            format!("http://{}/manifests", name.replacen('/', "/v2/", 1)),
+        );
+        let manifest = client
+            .get(format!("{base}/{digest}"))
+            .header("accept", MANIFEST)
+            .send()
+            .await?
+            .bytes()
+            .await?;
+        client
+            .put(format!("{base}/{tag}"))
+            .header("content-type", MANIFEST)
+            .body(manifest)
+            .send()
+            .await?
+            .error_for_status()?;
+        Ok(())
     }
 
     /// A front that lets in only those who bring a token, which it gives to `me` for [`PASSWORD`].
@@ -190,15 +231,52 @@ impl Registry {
                             .into_response(),
                     );
                 }
-                let passed = http_client()?
-                    .get(format!("http://{inner}{}", request.uri()))
-                    .headers(request.headers().clone());
-                let answer = passed.send().await?;
-                Ok((answer.status(), answer.bytes().await?).into_response())
+                pass_on(&inner, request).await
             }
         })
         .await
     }
+
+    /// A front that counts the requests for each method and path.
+    pub async fn counted(&self) -> Result<(Web, Counts)> {
+        let (inner, counts) = (self.host.clone(), Counts::default());
+        let shared = counts.clone();
+        let front = Web::serve(move |request| {
+            *lock(&shared.0)
+                .entry(format!("{} {}", request.method(), request.uri()))
+                .or_default() += 1;
+            let inner = inner.clone();
+            async move { pass_on(&inner, request).await }
+        });
+        Ok((front.await?, counts))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Counts(Arc<Mutex<BTreeMap<String, usize>>>);
+
+impl Counts {
+    /// Those since the last call.
+    pub fn take(&self) -> BTreeMap<String, usize> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}
+
+async fn pass_on(host: &str, request: Request) -> Result<Response> {
+    let (head, body) = request.into_parts();
+    let passed = http_client()?
+        .request(head.method, format!("http://{host}{}", head.uri))
+        .headers(head.headers);
+    let answer = passed
+        .body(axum::body::to_bytes(body, usize::MAX).await?)
+        .send()
+        .await?;
+    Ok((
+        answer.status(),
+        answer.headers().clone(),
+        answer.bytes().await?,
+    )
+        .into_response())
 }
 
 fn is_logged_in(request: &Request) -> bool {
@@ -212,6 +290,7 @@ fn is_logged_in(request: &Request) -> bool {
 /// An HTTP server that ends when it is dropped.
 pub struct Web {
     pub host: String,
+    is_broken: Arc<AtomicBool>,
     _task: AbortOnDropHandle<std::io::Result<()>>,
 }
 
@@ -222,15 +301,45 @@ impl Web {
     where
         F: Future<Output = Result<Response>> + Send,
     {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        Self::serve_at("127.0.0.1:0", answer).await
+    }
+
+    pub async fn serve_at<F>(
+        address: &str,
+        answer: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Result<Response>> + Send,
+    {
+        let listener = tokio::net::TcpListener::bind(address).await?;
         let host = listener.local_addr()?.to_string();
-        let handler =
-            move |request| async move { answer(request).await.map_err(|_| StatusCode::NOT_FOUND) };
+        let is_broken = Arc::<AtomicBool>::default();
+        let shared = is_broken.clone();
+        let handler = move |request| async move {
+            if shared.load(Ordering::Relaxed) {
+                return Err(StatusCode::SERVICE_UNAVAILABLE);
+            }
+            answer(request).await.map_err(|_| StatusCode::NOT_FOUND)
+        };
         let server = axum::serve(listener, axum::Router::new().fallback(handler));
         Ok(Self {
             host,
+            is_broken,
             _task: AbortOnDropHandle::new(tokio::spawn(server.into_future())),
         })
+    }
+
+    /// Gives the same answer at every path.
+    pub async fn text_at(address: &str, text: &'static str) -> Result<Self> {
+        Self::serve_at(address, move |_| {
+            std::future::ready(Ok(text.into_response()))
+        })
+        .await
+    }
+
+    /// From now on it answers 503, also on the connections that are open.
+    pub fn break_down(&self) {
+        self.is_broken.store(true, Ordering::Relaxed);
     }
 
     pub fn url(&self, path: &str) -> String {

@@ -1,0 +1,1 @@
+../../shared/files/contracts-crds.yaml
