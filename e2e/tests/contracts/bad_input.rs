@@ -1,7 +1,7 @@
 //! Bundles that cannot be used.
 
 use kbind_e2e::contracts::contract;
-use kbind_e2e::sources::tar_gz;
+use kbind_e2e::sources::{Web, tar_gz};
 use kbind_e2e::{Result, json};
 
 use crate::{Site, bundle, kbind, refused, registry};
@@ -81,21 +81,6 @@ async fn each_bad_bundle_has_a_code_in_the_cluster_and_is_not_pulled() -> Result
             "{message}\n{printed}"
         );
     }
-    refused(
-        &site
-            .bundled("malformed", "me:hunter2@a b", json!({}))
-            .await?,
-        "INVALID_OCI_REF",
-        PATH,
-    )
-    .await?;
-    refused(
-        &site.bundled("neither", "", json!({})).await?,
-        "NO_CONTRACT",
-        "spec.contractRef",
-    )
-    .await?;
-
     registry.push("absent:1.0.0", &plain).await?;
     site.bundled(
         "absent",
@@ -151,4 +136,50 @@ async fn a_schema_without_end_is_stopped_and_an_override_is_validated_without_be
     refused(&endless, "BUNDLE_TOO_COMPLEX", PATH)
         .await
         .map(drop)
+}
+
+#[tokio::test]
+async fn a_bad_reference_and_a_registry_that_says_too_much_have_a_code() -> Result<()> {
+    let site = Site::new().await?;
+    refused(
+        &site
+            .bundled("malformed", "me:hunter2@a b", json!({}))
+            .await?,
+        "INVALID_OCI_REF",
+        PATH,
+    )
+    .await?;
+    refused(
+        &site.bundled("neither", "", json!({})).await?,
+        "NO_CONTRACT",
+        "spec.contractRef",
+    )
+    .await?;
+
+    let flood = json!({"tags": vec!["1"; 50_001]}).to_string();
+    let liar = Web::files([
+        ("v2/tags/tags/list", flood.into()),
+        ("v2/large/manifests/1", vec![b' '; 5 << 20]),
+    ])
+    .await?;
+    assert!(
+        refused(
+            &site
+                .bundled("tags", &format!("{}/tags", liar.host), json!({}))
+                .await?,
+            "INVALID_BUNDLE",
+            PATH
+        )
+        .await?
+        .contains("50000")
+    );
+    refused(
+        &site
+            .bundled("manifest", &format!("{}/large:1", liar.host), json!({}))
+            .await?,
+        "BUNDLE_TOO_LARGE",
+        PATH,
+    )
+    .await?;
+    Ok(())
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Redirect};
+use futures::{FutureExt, StreamExt};
 use http::StatusCode;
 use kbind_e2e::contracts::{PORT, contract, deployment, pacto, probes, service};
 use kbind_e2e::sources::Web;
 use kbind_e2e::{Result, Value, condition, json, merged, text};
 
-use crate::Site;
+use crate::{Site, bundle, registry};
 
 /// A server that counts its requests.
 async fn witness(address: &str) -> Result<(Web, Arc<AtomicUsize>)> {
@@ -142,51 +143,81 @@ async fn a_failed_probe_is_tried_again_long_before_the_interval_and_only_at_a_po
 }
 
 #[tokio::test]
+async fn a_change_that_reaches_the_proxies_late_is_still_seen() -> Result<()> {
+    let site = Site::new().await?;
+    let (service, _) = site.target("moved").await?;
+    let count = Arc::new(AtomicUsize::new(0));
+    // Both endpoints answer before the change, and once more after it.
+    let answer = move |_| {
+        std::future::ready(Ok(if count.fetch_add(1, SeqCst) < 4 {
+            "up".into_response()
+        } else {
+            StatusCode::BAD_GATEWAY.into_response()
+        }))
+    };
+    let _server = Web::serve_at(&service.address().await?, answer).await?;
+    let pacto = site.inline("moved", &contract(probes("/", "/"))).await?;
+    pacto.complies("Compliant").await?;
+    service
+        .patch(json!({"spec": {"ports": [{"port": PORT, "targetPort": 1}]}}))
+        .await?;
+    pacto.complies("Warning").await.map(drop)
+}
+
+#[tokio::test]
 async fn servers_that_hang_are_reported_and_delay_no_other_pacto() -> Result<()> {
-    let (site, other) = (Site::new().await?, Site::new().await?);
-    let (service, workload) = site.target("stuck").await?;
-    let registry = Web::serve(|_| std::future::pending()).await?;
-    let _server = Web::serve_at(&service.address().await?, |_| std::future::pending()).await?;
-    let fetching = site
-        .bundled("fetching", &format!("{}/stuck", registry.host), json!({}))
+    let (registry, site, other) = (registry!(), Site::new().await?, Site::new().await?);
+    let silent = Web::serve(|_| std::future::pending()).await?;
+    let drip = || {
+        futures::stream::repeat(Ok::<_, String>(" "))
+            .then(|it| tokio::time::sleep(Duration::from_secs(1)).map(|()| it))
+    };
+    let dripping =
+        Web::serve(move |_| std::future::ready(Ok(Body::from_stream(drip()).into_response())))
+            .await?;
+    let _server = Web::serve_at(&site.target("stuck").await?.0.address().await?, |_| {
+        std::future::pending()
+    })
+    .await?;
+    let unanswered = site
+        .bundled("unanswered", &format!("{}/stuck", silent.host), json!({}))
         .await?;
-    // More than are reconciled at once.
-    for number in 0..34 {
-        site.bundled(
-            &format!("stuck-{number}"),
-            &format!("{}/stuck-{number}", registry.host),
-            json!({}),
-        )
-        .await?;
-    }
     let probing = site.inline("stuck", &contract(probes("/", "/"))).await?;
-    probing
-        .condition("HealthEndpointValid", "Unknown", "Pending")
+    // More than are reconciled at once, and than one namespace may look up.
+    let mut stuck = Vec::new();
+    for number in 0..34 {
+        stuck.push(
+            site.bundled(
+                &format!("stuck-{number}"),
+                &format!("{}/stuck-{number}", dripping.host),
+                json!({}),
+            )
+            .await?,
+        );
+    }
+    let reference = registry
+        .push("fine", &bundle(&contract(probes("/", "/")), &[])?)
         .await?;
-    workload
-        .patch(json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}))
-        .await?;
-    probing
-        .condition("UpgradeStrategyMatch", "False", "Mismatch")
-        .await?;
+    site.bundled("shared", &reference, json!({})).await?;
     let _answering = Web::text_at(&other.target("fine").await?.0.address().await?, "up").await?;
     other
-        .inline("fine", &contract(probes("/", "/")))
+        .bundled(
+            "fine",
+            &reference,
+            json!({"target": {"serviceName": "fine"}}),
+        )
         .await?
         .complies("Compliant")
         .await?;
-    // The registry is given 15 s, so all of the above has not waited for it.
-    fetching
-        .stays(Duration::from_millis(100), "pending", |it| {
-            condition(it, "ContractValid")["reason"] == "Pending"
-        })
+    stuck[0]
+        .condition("ContractValid", "Unknown", "Pending")
         .await?;
 
     let message = probing
         .condition("HealthEndpointValid", "False", "ConnectionFailed")
         .await?;
     assert!(message.ends_with("no answer within 5s"), "{message}");
-    let message = fetching
+    let message = unanswered
         .condition("ContractValid", "Unknown", "RegistryUnavailable")
         .await?;
     assert!(

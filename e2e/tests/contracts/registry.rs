@@ -45,24 +45,21 @@ async fn a_new_tag_is_followed_and_a_moved_one_is_reported_with_one_lookup_for_a
         push(&registry, version, version, "first").await?;
     }
     let pinned = push(&registry, "latest", "0.1.0", "first").await?;
-    let (often, name) = (
-        json!({"checkIntervalSeconds": 30}),
-        format!("oci://{}/orders", front.host),
-    );
-    let by_digest = site.bundled("by-digest", &pinned, often.clone()).await?;
+    let name = format!("oci://{}/orders", front.host);
+    let by_digest = site.bundled("by-digest", &pinned, json!({})).await?;
     let cut_off = site
-        .bundled("cut-off", &format!("{}/orders", doomed.host), often.clone())
+        .bundled("cut-off", &format!("{}/orders", doomed.host), json!({}))
         .await?;
     let by_tag = site
         .bundled(
             "by-tag",
             &format!("{}/orders:1.2.0", registry.host),
-            often.clone(),
+            json!({}),
         )
         .await?;
     let mut followers = Vec::new();
     for follower in ["a", "b", "c"] {
-        followers.push(site.bundled(follower, &name, often.clone()).await?);
+        followers.push(site.bundled(follower, &name, json!({})).await?);
         assert_eq!(versions(&site, follower, 2).await?, ["1.10.0", "1.2.0"]);
     }
     let status = followers[0].complies("Reference").await?;
@@ -78,7 +75,6 @@ async fn a_new_tag_is_followed_and_a_moved_one_is_reported_with_one_lookup_for_a
         [1].into()
     );
     versions(&site, "by-tag", 2).await?;
-    let checked = by_digest.complies("Reference").await?["lastReconciledAt"].take();
     cut_off.complies("Reference").await?;
 
     doomed.break_down();
@@ -89,6 +85,12 @@ async fn a_new_tag_is_followed_and_a_moved_one_is_reported_with_one_lookup_for_a
     registry
         .push("orders:1.10.0", &bundle(&same, &[("README.md", "new")])?)
         .await?;
+    for pacto in followers.iter().chain([&by_tag, &by_digest, &cut_off]) {
+        pacto
+            .patch(json!({"spec": {"checkIntervalSeconds": 30}}))
+            .await?;
+    }
+    let checked = by_digest.complies("Reference").await?["lastReconciledAt"].take();
     eventually_within(Duration::from_secs(90), "the new tag", async || {
         ensure!(followers[2].get().await?["status"]["contractVersion"] == "2.0.0");
         Ok(())

@@ -90,7 +90,7 @@ async fn promtool_accepts_the_metrics_and_they_are_those_of_the_alerts_dashboard
     let source = Run::new("sh")
         .args([
             "-c",
-            r#"cd "$0" && grep -oh '"kbind_[a-z_]*"' $(grep -rl 'register(' --include='*.rs' .)"#,
+            r#"cd "$0" && grep -oh '"kbind_[a-z_]*"' $(grep -rlE 'register(_[a-z_]+!)?[(]' --include='*.rs' .)"#,
         ])
         .arg(repository().join("crates"))
         .ok()

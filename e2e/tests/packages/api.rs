@@ -211,11 +211,7 @@ async fn only_the_api_server_is_believed_and_an_apply_that_creates_needs_that_ri
         apply(good.clone()).ok().await
     })
     .await?;
-    assert!(
-        apply(package("a.example.com", "3.0.0"))
-            .fails()
-            .await?
-            .contains("cannot create packages")
-    );
+    let refusal = apply(package("a.example.com", "3.0.0")).fails().await?;
+    assert!(refusal.contains("cannot create packages"), "{refusal}");
     Ok(())
 }

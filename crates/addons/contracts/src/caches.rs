@@ -14,6 +14,8 @@ use kube::Client;
 use crate::observed::{RawService, RawWorkload, Service, Workload};
 
 const INPUTS: &str = "inputs";
+/// The index of revisions by the key of their Pacto.
+pub const BY_PACTO: &str = "pacto";
 
 pub struct Caches {
     pub pactos: Writer<Pacto>,
@@ -102,7 +104,12 @@ impl Caches {
         );
         Self {
             pactos: Writer::new(api, pactos.index(INPUTS, inputs).start()),
-            revisions: Writer::new(revisions_api, revisions.start()),
+            revisions: Writer::new(
+                revisions_api,
+                revisions
+                    .index(BY_PACTO, |key, it| [key.with_name(&it.pacto).to_string()])
+                    .start(),
+            ),
             services: Cache::builder(client, all(Api::of::<v1::Service>(client, CONTRACTS)))
                 .project(Service::of)
                 .start(),

@@ -27,6 +27,8 @@ const PROBES: Limits = Limits {
 };
 const REGISTRY_RETRY: Duration = Duration::from_secs(2);
 const PROBE_RETRY: Duration = Duration::from_millis(500);
+/// The first probe after a change may still reach the old pods, since the proxies lag behind.
+const PROBE_RECHECKS: &[Duration] = &[Duration::from_secs(1), Duration::from_secs(10)];
 
 pub struct Context {
     pub caches: Caches,
@@ -62,12 +64,13 @@ impl Context {
         let caches = Caches::start(client);
         let controller = Controller::new(&caches.pactos.api)
             .with_concurrency(CONCURRENCY)
+            .with_rate_limit(40, Duration::from_secs(2))
             .ignoring_echoes();
         let polls = Arc::new(AllPolls {
             bundles: Polls::new(REGISTRY_RETRY),
             overridden: Polls::new(REGISTRY_RETRY),
             versions: Polls::new(REGISTRY_RETRY),
-            probes: [(); 2].map(|()| Polls::new(PROBE_RETRY)),
+            probes: [(); 2].map(|()| Polls::new(PROBE_RETRY).with_rechecks(PROBE_RECHECKS)),
         });
         caches.subscribe(&controller);
         let shared = polls.clone();
@@ -87,13 +90,19 @@ impl Context {
 
     pub async fn poll(&self, fetcher: &Fetcher, prober: &Prober) -> Infallible {
         let (polls, wake) = (&self.polls, |key| self.controller.enqueue(key));
-        let find = async |source: &Source| polled("bundle", Box::pin(fetcher.find(source)).await);
-        let mirror = async |mirror: &Mirror| {
-            let versions = polled("versions", Box::pin(fetcher.versions(mirror)).await);
+        let find = async |source: &Source, namespace: &str| {
+            polled("bundle", Box::pin(fetcher.find(source, namespace)).await)
+        };
+        let mirror = async |mirror: &Mirror, namespace: &str| {
+            let versions = polled(
+                "versions",
+                Box::pin(fetcher.versions(mirror, namespace)).await,
+            );
             versions
                 .inspect_err(|issue| tracing::warn!("cannot record {mirror}: {}", issue.message))
         };
-        let probe = async |probe: &Probe| polled("probe", Box::pin(prober.run(probe)).await);
+        let probe =
+            async |probe: &Probe, _: &str| polled("probe", Box::pin(prober.run(probe)).await);
         tokio::select! {
             never = polls.bundles.run(REGISTRY_CALLS, find, wake) => never,
             never = polls.overridden.run(REGISTRY_CALLS, find, wake) => never,

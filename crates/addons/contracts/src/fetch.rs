@@ -13,10 +13,10 @@ use kbind_api::contracts::{Issue, Override};
 use kbind_api::names::manager::CONTRACTS;
 use kbind_client::{Api, Key};
 use kbind_contract::{Verdict, remote};
+use kbind_controller::{Limits, Places};
 use kbind_oci::{Login, Reference, Registry, Store, Web};
 use kube::Client;
 use serde_json::json;
-use tokio::sync::Semaphore;
 
 pub const REFERENCE_PATH: &str = "spec.contractRef.oci";
 pub const SECRET_PATH: &str = "spec.contractRef.pullSecretRef";
@@ -24,7 +24,14 @@ pub const SECRET_PATH: &str = "spec.contractRef.pullSecretRef";
 const MAX_MIRRORED: usize = 32;
 /// A larger layer waits for one of a few places, which bounds the memory of downloads.
 const SMALL_LAYER: usize = 1 << 20;
-const LARGE_DOWNLOADS: usize = 2;
+const LARGE_DOWNLOADS: Limits = Limits {
+    total: 4,
+    per_group: 2,
+};
+const CHILDREN: Limits = Limits {
+    total: 4,
+    per_group: 2,
+};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Source {
@@ -97,7 +104,8 @@ pub struct Fetcher {
     store: Store,
     secrets: Api,
     plain_http: Vec<String>,
-    large_downloads: Semaphore,
+    large_downloads: Places,
+    children: Places,
 }
 
 /// A repository, as the login of one source sees it.
@@ -105,6 +113,8 @@ struct Session<'a> {
     registry: Registry<'a>,
     source: &'a Source,
     login: String,
+    /// The one whose places it uses.
+    namespace: &'a str,
 }
 
 impl Fetcher {
@@ -114,12 +124,13 @@ impl Fetcher {
             store: Store::new()?,
             secrets: Api::of::<Secret>(client, CONTRACTS),
             plain_http,
-            large_downloads: Semaphore::new(LARGE_DOWNLOADS),
+            large_downloads: Places::new(LARGE_DOWNLOADS),
+            children: Places::new(CHILDREN),
         })
     }
 
-    pub async fn find(&self, source: &Source) -> Result<Found, Issue> {
-        let (mut session, reference) = (self.session(source).await?, &source.reference);
+    pub async fn find(&self, source: &Source, namespace: &str) -> Result<Found, Issue> {
+        let (mut session, reference) = (self.session(source, namespace).await?, &source.reference);
         if let Some(digest) = &reference.digest {
             let verdict = self.open(&mut session, digest).await?;
             let version = Version::new(Some(reference.at(digest)), digest.clone(), &verdict);
@@ -147,8 +158,12 @@ impl Fetcher {
         })
     }
 
-    pub async fn versions(&self, Mirror(source, tags): &Mirror) -> Result<Vec<Version>, Issue> {
-        let (mut session, mut versions) = (self.session(source).await?, Vec::new());
+    pub async fn versions(
+        &self,
+        Mirror(source, tags): &Mirror,
+        namespace: &str,
+    ) -> Result<Vec<Version>, Issue> {
+        let (mut session, mut versions) = (self.session(source, namespace).await?, Vec::new());
         for tag in tags {
             match self.tagged(&mut session, tag).await {
                 Ok((version, _)) => versions.push(version),
@@ -160,7 +175,11 @@ impl Fetcher {
         Ok(versions)
     }
 
-    async fn session<'a>(&'a self, source: &'a Source) -> Result<Session<'a>, Issue> {
+    async fn session<'a>(
+        &'a self,
+        source: &'a Source,
+        namespace: &'a str,
+    ) -> Result<Session<'a>, Issue> {
         let login = match &source.secret {
             Some((key, _)) => login::read(&self.secrets, key, &source.reference).await?,
             None => Login::Anonymous,
@@ -175,6 +194,7 @@ impl Fetcher {
                 &self.plain_http,
             ),
             source,
+            namespace,
         })
     }
 
@@ -206,12 +226,13 @@ impl Fetcher {
         let judge = async {
             let layer = remote::layer(&mut session.registry, digest, REFERENCE_PATH).await?;
             let _place = if layer.size > SMALL_LAYER {
-                self.large_downloads.acquire().await.ok()
+                Some(self.large_downloads.take(session.namespace).await)
             } else {
                 None
             };
             let bytes = session.registry.layer(&layer).await;
             let bytes = bytes.map_err(|failure| remote::issue(&failure, REFERENCE_PATH))?;
+            let _child = self.children.take(session.namespace).await;
             sandbox::judge(&bytes, &source.overrides).await
         };
         match self.store.get(&key, judge).await {

@@ -51,6 +51,9 @@ pub async fn run(context: &Context, pacto: &Pacto, shown: PactoStatus) -> (Pacto
         Ok(loaded) => {
             this.check(&loaded);
             this.failure = this.record(&loaded).await.err();
+            if let Some(failure) = this.failure.as_ref().filter(|it| !it.is_conflict()) {
+                revisions::report(context, pacto, failure).await;
+            }
         }
         Err(why) => this.without_contract(why),
     }
@@ -192,10 +195,16 @@ impl Reconcile<'_> {
                         endpoint.judge(&answer)
                     }
                     Polled::Pending(since) => {
-                        endpoint.earlier(&probe, self.shown).unwrap_or_else(|| {
-                            self.wait = self.wait.max(PATIENCE.saturating_sub(since));
-                            (endpoint.pending(&probe), None)
-                        })
+                        self.requeue = self
+                            .requeue
+                            .min(PATIENCE_AFTER_START.checked_sub(since).into());
+                        endpoint
+                            .earlier(&probe, self.shown)
+                            .filter(|_| since < PATIENCE_AFTER_START)
+                            .unwrap_or_else(|| {
+                                self.wait = self.wait.max(PATIENCE.saturating_sub(since));
+                                (endpoint.pending(&probe), None)
+                            })
                     }
                 },
                 unsent => {
@@ -222,9 +231,10 @@ impl Reconcile<'_> {
         self.status.current_revision = revisions::record(context, pacto, &loaded.current)
             .await?
             .unwrap_or_default();
+        let has_room = !pacto.is_deleting() && revisions::has_room(context, pacto);
         let mut missing = all
             .iter()
-            .filter(|it| !pacto.is_deleting() && !revisions::is_recorded(context, pacto, it));
+            .filter(|it| has_room && !revisions::is_recorded(context, pacto, it));
         for version in missing.by_ref().take(REVISIONS_AT_ONCE) {
             revisions::record(context, pacto, version).await?;
         }

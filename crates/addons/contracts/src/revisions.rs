@@ -13,12 +13,15 @@ use kbind_controller::Lookup;
 use kbind_controller::events::Note;
 use kube::{Resource, ResourceExt};
 
+use crate::caches::BY_PACTO;
 use crate::context::Context;
 use crate::fetch::{Identity, Version};
 use crate::status::now;
 
 /// Twice as many as are mirrored, so that a listing which fails once makes no tag be forgotten.
 const MAX_TAGS: usize = 64;
+/// With so many, a Pacto gets revisions only for the versions that it uses.
+const MAX_REVISIONS: usize = 256;
 
 /// `<pacto>-<version>-<7 digits of the hash>`, which is a valid name whatever the version holds.
 fn name(pacto: &str, identity: &Identity) -> String {
@@ -32,6 +35,29 @@ fn name(pacto: &str, identity: &Identity) -> String {
         names::MAX_NAME - digits.len() - 1,
     );
     format!("{head}-{digits}")
+}
+
+pub fn has_room(context: &Context, pacto: &Pacto) -> bool {
+    context
+        .caches
+        .revisions
+        .cache
+        .by_index(BY_PACTO, &pacto.key().to_string())
+        .len()
+        < MAX_REVISIONS
+}
+
+/// Says why a revision cannot be written. The checks do not depend on it.
+pub async fn report(context: &Context, pacto: &Pacto, failure: &Failure) {
+    let message = format!("cannot write a PactoRevision: {failure}");
+    context
+        .recorder
+        .publish_once(
+            pacto.object_ref(&()),
+            "revision",
+            Note::warning("RevisionFailed", &message),
+        )
+        .await;
 }
 
 /// Whether this version needs no write.
@@ -114,7 +140,7 @@ fn manifest(pacto: &Pacto, name: &str, version: &Version, identity: &Identity) -
     };
     let value = |text: &str| {
         names::fit(
-            text.replace('+', "_").trim_end_matches('-'),
+            text.replace('+', "_").trim_end_matches(['-', '_']),
             names::MAX_LABEL,
         )
     };

@@ -87,11 +87,11 @@ impl Push {
             .clone();
         let (image, mut registry) = (
             remote::image(&bundle, contract).map_err(Failure::new)?,
-            sources.registry(&reference).await?,
+            sources.registry(&reference).await?.for_push(),
         );
         let failed = |failure| remote::issue(&failure, &reference.name());
         let present = match registry.resolve(&tag).await {
-            Err(failure) if failure.cause == Cause::Missing => None,
+            Err(failure) if failure.cause == Cause::Missing || self.force => None,
             found => Some(found.map_err(failed)?),
         };
         let outcome = match present {

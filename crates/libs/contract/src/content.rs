@@ -16,8 +16,8 @@ pub fn apply(
 ) -> Vec<Issue> {
     let mut issues = Vec::new();
     for (number, Override { name, values }) in overrides.iter().enumerate() {
-        let mut all = contract.configurations.iter_mut().enumerate();
-        let Some((at, configuration)) = all.find(|(_, it)| it.name == *name) else {
+        let mut all = contract.configurations.iter_mut();
+        let Some(configuration) = all.find(|it| it.name == *name) else {
             let path = format!("spec.overrides.configurations[{number}].name");
             issues.push(Issue::new(
                 "UNKNOWN_CONFIGURATION",
@@ -49,6 +49,13 @@ pub fn apply(
                 .values
                 .insert(key.clone(), typed.unwrap_or_else(|| text.as_str().into()));
         }
+    }
+    for (at, configuration) in contract
+        .configurations
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| !it.values.is_empty())
+    {
         document["configurations"][at]["values"] = configuration.values.clone().into();
     }
     issues

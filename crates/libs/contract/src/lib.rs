@@ -23,6 +23,8 @@ pub use parse::parse;
 use serde::{Deserialize, Serialize};
 
 const MAX_ISSUES: usize = 50;
+const MAX_OVERRIDES: usize = 64;
+const MAX_OVERRIDDEN_BYTES: usize = 64 << 10;
 
 /// What was found out about a bundle.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -52,6 +54,23 @@ impl Verdict {
 ///
 /// A bundle's schemas are its author's, and can be made to take any time and memory.
 pub fn validate(bundle: &Bundle, overrides: &[Override]) -> Verdict {
+    let values = overrides.iter().flat_map(|it| &it.values);
+    if overrides.len() > MAX_OVERRIDES
+        || values
+            .map(|(key, value)| key.len() + value.len())
+            .sum::<usize>()
+            > MAX_OVERRIDDEN_BYTES
+    {
+        let message = format!(
+            "they are more than {MAX_OVERRIDES}, or take more than {} KiB",
+            MAX_OVERRIDDEN_BYTES >> 10
+        );
+        return Verdict::refused(Issue::new(
+            "OVERRIDES_TOO_LARGE",
+            "spec.overrides.configurations",
+            message,
+        ));
+    }
     let (contract, mut errors, mut warnings) = match parse(bundle.contract()) {
         Err(errors) => (None, errors, Vec::new()),
         Ok((mut contract, mut document)) => {

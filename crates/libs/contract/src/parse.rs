@@ -17,6 +17,8 @@ use crate::model::Contract;
 
 /// A Pacto's status repeats the contract, and must fit into an object.
 const MAX_BYTES: usize = 256 << 10;
+/// An inline contract is validated in every reconcile, and each value may bring an error.
+const MAX_VALUES: usize = 10_000;
 const UNREADABLE: &str = "PARSE_ERROR";
 const VIOLATION: &str = "SCHEMA_VIOLATION";
 
@@ -40,6 +42,9 @@ pub fn parse(bytes: &[u8]) -> Result<(Contract, Value), Vec<Issue>> {
     let documents = yaml::strict_documents(bytes).map_err(|error| unreadable(&error))?;
     let document = match <[Value; 1]>::try_from(documents) {
         Ok([document]) if document.to_string().len() > MAX_BYTES => return Err(too_large()),
+        Ok([document]) if count(&document) > MAX_VALUES => {
+            return Err(unreadable(&format!("it has more than {MAX_VALUES} values")));
+        }
         Ok([document]) if document.is_object() => document,
         Ok(_) => {
             return Err(unreadable(
@@ -72,6 +77,14 @@ pub fn parse(bytes: &[u8]) -> Result<(Contract, Value), Vec<Issue>> {
     }
     let contract = Contract::deserialize(&document).map_err(|error| unreadable(&error))?;
     Ok((contract, document))
+}
+
+fn count(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(count).sum(),
+        Value::Object(fields) => fields.values().map(count).sum(),
+        _ => 0,
+    }
 }
 
 fn explain(error: &ValidationError, document: &Value) -> Vec<Issue> {

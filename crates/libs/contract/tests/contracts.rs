@@ -111,6 +111,24 @@ fn a_contract_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn many_values_and_many_overrides_are_refused_before_any_work() {
+    let many = format!("{HEAD}interfaces: [{}]", "{},".repeat(10_000));
+    assert!(
+        parse(many.as_bytes()).unwrap_err()[0]
+            .message
+            .contains("10000 values")
+    );
+    let one = serde_json::from_str(r#"{"name": "a", "values": {"b": "c"}}"#).unwrap();
+    assert_eq!(
+        validate(&Bundle::inline(HEAD), &vec![one; 65])
+            .validation
+            .errors[0]
+            .code,
+        "OVERRIDES_TOO_LARGE"
+    );
+}
+
+#[test]
 fn an_inline_contract_is_not_asked_for_its_files() {
     let text = format!("{HEAD}policies: [{{name: a, schema: absent.json}}]");
     assert!(validate(&Bundle::inline(&text), &[]).validation.valid);

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,8 +19,20 @@ use crate::{Limits, Priority, Queue, Requeue, lock};
 /// Questions `Q` with answers `T` or failures `E`. Each object has at most one question here.
 pub struct Polls<Q, T, E> {
     state: Mutex<State<Q, T, E>>,
-    queue: Queue<Q>,
+    queue: Queue<Turn<Q>>,
     first_retry: Duration,
+    rechecks: &'static [Duration],
+}
+
+/// A question in the line of one namespace. It waits in that of each asker, and the first turn
+/// answers for all, so no namespace waits behind another's backlog.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn<Q>(Arc<str>, Q);
+
+impl<Q: Display> Display for Turn<Q> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.1.fmt(f)
+    }
 }
 
 struct State<Q, T, E> {
@@ -31,16 +43,19 @@ struct State<Q, T, E> {
 struct Entry<T, E> {
     askers: BTreeSet<Key>,
     last: Option<Arc<Result<T, E>>>,
-    /// When `last` came, or else when the question was first asked.
+    /// When `last` came, or else since when an answer has been waited for.
     since: Instant,
-    is_under_way: bool,
+    /// The wait after `last`, if that is to be shorter than the interval.
+    wait: Option<Duration>,
+    /// The namespaces in whose lines it has been put since then.
+    lines: BTreeSet<Arc<str>>,
+    is_running: bool,
     failures: u32,
-    /// How long to wait after a failure.
-    retry: Duration,
+    rechecks: &'static [Duration],
 }
 
 pub enum Polled<T, E> {
-    /// There is no answer yet, after so long.
+    /// There is no answer yet, after so long. Questions that were replaced unanswered count too.
     Pending(Duration),
     /// The last answer, and when to ask again.
     Answered(Arc<Result<T, E>>, Requeue),
@@ -56,13 +71,28 @@ impl<Q: Clone + Ord + Display, T, E> Polls<Q, T, E> {
             }),
             queue: Queue::default(),
             first_retry,
+            rechecks: &[],
         }
     }
 
+    /// Repeats a question that has replaced another after each of these waits, for a server that
+    /// takes a moment to show the change behind it.
+    #[must_use]
+    pub fn with_rechecks(self, rechecks: &'static [Duration]) -> Self {
+        Self { rechecks, ..self }
+    }
+
     /// Makes `question` that of `asker`, and has it asked if its answer is older than `interval`.
-    /// Questions take turns by the namespace of the asker.
     pub fn ask(&self, asker: &Key, question: &Q, interval: Duration) -> Polled<T, E> {
         let (mut state, now) = (lock(&self.state), Instant::now());
+        let earlier = state
+            .question_of
+            .get(asker)
+            .and_then(|it| state.entries.get(it));
+        let since = earlier
+            .filter(|it| it.last.is_none())
+            .map_or(now, |it| it.since);
+        let rechecks = earlier.map_or(&[][..], |_| self.rechecks);
         if state.question_of.get(asker) != Some(question) {
             state.forget(asker);
             state.question_of.insert(asker.clone(), question.clone());
@@ -73,27 +103,24 @@ impl<Q: Clone + Ord + Display, T, E> Polls<Q, T, E> {
             .or_insert_with(|| Entry {
                 askers: BTreeSet::new(),
                 last: None,
-                since: now,
-                is_under_way: false,
+                since,
+                wait: Some(Duration::ZERO),
+                lines: BTreeSet::new(),
+                is_running: false,
                 failures: 0,
-                retry: Duration::ZERO,
+                rechecks,
             });
         entry.askers.insert(asker.clone());
-        let is_good = entry.last.as_ref().is_some_and(|last| last.is_ok());
-        let due = entry.since
-            + if is_good {
-                interval
-            } else {
-                entry.retry.min(interval)
-            };
-        if due <= now && !entry.is_under_way {
-            entry.is_under_way = true;
-            self.queue
-                .add(question.clone(), &asker.namespace, Priority::Normal);
+        let due = entry.since + entry.wait.unwrap_or(interval).min(interval);
+        if due <= now && !entry.is_running && entry.lines.insert(asker.namespace.clone()) {
+            self.queue.add(
+                Turn(asker.namespace.clone(), question.clone()),
+                &asker.namespace,
+                Priority::Normal,
+            );
         }
-        let requeue = (!entry.is_under_way).then(|| due - now);
         match &entry.last {
-            Some(last) => Polled::Answered(last.clone(), requeue.into()),
+            Some(last) => Polled::Answered(last.clone(), (due > now).then(|| due - now).into()),
             None => Polled::Pending(now - entry.since),
         }
     }
@@ -103,18 +130,18 @@ impl<Q: Clone + Ord + Display, T, E> Polls<Q, T, E> {
         lock(&self.state).forget(asker);
     }
 
-    /// Gets each answer from `poll`, and calls `wake` for each object that has asked for it.
+    /// Gets each answer from `poll`, which is told the namespace whose turn it is. Then it calls
+    /// `wake` for each object that has asked.
     pub async fn run(
         &self,
         limits: Limits,
-        poll: impl AsyncFn(&Q) -> Result<T, E>,
+        poll: impl AsyncFn(&Q, &str) -> Result<T, E>,
         wake: impl Fn(Key),
     ) -> Infallible {
         let (poll, wake) = (&poll, &wake);
-        let answer = |question: Q, _| async move {
-            let is_wanted = lock(&self.state).entries.contains_key(&question);
-            if is_wanted {
-                let answer = poll(&question).await;
+        let answer = |Turn(namespace, question): Turn<Q>, _| async move {
+            if self.begin(&namespace, &question) {
+                let answer = poll(&question, &namespace).await;
                 self.note(&question, answer).into_iter().for_each(wake);
             }
             Ok(Requeue::OnChange)
@@ -122,20 +149,33 @@ impl<Q: Clone + Ord + Display, T, E> Polls<Q, T, E> {
         self.queue.run(limits, answer).await
     }
 
+    /// Whether the question still waits for this turn.
+    fn begin(&self, namespace: &str, question: &Q) -> bool {
+        let mut state = lock(&self.state);
+        let entry = state
+            .entries
+            .get_mut(question)
+            .filter(|it| it.lines.contains(namespace));
+        entry.is_some_and(|entry| !std::mem::replace(&mut entry.is_running, true))
+    }
+
     fn note(&self, question: &Q, answer: Result<T, E>) -> BTreeSet<Key> {
         let mut state = lock(&self.state);
         let Some(entry) = state.entries.get_mut(question) else {
             return BTreeSet::new();
         };
-        entry.retry =
-            Backoff::new(self.first_retry, Duration::from_hours(24)).after(entry.failures);
-        entry.failures = if answer.is_ok() {
-            0
+        (entry.wait, entry.failures) = if answer.is_ok() {
+            (entry.rechecks.split_off_first().copied(), 0)
         } else {
-            entry.failures.saturating_add(1)
+            let backoff = Backoff::new(self.first_retry, Duration::from_hours(24));
+            (
+                Some(backoff.after(entry.failures)),
+                entry.failures.saturating_add(1),
+            )
         };
-        (entry.last, entry.since, entry.is_under_way) =
+        (entry.last, entry.since, entry.is_running) =
             (Some(Arc::new(answer)), Instant::now(), false);
+        entry.lines.clear();
         entry.askers.clone()
     }
 }
@@ -169,11 +209,11 @@ mod tests {
             Instant::now(),
             RefCell::new(Vec::new()),
         );
-        let poll = async |question: &&'static str| {
+        let poll = async |question: &&'static str, _: &str| {
             seen.borrow_mut()
                 .push((*question, began.elapsed().as_secs()));
             match *question {
-                "hangs" => std::future::pending().await,
+                "hangs" | "stalls" => std::future::pending().await,
                 "fails" => Err(()),
                 _ => Ok(()),
             }
@@ -181,13 +221,14 @@ mod tests {
         let ask = async {
             while began.elapsed() < span {
                 for (number, question) in questions.iter().enumerate() {
-                    polls.ask(&Key::new("a", &number.to_string()), question, MINUTE);
+                    let (namespace, question) = question.split_once('/').unwrap_or(("a", question));
+                    polls.ask(&Key::new(namespace, &number.to_string()), &question, MINUTE);
                 }
                 sleep(Duration::from_millis(100)).await;
             }
         };
         tokio::select! {
-            never = polls.run(Limits::total(2), poll, drop) => match never {},
+            never = polls.run(Limits::per_group(2), poll, drop) => match never {},
             () = ask => {}
         }
         seen.take()
@@ -214,6 +255,34 @@ mod tests {
             gaps[3..].iter().all(|gap| (59..=61).contains(gap)),
             "{gaps:?}"
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_shared_question_does_not_wait_behind_the_backlog_of_another_namespace() {
+        let mut seen = polls_of(&["hangs", "stalls", "works", "b/works"], MINUTE / 2).await;
+        seen.sort_unstable();
+        assert_eq!(seen, [("hangs", 0), ("stalls", 0), ("works", 0)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replaced_question_hands_on_its_wait_and_its_successor_is_asked_twice() {
+        const SOON: Duration = Duration::from_secs(2);
+        let (polls, key) = (
+            Polls::<_, (), ()>::new(MINUTE).with_rechecks(&[SOON]),
+            Key::new("a", "x"),
+        );
+        polls.ask(&key, &"old", MINUTE);
+        sleep(SOON).await;
+        assert!(matches!(
+            polls.ask(&key, &"new", MINUTE),
+            Polled::Pending(SOON)
+        ));
+        for wait in [SOON, MINUTE] {
+            polls.note(&"new", Ok(()));
+            assert!(
+                matches!(polls.ask(&key, &"new", MINUTE), Polled::Answered(_, Requeue::After(it)) if it == wait)
+            );
+        }
     }
 
     #[test]

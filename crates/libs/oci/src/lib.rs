@@ -4,6 +4,7 @@
 //! [`Files`] in memory, so nothing in it can reach a path on the disk.
 
 mod archive;
+mod failure;
 mod files;
 mod login;
 mod reference;
@@ -11,10 +12,11 @@ mod registry;
 mod store;
 mod web;
 
+pub use failure::{Cause, Failure};
 pub use files::{Files, MAX_BYTES};
 pub use login::{Login, Logins};
 pub use reference::Reference;
-pub use registry::{Cause, Descriptor, Failure, Image, Manifest, Registry};
+pub use registry::{Descriptor, Image, Manifest, Registry};
 use sha2::{Digest, Sha256};
 pub use store::Store;
 pub use web::{Web, shown};

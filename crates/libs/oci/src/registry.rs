@@ -1,6 +1,5 @@
 //! Talking to a registry, by the OCI distribution protocol.
 
-mod failure;
 mod push;
 
 use std::collections::BTreeMap;
@@ -13,11 +12,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-pub use self::failure::{Cause, Failure};
 pub use self::push::Image;
 use crate::reference::is_digest;
 use crate::web::{Answer, Request};
-use crate::{Error, Files, Login, MAX_BYTES, Reference, Store, Web, digest, verify};
+use crate::{
+    Cause, Error, Failure, Files, Login, MAX_BYTES, Reference, Store, Web, digest, verify,
+};
 
 type Result<T> = std::result::Result<T, Failure>;
 
@@ -26,6 +26,8 @@ const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, application
 const MAX_DOCUMENT: usize = 4 << 20;
 const MAX_LAYERS: usize = 128;
 const MAX_PAGES: usize = 100;
+const MAX_TAGS: usize = 50_000;
+const MAX_TAG: usize = 128;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -146,6 +148,10 @@ impl<'a> Registry<'a> {
                 )
                 .await?;
             all.extend(parse::<Page>(&what, &answer.body)?.tags.unwrap_or_default());
+            all.retain(|tag: &String| tag.len() <= MAX_TAG);
+            if all.len() > MAX_TAGS {
+                return Err(Error(format!("{what} are more than {MAX_TAGS}")).into());
+            }
             let link = answer.headers.get(LINK).and_then(|it| it.to_str().ok());
             match link.and_then(|link| link.split_once('?')?.1.split_once('>')) {
                 Some((next, _)) => query = format!("?{next}"),
@@ -243,15 +249,12 @@ impl<'a> Registry<'a> {
         let answer = self
             .send(&Request::new(method, MANIFESTS, limit), path)
             .await?;
-        Failure::check(answer, &format!("get {what}"))
+        answer.success(&format!("get {what}"))
     }
 
     async fn send(&mut self, request: &Request, path: &str) -> Result<Answer> {
         let (web, url) = (self.web, format!("{}/{path}", self.base));
-        let answer = web
-            .send(request, &url, &self.granted)
-            .await
-            .map_err(Failure::unavailable)?;
+        let answer = web.send(request, &url, &self.granted).await?;
         let challenge = answer
             .headers
             .get(WWW_AUTHENTICATE)
@@ -261,9 +264,7 @@ impl<'a> Registry<'a> {
             return Ok(answer);
         };
         self.granted = self.answer(challenge).await?;
-        web.send(request, &url, &self.granted)
-            .await
-            .map_err(Failure::unavailable)
+        web.send(request, &url, &self.granted).await
     }
 
     /// The login itself, or the token that the registry's token service gives for it.
@@ -305,10 +306,7 @@ impl<'a> Registry<'a> {
             .map_err(|_| Error(format!("cannot get {what}: its realm is no URL")))?;
         let request = Request::new(Method::GET, "*/*", MAX_DOCUMENT);
         let answer = self.web.send(&request, url.as_str(), &self.login).await;
-        let answer = Failure::check(
-            answer.map_err(Failure::unavailable)?,
-            &format!("get {what}"),
-        )?;
+        let answer = answer?.success(&format!("get {what}"))?;
         let granted: Granted = parse(&what, &answer.body)?;
         Ok(Login::Token(
             granted.token.or(granted.access_token).unwrap_or_default(),

@@ -16,14 +16,19 @@ use reqwest::header::{
 use reqwest::{Client, Method, StatusCode, redirect};
 use url::{Host, Url};
 
-use crate::{Error, Login, MAX_BYTES, Result};
+use crate::{Cause, Error, Failure, Login, MAX_BYTES, Result};
 
 const SILENCE: Duration = Duration::from_secs(15);
 const DEADLINE: Duration = Duration::from_mins(2);
+const UPLOAD_DEADLINE: Duration = Duration::from_mins(10);
 const MAX_REDIRECTS: usize = 8;
 
 #[derive(Clone)]
-pub struct Web(Client);
+pub struct Web {
+    downloads: Client,
+    /// The limit on silence would also count the time that a body takes to go out.
+    uploads: Client,
+}
 
 pub(crate) struct Request {
     method: Method,
@@ -63,14 +68,19 @@ pub(crate) struct Answer {
 impl Web {
     pub fn new() -> Result<Self> {
         // Some Git hosts answer Git's protocol only to an agent whose name begins so.
-        let client = Client::builder()
-            .user_agent(concat!("git/2 (kbind ", env!("CARGO_PKG_VERSION"), ")"))
-            .dns_resolver(Arc::new(Resolver))
-            .redirect(redirect::Policy::none())
-            .connect_timeout(SILENCE)
-            .read_timeout(SILENCE)
-            .timeout(DEADLINE);
-        Ok(Self(client.build().map_err(|error| Error(causes(error)))?))
+        let client = || {
+            Client::builder()
+                .user_agent(concat!("git/2 (kbind ", env!("CARGO_PKG_VERSION"), ")"))
+                .dns_resolver(Arc::new(Resolver))
+                .redirect(redirect::Policy::none())
+                .connect_timeout(SILENCE)
+        };
+        let build =
+            |client: reqwest::ClientBuilder| client.build().map_err(|error| Error(causes(error)));
+        Ok(Self {
+            downloads: build(client().read_timeout(SILENCE).timeout(DEADLINE))?,
+            uploads: build(client().timeout(UPLOAD_DEADLINE))?,
+        })
     }
 
     /// The body at `url`.
@@ -94,7 +104,12 @@ impl Web {
     }
 
     /// The login goes only to the origin of `url`.
-    pub(crate) async fn send(&self, request: &Request, url: &str, login: &Login) -> Result<Answer> {
+    pub(crate) async fn send(
+        &self,
+        request: &Request,
+        url: &str,
+        login: &Login,
+    ) -> std::result::Result<Answer, Failure> {
         let Request {
             method,
             accept,
@@ -106,12 +121,19 @@ impl Web {
             .filter(|url| matches!(url.scheme(), "http" | "https"));
         let first =
             first.ok_or_else(|| Error(format!("{:?} is not an http or https URL", shown(url))))?;
-        let failed = |error| Error(format!("cannot reach {}: {}", shown(url), causes(error)));
-        let mut next = first.clone();
+        let failed = |error| {
+            Failure::new(
+                Cause::Unavailable,
+                Error(format!("cannot reach {}: {}", shown(url), causes(error))),
+            )
+        };
+        let (mut next, client) = (
+            first.clone(),
+            body.as_ref().map_or(&self.downloads, |_| &self.uploads),
+        );
         for _ in 0..=MAX_REDIRECTS {
             check(&next)?;
-            let mut request = self
-                .0
+            let mut request = client
                 .request(method.clone(), next.clone())
                 .header(ACCEPT, *accept);
             if let Some((media_type, bytes)) = body {
@@ -130,15 +152,16 @@ impl Web {
                 .and_then(|it| next.join(it.to_str().ok()?).ok());
             match location.filter(|_| response.status().is_redirection()) {
                 Some(to) if to.scheme() == "https" || to.scheme() == next.scheme() => next = to,
-                Some(_) => return Err(Error(format!("{} redirects away from https", shown(url)))),
+                Some(_) => {
+                    return Err(Error(format!("{} redirects away from https", shown(url))).into());
+                }
                 None => {
                     while let Some(chunk) = response.chunk().await.map_err(failed)? {
                         if body.len() + chunk.len() > *limit {
-                            return Err(Error(format!(
-                                "{} is larger than {} MiB",
-                                shown(url),
-                                limit >> 20
-                            )));
+                            return Err(Failure::new(
+                                Cause::TooLarge,
+                                Error(format!("{} is larger than {} MiB", shown(url), limit >> 20)),
+                            ));
                         }
                         body.extend_from_slice(&chunk);
                     }
@@ -159,22 +182,28 @@ impl Web {
         Err(Error(format!(
             "{} redirects more than {MAX_REDIRECTS} times",
             shown(url)
-        )))
+        ))
+        .into())
     }
 }
 
 impl Answer {
     /// `action` goes on from "cannot".
-    pub fn success(self, action: &str) -> Result<Self> {
-        let hint = match self.status.as_u16() {
+    pub fn success(self, action: &str) -> std::result::Result<Self, Failure> {
+        let (cause, hint) = match self.status.as_u16() {
             200..=299 => return Ok(self),
-            401 | 403 => "; check the name and the credentials",
-            _ => "",
+            401 | 403 => (Cause::Denied, "; check the name and the credentials"),
+            404 => (Cause::Missing, ""),
+            408 | 429 | 500.. => (Cause::Unavailable, ""),
+            _ => (Cause::Invalid, ""),
         };
-        Err(Error(format!(
-            "cannot {action}: the server answers {}{hint}",
-            self.status
-        )))
+        Err(Failure::new(
+            cause,
+            Error(format!(
+                "cannot {action}: the server answers {}{hint}",
+                self.status
+            )),
+        ))
     }
 }
 

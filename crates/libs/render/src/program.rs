@@ -157,6 +157,10 @@ impl Program {
                     "{name} needed more than {memory_mib} MiB of memory, and was stopped"
                 ))
             }
+            // Go's collector does not check every allocation of its own.
+            text if text.starts_with("SIGSEGV") => fail(format!(
+                "{name} has crashed, most likely since it needed more than {memory_mib} MiB of memory"
+            )),
             "" => fail(format!("{name} ended with {status}")),
             text => fail(format!("{name} failed: {}", shorten(text, MAX_MESSAGE))),
         }

@@ -16,7 +16,6 @@ use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
-use tokio::sync::Semaphore;
 
 use super::REFERENCE_PATH;
 use crate::checks::UNOBSERVED;
@@ -26,11 +25,8 @@ pub const COMMAND: &str = "judge-bundle";
 const SECONDS: u64 = 5;
 const MEMORY_MIB: u64 = 256;
 
-static PLACES: Semaphore = Semaphore::const_new(4);
-
 /// The verdict on a layer, as JSON.
 pub async fn judge(layer: &[u8], overrides: &[Override]) -> Result<Bytes, Issue> {
-    let _place = PLACES.acquire().await;
     let mut command = Command::new(std::env::current_exe().map_err(broken)?);
     command.arg(COMMAND).env_clear().kill_on_drop(true);
     let mut child = command

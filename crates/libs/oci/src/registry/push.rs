@@ -7,9 +7,9 @@ use reqwest::Method;
 use reqwest::header::LOCATION;
 use serde_json::{Value, json};
 
-use super::{Failure, MAX_DOCUMENT, Registry};
+use super::{MAX_DOCUMENT, Registry};
 use crate::web::Request;
-use crate::{Error, Login, digest};
+use crate::{Error, Failure, Login, digest};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
@@ -48,23 +48,32 @@ impl Image {
 }
 
 impl Registry<'_> {
+    /// Asks for the right to write from the first call on. Without it, some registries deny a
+    /// lookup in a repository that does not exist yet.
+    #[must_use]
+    pub fn for_push(self) -> Self {
+        Self {
+            actions: "pull,push",
+            ..self
+        }
+    }
+
     /// Uploads `image`, and then points `tag` at it.
     pub async fn push(&mut self, tag: &str, image: &Image) -> Result<(), Failure> {
         let what = format!("push {}:{tag}", self.image.name());
-        self.actions = "pull,push";
         for blob in &image.blobs {
             self.upload(&what, blob).await?;
         }
         let request =
             Request::new(Method::PUT, "*/*", MAX_DOCUMENT).with(MANIFEST, image.manifest.clone());
         let answer = self.send(&request, &format!("manifests/{tag}")).await?;
-        Failure::check(answer, &what).map(drop)
+        answer.success(&what).map(drop)
     }
 
     async fn upload(&mut self, what: &str, blob: &Bytes) -> Result<(), Failure> {
         const BYTES: &str = "application/octet-stream";
         let request = Request::new(Method::POST, "*/*", MAX_DOCUMENT).with(BYTES, Bytes::new());
-        let begun = Failure::check(self.send(&request, "blobs/uploads/").await?, what)?;
+        let begun = self.send(&request, "blobs/uploads/").await?.success(what)?;
         let location = begun
             .headers
             .get(LOCATION)
@@ -86,6 +95,6 @@ impl Registry<'_> {
         };
         let request = Request::new(Method::PUT, "*/*", MAX_DOCUMENT).with(BYTES, blob.clone());
         let answer = self.web.send(&request, url.as_str(), login).await;
-        Failure::check(answer.map_err(Failure::unavailable)?, what).map(drop)
+        answer?.success(what).map(drop)
     }
 }
