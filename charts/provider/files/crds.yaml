@@ -93,6 +93,24 @@ spec:
                 - Automatic
                 - Manual
                 type: string
+              contractRef:
+                description: The Pacto whose owner, interfaces, dependencies and compliance the catalog shows.
+                nullable: true
+                properties:
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
               credentials:
                 description: |-
                   Static gives each new Grant a token that does not expire, for consumers that cannot reach the

@@ -128,6 +128,24 @@ spec:
                     - Automatic
                     - Manual
                     type: string
+                  contractRef:
+                    description: The Pacto that the catalog shows for the service as a whole.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      namespace:
+                        description: Its namespace.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
                   defaults:
                     description: Settings for the binding in each bundle, such as the Secrets that reach the consumer.
                     nullable: true

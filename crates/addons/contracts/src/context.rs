@@ -11,7 +11,7 @@ use kbind_controller::{Change, Controller, Limits, Polls, Recorder};
 use kube::Client;
 
 use crate::caches::Caches;
-use crate::fetch::{Fetcher, Found, Mirror, Source, Version};
+use crate::fetch::{Fetcher, Found, Mirror, Source, Version, in_time};
 use crate::metrics::polled;
 use crate::probe::{Miss, Probe, Prober};
 
@@ -91,12 +91,12 @@ impl Context {
     pub async fn poll(&self, fetcher: &Fetcher, prober: &Prober) -> Infallible {
         let (polls, wake) = (&self.polls, |key| self.controller.enqueue(key));
         let find = async |source: &Source, namespace: &str| {
-            polled("bundle", Box::pin(fetcher.find(source, namespace)).await)
+            polled("bundle", in_time(fetcher.find(source, namespace)).await)
         };
         let mirror = async |mirror: &Mirror, namespace: &str| {
             let versions = polled(
                 "versions",
-                Box::pin(fetcher.versions(mirror, namespace)).await,
+                in_time(fetcher.versions(mirror, namespace)).await,
             );
             versions
                 .inspect_err(|issue| tracing::warn!("cannot record {mirror}: {}", issue.message))

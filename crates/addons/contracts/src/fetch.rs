@@ -7,6 +7,7 @@ pub mod sandbox;
 
 use std::error::Error;
 use std::fmt;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use kbind_api::contracts::{Issue, Override};
@@ -22,6 +23,8 @@ pub const REFERENCE_PATH: &str = "spec.contractRef.oci";
 pub const SECRET_PATH: &str = "spec.contractRef.pullSecretRef";
 /// How many of a repository's highest versions get a revision.
 const MAX_MIRRORED: usize = 32;
+/// For all requests of a lookup, and its waits for a place. What it has fetched by then is kept.
+const LOOKUP: Duration = Duration::from_mins(3);
 /// A larger layer waits for one of a few places, which bounds the memory of downloads.
 const SMALL_LAYER: usize = 1 << 20;
 const LARGE_DOWNLOADS: Limits = Limits {
@@ -256,5 +259,28 @@ impl Session<'_> {
             }
         }
         issue
+    }
+}
+
+/// Ends a lookup that drags on, so that the answer before it does not pass for a current one.
+pub async fn in_time<T>(lookup: impl Future<Output = Result<T, Issue>>) -> Result<T, Issue> {
+    let answer = tokio::time::timeout(LOOKUP, Box::pin(lookup)).await;
+    answer.unwrap_or_else(|_| {
+        let message = format!("the lookup has not finished within {LOOKUP:?}");
+        Err(Issue::new(remote::UNAVAILABLE, REFERENCE_PATH, message))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lookup_that_drags_on_counts_as_an_outage() {
+        let slow = async {
+            tokio::time::sleep(Duration::from_mins(4)).await;
+            Ok(())
+        };
+        assert_eq!(in_time(slow).await.unwrap_err().code, remote::UNAVAILABLE);
     }
 }

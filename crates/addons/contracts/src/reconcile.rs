@@ -78,7 +78,10 @@ impl Reconcile<'_> {
     }
 
     fn without_contract(&mut self, why: NotLoaded) {
-        self.context.polls.forget_probes(&self.pacto.key());
+        // A probe that follows an earlier one is repeated, as a rollout with a new tag needs.
+        if !matches!(why, NotLoaded::Pending(_)) {
+            self.context.polls.forget_probes(&self.pacto.key());
+        }
         let is_current = self.shown.observed_generation == self.pacto.metadata.generation;
         let check = match why {
             NotLoaded::Pending(since) => {

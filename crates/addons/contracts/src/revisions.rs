@@ -123,6 +123,11 @@ pub async fn record(
     Ok(Some(name))
 }
 
+fn label_value(text: &str) -> String {
+    let text = text.replace('+', "_");
+    names::fit(text.trim_end_matches(['-', '_', '.']), names::MAX_LABEL)
+}
+
 fn manifest(pacto: &Pacto, name: &str, version: &Version, identity: &Identity) -> PactoRevision {
     let spec = PactoRevisionSpec {
         version: identity.version.clone(),
@@ -138,20 +143,14 @@ fn manifest(pacto: &Pacto, name: &str, version: &Version, identity: &Identity) -
         pacto_ref: pacto.name_any(),
         service_name: identity.service.clone(),
     };
-    let value = |text: &str| {
-        names::fit(
-            text.replace('+', "_").trim_end_matches(['-', '_']),
-            names::MAX_LABEL,
-        )
-    };
     let mut revision = PactoRevision::new(name, spec);
     revision.metadata.owner_references = Some(Vec::from_iter(pacto.controller_owner_ref(&())));
     revision
         .labels_mut()
-        .insert(label::PACTO.into(), value(&pacto.name_any()));
+        .insert(label::PACTO.into(), label_value(&pacto.name_any()));
     revision
         .labels_mut()
-        .insert(label::VERSION.into(), value(&identity.version));
+        .insert(label::VERSION.into(), label_value(&identity.version));
     revision
 }
 
@@ -209,6 +208,7 @@ mod tests {
             name("db", &identity("v1.0.0-RC.1+Build")),
             "db-v1-0-0-rc-1-build-0123456"
         );
+        assert_eq!(label_value("1.0.0-rc.-+b.-"), "1.0.0-rc.-_b");
         let [a, b] =
             ["a", "b"].map(|end| name(&format!("{}{end}", "x".repeat(252)), &identity("1.0.0")));
         assert!(a != b && a.len() == 253 && a.ends_with("-0123456"), "{a}");

@@ -23,7 +23,8 @@ type Result<T> = std::result::Result<T, Failure>;
 
 const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
-const MAX_DOCUMENT: usize = 4 << 20;
+const MIB: usize = 1 << 20;
+const MAX_DOCUMENT: usize = 4 * MIB;
 const MAX_LAYERS: usize = 128;
 const MAX_PAGES: usize = 100;
 const MAX_TAGS: usize = 50_000;
@@ -140,12 +141,7 @@ impl<'a> Registry<'a> {
         );
         for _ in 0..MAX_PAGES {
             let answer = self
-                .read(
-                    Method::GET,
-                    &format!("tags/list{query}"),
-                    MAX_DOCUMENT / 4,
-                    &what,
-                )
+                .read(Method::GET, &format!("tags/list{query}"), MIB, &what)
                 .await?;
             all.extend(parse::<Page>(&what, &answer.body)?.tags.unwrap_or_default());
             all.retain(|tag: &String| tag.len() <= MAX_TAG);
@@ -215,7 +211,7 @@ impl<'a> Registry<'a> {
     }
 
     pub async fn layer(&mut self, layer: &Descriptor) -> Result<Bytes> {
-        self.content("blobs", &layer.digest, layer.size.max(MAX_DOCUMENT))
+        self.content("blobs", &layer.digest, layer.size.max(MIB))
             .await
     }
 

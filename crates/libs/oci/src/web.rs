@@ -121,15 +121,13 @@ impl Web {
             .filter(|url| matches!(url.scheme(), "http" | "https"));
         let first =
             first.ok_or_else(|| Error(format!("{:?} is not an http or https URL", shown(url))))?;
-        let failed = |error| {
-            Failure::new(
-                Cause::Unavailable,
-                Error(format!("cannot reach {}: {}", shown(url), causes(error))),
-            )
-        };
+        let unavailable = |message| Failure::new(Cause::Unavailable, Error(message));
+        let failed = |error| unavailable(format!("cannot reach {}: {}", shown(url), causes(error)));
         let (mut next, client) = (
             first.clone(),
-            body.as_ref().map_or(&self.downloads, |_| &self.uploads),
+            body.as_ref()
+                .filter(|(_, bytes)| !bytes.is_empty())
+                .map_or(&self.downloads, |_| &self.uploads),
         );
         for _ in 0..=MAX_REDIRECTS {
             check(&next)?;
@@ -153,7 +151,10 @@ impl Web {
             match location.filter(|_| response.status().is_redirection()) {
                 Some(to) if to.scheme() == "https" || to.scheme() == next.scheme() => next = to,
                 Some(_) => {
-                    return Err(Error(format!("{} redirects away from https", shown(url))).into());
+                    return Err(unavailable(format!(
+                        "{} redirects away from https",
+                        shown(url)
+                    )));
                 }
                 None => {
                     while let Some(chunk) = response.chunk().await.map_err(failed)? {
@@ -179,11 +180,10 @@ impl Web {
                 }
             }
         }
-        Err(Error(format!(
+        Err(unavailable(format!(
             "{} redirects more than {MAX_REDIRECTS} times",
             shown(url)
-        ))
-        .into())
+        )))
     }
 }
 
