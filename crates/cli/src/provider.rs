@@ -3,7 +3,7 @@
 mod bundle;
 mod grant;
 mod offboard;
-mod publish;
+pub mod publish;
 mod purge;
 mod reissue;
 mod rollout;

@@ -74,6 +74,11 @@ async fn the_guides_template_reports_each_instances_compliance_and_the_catalog_s
         &[r#""compliance": "Unknown""#],
     )
     .await?;
+    let report = site.cluster.kbind(["check"])?.output().await?.stdout;
+    assert!(
+        report.contains("Pacto default/worker does not exist"),
+        "{report}"
+    );
     instance.delete().await?;
     instance.gone().await
 }

@@ -1,4 +1,4 @@
-//! `kbind contract validate`, `push` and `pull`.
+//! `kbind contract validate`, `push`, `pull` and `diff`.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -29,6 +29,10 @@ async fn a_pushed_bundle_comes_back_without_hidden_files_and_no_tag_is_overwritt
         )
     );
     assert!(push()?.ok().await?.contains("is up to date"));
+    let higher = kbind("push")?
+        .arg(&source)
+        .arg(format!("{reference}:9.0.0"));
+    assert!(higher.fails().await?.contains("would hide later ones"));
 
     let get = async |path: String| -> Result<Value> {
         let request = http_client()?.get(format!("http://{}/v2/orders/{path}", registry.host));
@@ -175,6 +179,21 @@ async fn the_policy_of_another_bundle_is_enforced() -> Result<()> {
             (code, false),
             "{name}"
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_file_that_can_no_longer_be_read_fails_a_diff() -> Result<()> {
+    let interface = json!({"name": "api", "type": "http", "port": 80, "contract": "api.json"});
+    let named = contract(json!({"interfaces": [interface]}));
+    let whole = bundle(&named, &[("api.json", r#"{"paths": {"/a": {}}}"#)])?;
+    for files in [&[("api.json", r#"{"paths": {},}"#)][..], &[]] {
+        let broken = bundle(&named, files)?;
+        let refusal = kbind("diff")?.arg(&whole).arg(&broken).fails().await?;
+        assert!(refusal.contains("api.json"), "{refusal}");
+        let mended = kbind("diff")?.arg(&broken).arg(&whole).output().await?;
+        assert!(mended.code == Some(0) && mended.stderr.contains("not compared"));
     }
     Ok(())
 }

@@ -33,6 +33,9 @@ pub struct Revision {
     pacto: String,
 }
 
+/// The reason of a check whose [`Observation`] is an error.
+pub const OBSERVATION_FAILED: &str = "ObservationFailed";
+
 /// An object, its absence, or why neither is known.
 pub type Observation<T> = Result<Option<Arc<T>>, String>;
 

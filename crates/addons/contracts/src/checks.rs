@@ -8,12 +8,11 @@ use std::collections::BTreeSet;
 use kbind_api::contracts::{CONTRACT_VALID, Compliance, Issue, Ports, Validation};
 use kbind_contract::{Contract, remote};
 
-use crate::caches::Observation;
+use crate::caches::{OBSERVATION_FAILED, Observation};
 use crate::observed::Service;
 
 /// The code of an issue that is the cluster's, and says nothing about the contract.
 pub const UNOBSERVED: &str = "OBSERVATION_FAILED";
-pub const OBSERVATION_FAILED: &str = "ObservationFailed";
 pub const PENDING: &str = "Pending";
 pub const SERVICE_EXISTS: &str = "ServiceExists";
 pub const WORKLOAD_EXISTS: &str = "WorkloadExists";

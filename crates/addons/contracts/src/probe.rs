@@ -16,7 +16,7 @@ use reqwest::header::HOST;
 use reqwest::{Client, redirect};
 use url::Url;
 
-use crate::checks::OBSERVATION_FAILED;
+use crate::caches::OBSERVATION_FAILED;
 use crate::observed::Address;
 
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -77,11 +77,11 @@ impl CatalogContract {
     /// The compliance, as a sentence for a tenant.
     pub fn explanation(&self) -> String {
         match self.compliance {
-            Compliance::Compliant => "What runs is what the contract says.".into(),
+            Compliance::Compliant => "It passes each check that the provider has set up.".into(),
             Compliance::Reference => {
                 "The contract is valid, and nothing is checked against it.".into()
             }
-            Compliance::Unknown => "The provider cannot check the contract just now.".into(),
+            Compliance::Unknown => "The provider has no current result for the contract.".into(),
             Compliance::Warning | Compliance::NonCompliant => {
                 format!("These checks fail: {}.", self.failed_checks.join(", "))
             }

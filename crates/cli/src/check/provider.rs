@@ -11,6 +11,7 @@ use super::Report;
 use crate::cluster::Cluster;
 use crate::consumer::Readiness;
 use crate::options::Side;
+use crate::provider::publish::missing_pacto;
 use crate::screen::text;
 
 const WATCH: &[&str] = &["list", "watch"];
@@ -70,6 +71,12 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
         }
         for export in exports {
             let name = export.name_any();
+            if let Some(missing) = missing_pacto(cluster, &export).await {
+                report.warn(
+                    missing,
+                    format!("Create it, or correct spec.contractRef of the Export {name}."),
+                );
+            }
             match Readiness::of(
                 &export.metadata,
                 &export.status.unwrap_or_default().conditions,

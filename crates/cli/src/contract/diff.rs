@@ -115,6 +115,13 @@ impl Side {
             .collect()
     }
 
+    fn unreadable(&self, other: &Self) -> Vec<String> {
+        diff::unreadable(
+            (&self.bundle, &self.document),
+            (&other.bundle, &other.document),
+        )
+    }
+
     fn changes_to(&self, new: &Self) -> Vec<Change> {
         diff::compare((&self.bundle, &self.document), (&new.bundle, &new.document))
     }
@@ -134,6 +141,13 @@ impl Diff {
             Side::of(sources.load(&self.old).await?)?,
             Side::of(sources.load(&self.new).await?)?,
         );
+        if let Some(cause) = new.unreadable(&old).first() {
+            return Err(Failure::new(format!("{}: {cause}", new.name))
+                .next("Mend that file, which could hide a breaking change."));
+        }
+        for cause in old.unreadable(&new) {
+            screen::warn(&format!("A file of {} was not compared: {cause}", old.name));
+        }
         let mut report = Report {
             old_path: old.name.clone(),
             new_path: new.name.clone(),

@@ -85,6 +85,13 @@ impl Push {
             .tag
             .get_or_insert_with(|| versions::tag(&contract.service.version))
             .clone();
+        let version = &contract.service.version;
+        if versions::of_tag(&tag) > versions::parse(version) {
+            return Err(Failure::new(format!(
+                "the tag {tag} is above the contract's version {version}, and would hide later ones"
+            ))
+            .next("Leave the tag out, or change service.version."));
+        }
         let (image, mut registry) = (
             remote::image(&bundle, contract).map_err(Failure::new)?,
             sources.registry(&reference).await?.for_push(),

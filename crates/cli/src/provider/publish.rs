@@ -7,6 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kbind_api::catalog::{
     Access, Approval, BindingDefaults, ContractRef, Export, ExportSpec, Icon, Isolation,
 };
+use kbind_api::contracts::Pacto;
 use kbind_api::core::{
     ApiRef, Direction, Reference, RelatedKind, RelatedResource, RelatedSelector,
 };
@@ -78,6 +79,15 @@ pub struct Publish {
     /// Accepted for scripts; this command does not ask
     #[arg(short, long)]
     yes: bool,
+}
+
+/// A warning, if the Export names a Pacto that is known not to exist.
+pub async fn missing_pacto(cluster: &Cluster, export: &Export) -> Option<String> {
+    let ContractRef { namespace, name } = export.spec.contract_ref.as_ref()?;
+    let found = cluster.get_as::<Pacto>(Some(namespace), name).await.ok()?;
+    found.is_none().then(|| {
+        format!("The Pacto {namespace}/{name} does not exist, so the catalog shows the contract as Unknown")
+    })
 }
 
 fn pacto(text: &str) -> Result<ContractRef, String> {
@@ -162,6 +172,9 @@ impl Publish {
             screen::done(&format!("Labelled {name}"));
         }
         until_ready(&cluster, name, global).await?;
+        if let Some(missing) = missing_pacto(&cluster, &export).await {
+            screen::warn(&missing);
+        }
         screen::done(&format!(
             "{name} is in the catalog. Consumers bind it with `kbind export {name}`"
         ));

@@ -84,6 +84,28 @@ pub fn compare(old: Side, new: Side) -> Vec<Change> {
     changes
 }
 
+/// Why the files of `side` cannot be read whose counterparts in `other` can. [`compare`] sees no
+/// change in those.
+pub fn unreadable(side: Side, other: Side) -> Vec<String> {
+    let mut causes = Vec::new();
+    for (list, field) in [
+        ("interfaces", "contract"),
+        ("configurations", "schema"),
+        ("policies", "schema"),
+    ] {
+        let [ours, theirs] = [side, other].map(|side| by_name(&side.1[list]));
+        for (_, ours, theirs) in pairs(&ours, &theirs) {
+            let [ours, theirs] = [ours, theirs].map(|item| item?[field].as_str());
+            if let (Some(ours), Some(theirs)) = (ours, theirs)
+                && other.0.document(theirs).is_ok()
+            {
+                causes.extend(side.0.document(ours).err());
+            }
+        }
+    }
+    causes
+}
+
 fn by_name(list: &Value) -> BTreeMap<String, &Value> {
     let items = list.as_array().into_iter().flatten();
     items.map(|item| (plain(&item["name"]), item)).collect()

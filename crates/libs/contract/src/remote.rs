@@ -58,7 +58,10 @@ pub fn no_version(reference: &Reference, path: &str) -> Issue {
     Issue::new(
         NOT_FOUND,
         path,
-        format!("no tag of {} is a version that fits", reference.name()),
+        format!(
+            "no tag of {} is a version that fits; add the tag that you mean",
+            reference.name()
+        ),
     )
 }
 

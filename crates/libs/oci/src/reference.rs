@@ -68,13 +68,14 @@ impl FromStr for Reference {
         };
         let is_valid = is_word(registry, ".-:[]")
             && path.split('/').all(|part| is_word(part, "._-"))
+            && !path.contains(char::is_uppercase)
             && tag.as_deref().is_none_or(|tag| is_word(tag, "._-"))
             && digest.as_deref().is_none_or(is_digest);
         if !is_valid {
             // What stands before an @ in the middle may be a password.
             let shown = name.rsplit('@').next().unwrap_or_default();
             return Err(Error(format!(
-                "{shown:?} is not an image such as registry.example.com/team/app:1.0, or its tag or sha256 digest is malformed"
+                "{shown:?} is not a lower-case name such as registry.example.com/team/app:1.0, or its tag or sha256 digest is malformed"
             )));
         }
         let library = if registry == DOCKER_HUB && !path.contains('/') {
@@ -125,6 +126,7 @@ mod tests {
             "app@sha256:1",
             "me:hunter2@r.example.com/app",
             "app:a?b",
+            "r.example.com/App",
         ] {
             assert!(!bad.parse::<Reference>().unwrap_err().0.contains("hunter2"));
         }

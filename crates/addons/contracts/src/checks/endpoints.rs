@@ -5,7 +5,8 @@ use kbind_api::contracts::{PactoStatus, Probed};
 use kbind_client::Key;
 use kbind_contract::Contract;
 
-use super::{Check, OBSERVATION_FAILED, PENDING};
+use super::{Check, PENDING};
+use crate::caches::OBSERVATION_FAILED;
 use crate::observed::{Address, Service};
 use crate::probe::{CONNECTION_FAILED, Miss, Probe};
 
