@@ -96,7 +96,7 @@ fn list(catalog: &Catalog) -> Result<()> {
             rows,
         )
         .print()?;
-    screen::tip("See one with `kbind catalog NAME`, and bind it with `kbind export NAME`");
+    screen::tip("See one with `kbind catalog NAME`, and bind it with `kbind bind NAME`");
     Ok(())
 }
 
@@ -164,7 +164,7 @@ fn show(detail: &ExportDetail, depth: u8) -> Result<()> {
             .code("  ", &yaml::to_string(&example)?);
     }
     page.print()?;
-    screen::tip(&format!("Bind it with `kbind export {}`", export.name));
+    screen::tip(&format!("Bind it with `kbind bind {}`", export.name));
     Ok(())
 }
 

@@ -24,7 +24,7 @@ const STYLES: Styles = Styles::styled().literal(AnsiColor::Cyan.on_default());
 #[command(after_help = "Examples:
   kbind login https://kbind.example.com
   kbind catalog
-  kbind postgres   # short for: kbind export postgres
+  kbind postgres   # short for: kbind bind postgres
   kbind status")]
 struct Cli {
     #[command(subcommand)]
@@ -67,11 +67,15 @@ enum Command {
     /// missing, applies the bundle and waits until it is Ready. Run again, it shows what changed.
     /// Whatever the gateway sends, only a Connection, a binding and their Secret are applied.
     /// Their roles are written here, and not taken from the gateway.
-    #[command(after_help = "Examples:
-  kbind export postgres
-  kbind export postgres --consumer-id prod-eu --group payments -n shop --yes
-  kbind export postgres --consumer-id prod-eu -o yaml --without-secret > postgres.yaml")]
-    Export(consumer::Export),
+    /// It also answers to `export`, which is Go kbind's name for it.
+    #[command(
+        alias = "export",
+        after_help = "Examples:
+  kbind bind postgres
+  kbind bind postgres --consumer-id prod-eu --group payments -n shop --yes
+  kbind bind postgres --consumer-id prod-eu -o yaml --without-secret > postgres.yaml"
+    )]
+    Bind(consumer::Bind),
     /// Show what is bound here, and what is failing
     #[command(after_help = "Examples:
   kbind status
@@ -247,10 +251,10 @@ pub async fn run(program: &'static str) -> Result<()> {
     let (cli, shorthand) =
         parse(program, std::env::args_os().collect()).unwrap_or_else(|e| e.exit());
     let meant = match &cli.command {
-        Command::Export(export) if shorthand => {
+        Command::Bind(bind) if shorthand => {
             let tree = tree();
             nearest(
-                &export.name,
+                &bind.name,
                 tree.get_subcommands().map(clap::Command::get_name),
             )
             .map(str::to_owned)
@@ -267,7 +271,7 @@ pub async fn run(program: &'static str) -> Result<()> {
         })
 }
 
-/// The command, and whether it was `kbind NAME` for `kbind export NAME`.
+/// The command, and whether it was `kbind NAME` for `kbind bind NAME`.
 fn parse(program: &'static str, mut words: Vec<OsString>) -> Result<(Cli, bool), clap::Error> {
     let attempt = |words: &[OsString]| {
         Cli::from_arg_matches(&tree().bin_name(program).try_get_matches_from(words)?)
@@ -289,7 +293,7 @@ fn parse(program: &'static str, mut words: Vec<OsString>) -> Result<(Cli, bool),
     {
         return Err(error);
     }
-    words.insert(1, "export".into());
+    words.insert(1, "bind".into());
     match attempt(&words) {
         Ok(cli) => Ok((cli, true)),
         Err(bad)
@@ -310,7 +314,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<()> {
         Command::Logout { local } => account::logout(local, global).await,
         Command::Whoami(output) => account::whoami(&output, global).await,
         Command::Catalog(command) => command.run(global).await,
-        Command::Export(command) => command.run(global).await,
+        Command::Bind(command) => command.run(global).await,
         Command::Status(command) => command.run(global).await,
         Command::Check(command) => command.run(global).await,
         Command::Suspend(command) => command.run(true, global).await,
@@ -363,13 +367,14 @@ mod tests {
     }
 
     #[test]
-    fn a_name_alone_is_short_for_export() {
+    fn a_name_alone_is_short_for_bind() {
         for line in ["kbind pg", "kbind --context a pg -y", "kbind -n web pg"] {
             let (cli, shorthand) = read(line).unwrap();
-            assert!(
-                shorthand && matches!(cli.command, Command::Export(export) if export.name == "pg")
-            );
+            assert!(shorthand && matches!(cli.command, Command::Bind(bind) if bind.name == "pg"));
         }
+        assert!(
+            matches!(read("kbind export pg").unwrap().0.command, Command::Bind(bind) if bind.name == "pg")
+        );
         assert!(read("kbind status --no-such-flag").is_err());
         assert!(read("kbind --yes unbind").is_err());
     }

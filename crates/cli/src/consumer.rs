@@ -1,8 +1,8 @@
 //! Commands on a consumer cluster. They edit specs and annotations, and read the konnector's status.
 
+mod bind;
 mod bindings;
 mod credentials;
-mod export;
 mod konnector;
 mod pause;
 mod rbac;
@@ -13,9 +13,9 @@ mod unbind;
 mod uninstall;
 mod upgrade;
 
+pub use bind::Bind;
 pub use bindings::{Bound, Readiness, Setup};
 pub use credentials::{ensure_may_write, ensure_same_provider, stored_kubeconfig};
-pub use export::Export;
 pub use konnector::{Connect, Konnector};
 pub use pause::Pause;
 pub use rbac::Rbac;

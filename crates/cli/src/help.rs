@@ -7,7 +7,7 @@ use clap::Command;
 const GROUPS: [(&str, &[&str]); 7] = [
     (
         "Get started",
-        &["login", "catalog", "export", "status", "check"],
+        &["login", "catalog", "bind", "status", "check"],
     ),
     (
         "Manage what is bound",

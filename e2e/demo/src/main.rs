@@ -150,7 +150,7 @@ async fn bind(gateway: &Service, shell: &Shell) -> Result<()> {
     .await?;
     shell.show("kbind catalog").await?;
     shell
-        .show("kbind export certificates --consumer-id demo --yes > certificate.yaml")
+        .show("kbind bind certificates --consumer-id demo --yes > certificate.yaml")
         .await
 }
 
@@ -188,7 +188,7 @@ async fn order(provider: &Cluster, consumer: &Cluster, shell: &Shell) -> Result<
 async fn talk(shell: &Shell) -> Result<()> {
     step("The user orders a server, and talks to it through the tunnel");
     for line in [
-        "kbind export counters --yes > counter.yaml",
+        "kbind bind counters --yes > counter.yaml",
         "kubectl apply -f counter.yaml",
         "kubectl wait --for=condition=Ready --timeout=60s counter/invoices",
     ] {
@@ -227,9 +227,9 @@ In another terminal:
   kbind status
   kubectl describe certificate shop
   kbind port-forward counter/invoices 8080
-  kbind export passwords && kubectl apply -f password.yaml
+  kbind bind passwords && kubectl apply -f password.yaml
   kubectl get passwords,secrets
-  kbind export feature-flags && kubectl apply -f flags.yaml && kubectl get flagsets,configmaps
+  kbind bind feature-flags && kubectl apply -f flags.yaml && kubectl get flagsets,configmaps
   kubectl --context provider get grants,namespaces
   kubectl delete certificate shop
 

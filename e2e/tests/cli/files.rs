@@ -128,8 +128,8 @@ async fn it_works_as_a_kubectl_plugin_and_completes_in_a_shell() -> Result<()> {
         format!("kbind {}\n", env!("CARGO_PKG_VERSION"))
     );
     says(
-        &kubectl("bind export --help").ok().await?,
-        &["Usage: kubectl bind export", "Examples:"],
+        &kubectl("bind catalog --help").ok().await?,
+        &["Usage: kubectl bind catalog", "Examples:"],
     );
     says(
         &kubectl("bind catalog").fails().await?,

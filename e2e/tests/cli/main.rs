@@ -2,9 +2,9 @@
 
 mod admin;
 mod agent;
+mod bind;
 mod catalog;
 mod cluster_errors;
-mod export;
 mod files;
 mod grants;
 mod install;

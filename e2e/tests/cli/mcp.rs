@@ -155,7 +155,7 @@ async fn a_mistake_is_explained_to_the_agent_and_changes_nothing() -> Result<()>
         ),
         (
             shop(&unbound.name, json!({"values": small})),
-            &format!("Ask the user to run `kbind export {}`", unbound.name),
+            &format!("Ask the user to run `kbind bind {}`", unbound.name),
         ),
     ] {
         says(&agent.fails("provision", arguments).await?, &[words]);

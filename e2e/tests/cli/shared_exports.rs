@@ -1,4 +1,4 @@
-//! `export` of an Export with `Shared` isolation.
+//! `bind` of an Export with `Shared` isolation.
 
 use kbind_e2e::{Cluster, Result, Value, documents, json};
 

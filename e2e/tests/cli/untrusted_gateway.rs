@@ -22,7 +22,7 @@ fn bundle(name: &str, server: &str) -> Vec<Value> {
     ]
 }
 
-/// `kbind export`, against a gateway that offers `cache` and then sends `objects`.
+/// `kbind bind`, against a gateway that offers `cache` and then sends `objects`.
 async fn export(cluster: &Cluster, objects: &[Value]) -> Result<Run> {
     let answer = |body: Value| move || std::future::ready(Json(body.clone()));
     let catalog =

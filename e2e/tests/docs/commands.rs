@@ -40,7 +40,7 @@ async fn every_command_and_flag_in_the_docs_exists() -> Result<()> {
         // A placeholder such as NAME is no valid name.
         let words = words.map(|word| word.to_lowercase());
         let help = kbind(&home)?.args(words).arg("--help").output().await?;
-        // An unknown command is taken for an Export, and shows the help of `export`.
+        // An unknown command is taken for an Export, and shows the help of `bind`.
         let command = line.first().filter(|word| !word.starts_with('-'));
         let usage = format!("Usage: kbind {}", command.unwrap_or(&""));
         let flags = line.iter().filter(|word| word.starts_with("--"));

@@ -18,7 +18,7 @@ use crate::screen::text;
 
 const EXPIRY_WARNING_SECONDS: i64 = 7 * 24 * 3600;
 const RENEW: &str =
-    "`kbind export` gets new credentials; else ask the provider for a new kubeconfig.";
+    "`kbind bind` gets new credentials; else ask the provider for a new kubeconfig.";
 
 pub async fn check(report: &mut Report, cluster: &Cluster, global: &Global) {
     report.begin("Konnector");

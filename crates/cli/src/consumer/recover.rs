@@ -84,7 +84,7 @@ impl Recover {
                 cluster.context
             ));
             screen::note(if setup.connections.is_empty() {
-                "To replace a lost cluster, first run `kbind export NAME --consumer-id ID` with its ID"
+                "To replace a lost cluster, first run `kbind bind NAME --consumer-id ID` with its ID"
             } else {
                 "A copy is not stranded while a new object has its name. `kbind status` shows such conflicts"
             });

@@ -172,7 +172,7 @@ pub fn command_for(reason: &str, target: &str) -> Option<String> {
         Reason::Suspended => format!("To sync again, run `kbind resume {target}`."),
         Reason::Unauthorized | Reason::SecretNotFound => {
             let export = super::bindings::export_of(target.split(' ').next()?);
-            format!("If it came from a gateway, `kbind export {export}` gets new credentials.")
+            format!("If it came from a gateway, `kbind bind {export}` gets new credentials.")
         }
         _ => return None,
     })

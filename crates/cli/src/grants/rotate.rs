@@ -80,8 +80,8 @@ impl Rotate {
         let answer = gateway.post(&paths::rotate(&name), &request).await?;
         let bundle = gateway.pick_up(&answer, false).await?;
         drop(step);
-        // Only the token changes. New terms need the review of `kbind export`.
-        let again = "The token was rotated: `kbind export` puts the new one into the cluster.";
+        // Only the token changes. New terms need the review of `kbind bind`.
+        let again = "The token was rotated: `kbind bind` puts the new one into the cluster.";
         if let Some((cluster, at)) = &place {
             let same = consumer::ensure_same_provider(cluster, at, &bundle, &answer);
             same.await.map_err(|f| f.next(again))?;

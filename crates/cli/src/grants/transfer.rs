@@ -78,7 +78,7 @@ impl Transfer {
                     grant.name, cluster.context
                 ),
                 None => format!(
-                    "{} gets a new token. Its sync stops in {}, unless a member runs `kbind export {}` against its cluster by then",
+                    "{} gets a new token. Its sync stops in {}, unless a member runs `kbind bind {}` against its cluster by then",
                     grant.name,
                     text::span(grace.into()),
                     grant.export
@@ -102,7 +102,7 @@ impl Transfer {
         ));
         for (grant, (cluster, at)) in tokens {
             let again = format!(
-                "The transfer is made: `kbind export {}` puts the new token into the cluster.",
+                "The transfer is made: `kbind bind {}` puts the new token into the cluster.",
                 grant.export
             );
             store_token(gateway, grant, &cluster, &at)

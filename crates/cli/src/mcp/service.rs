@@ -175,7 +175,7 @@ impl Server {
                 .map(|namespace| format!("the namespace {namespace} of "))
                 .unwrap_or_default();
             return Err(Failure::new(format!("{template} is not bound in {place}the context {}", cluster.context))
-                .next(format!("Ask the user to run `kbind export {template}`, which shows what the service may read and write.")));
+                .next(format!("Ask the user to run `kbind bind {template}`, which shows what the service may read and write.")));
         }
         Ok(Place {
             service,

@@ -82,7 +82,7 @@ impl Approve {
         }
         until_ready(&cluster, name, global).await?;
         screen::done(&format!(
-            "Approved {name}. The tenant now runs `kbind export {}` again",
+            "Approved {name}. The tenant now runs `kbind bind {}` again",
             grant.spec.export_name
         ));
         Ok(())

@@ -176,7 +176,7 @@ impl Publish {
             screen::warn(&missing);
         }
         screen::done(&format!(
-            "{name} is in the catalog. Consumers bind it with `kbind export {name}`"
+            "{name} is in the catalog. Consumers bind it with `kbind bind {name}`"
         ));
         Ok(())
     }

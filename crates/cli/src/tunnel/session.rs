@@ -32,7 +32,7 @@ async fn ask(gateway: &Gateway, grant: &str) -> Result<TunnelToken> {
             "the Grant {grant} has been revoked, or is no longer yours"
         ))
         .status(404)
-        .next("`kbind export` binds its service again."),
+        .next("`kbind bind` binds its service again."),
         Some(409) => Failure::new(failure.cause)
             .status(409)
             .next("`kbind catalog NAME` shows whether a service offers Services or logs."),

@@ -53,7 +53,7 @@ fn behind(binding: &Binding, notice: &Notice) -> Option<Problem> {
         fields = own.differences(&granted).join(", ");
     }
     let message = format!(
-        "its bundle is behind: the service {} now has other {fields}; run `kbind export` again, or ask the provider for a new bundle",
+        "its bundle is behind: the service {} now has other {fields}; run `kbind bind` again, or ask the provider for a new bundle",
         notice.export
     );
     (!fields.is_empty()).then(|| Problem::new(Reason::ExportChanged, message))

@@ -59,7 +59,7 @@ impl Providers {
             unavailable("its Connection has a static token, which the tunnel does not take; run `kbind grants rotate`, and then bind again")
         })?;
         let url = gateway.tunnel_url.clone().ok_or_else(|| {
-            unavailable("its Connection has no gateway.tunnelURL; run `kbind export` again")
+            unavailable("its Connection has no gateway.tunnelURL; run `kbind bind` again")
         })?;
         let (identity, mut all) = (
             (connection.uid().to_owned(), url, gateway.ca.clone()),

@@ -5,7 +5,7 @@ use kbind_api::core::Connection;
 use kbind_bundle::Bundle;
 use kube::CustomResourceExt;
 
-use super::Export;
+use super::Bind;
 use super::tenant::Tenant;
 use crate::cluster::Cluster;
 use crate::consumer::Setup;
@@ -15,7 +15,7 @@ use crate::screen;
 const PRUNE: &str = "Deleting or pruning this binding deletes its objects at the provider";
 
 /// With no cluster to ask, `--consumer-id` says that the konnector is ours.
-pub fn for_file(bundle: Bundle, export: &Export) -> Bundle {
+pub fn for_file(bundle: Bundle, export: &Bind) -> Bundle {
     if bundle.terms().isolated {
         return bundle;
     }

@@ -10,7 +10,7 @@ use kbind_bundle::review::Terms;
 use kbind_client::rest::escape;
 use kube::ResourceExt;
 
-use super::Export;
+use super::Bind;
 use crate::cluster::Cluster;
 use crate::consumer::Setup;
 use crate::failure::{Failure, Result, tolerate};
@@ -27,7 +27,7 @@ pub struct Tenant {
 
 impl Tenant {
     pub async fn choose(
-        export: &Export,
+        export: &Bind,
         offered: &Terms,
         gateway: &Gateway,
         cluster: &Cluster,
@@ -97,7 +97,7 @@ impl Tenant {
 
     /// A tenant that no Connection stands for: as the flags say, unless only a team has data.
     pub async fn new(
-        export: &Export,
+        export: &Bind,
         gateway: &Gateway,
         me: &Me,
         consumer_id: Option<String>,
@@ -156,7 +156,7 @@ impl Tenant {
 
 /// The tenants that this cluster's Connections stand for, which outlast a revoked Grant. A
 /// Connection has its Grant's name, and that comes from the subject and the consumer ID.
-fn connected(export: &Export, me: &Me, setup: &Setup) -> Vec<Tenant> {
+fn connected(export: &Bind, me: &Me, setup: &Setup) -> Vec<Tenant> {
     let issuer = me.subject.split('#').next().unwrap_or_default();
     let teams = me.groups.iter();
     let teams = teams.map(|group| (Some(group), format!("group:{issuer}#{group}")));
@@ -189,7 +189,7 @@ fn describe_owner(owner: &Owner) -> String {
 }
 
 /// Asks which of the teams that have data is meant, if any.
-fn offer(export: &Export, owners: &[Owner], data: &str) -> Result<Option<String>> {
+fn offer(export: &Bind, owners: &[Owner], data: &str) -> Result<Option<String>> {
     let teams = owners.iter().filter_map(|owner| owner.group.as_ref());
     if !screen::is_interactive() || export.consent.yes {
         let failure = Failure::new(format!(
@@ -223,7 +223,7 @@ fn offer(export: &Export, owners: &[Owner], data: &str) -> Result<Option<String>
 }
 
 async fn name_cluster(
-    export: &Export,
+    export: &Bind,
     cluster: &Cluster,
     setup: &Setup,
     grants: &[GrantInfo],

@@ -1,4 +1,4 @@
-//! What `export` shows: the permissions before it binds, and an example afterwards.
+//! What `bind` shows: the permissions before it binds, and an example afterwards.
 
 use std::io::IsTerminal;
 

@@ -1,4 +1,4 @@
-//! `export`: review, ask, bind, apply, wait.
+//! `bind`: review, ask, bind, apply, wait.
 //!
 //! The review is made from the catalog, so that a no leaves nothing behind at the provider. What
 //! counts is the bundle: if its terms differ, they are reviewed in their turn.
@@ -32,7 +32,7 @@ use crate::{account, keys};
 
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag of its own")]
-pub struct Export {
+pub struct Bind {
     /// The service, as `kbind catalog` lists it
     #[arg(value_parser = options::name)]
     pub name: String,
@@ -83,7 +83,7 @@ pub struct Export {
     consent: Consent,
 }
 
-impl Export {
+impl Bind {
     pub async fn run(self, global: &Global) -> Result<()> {
         let gateway = account::session(global)?;
         let detail = gateway.export(&self.name).await?;

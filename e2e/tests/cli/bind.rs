@@ -1,4 +1,4 @@
-//! `export`.
+//! `bind`.
 
 use kbind_e2e::{Result, documents, json, unique};
 
