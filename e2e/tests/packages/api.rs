@@ -201,6 +201,8 @@ async fn only_the_api_server_is_believed_and_an_apply_that_creates_needs_that_ri
                 "apply",
                 "--server-side",
                 "--force-conflicts",
+                // kubectl may otherwise fall back to listing CRDs, which the editor cannot.
+                "--validate=false",
                 "-n",
                 &site.namespace,
                 "-f=-",

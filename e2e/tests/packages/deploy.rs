@@ -242,6 +242,9 @@ async fn pruning_spares_what_is_orphaned_or_was_made_by_a_controller_and_another
     ];
     let app = site.app("first", &objects, json!({})).await?;
     app.succeeded().await?;
+    let done = app.get().await?["status"]["deploy"]["stdout"].take();
+    let is_takeover = |line: &str| line.starts_with("update") && line.contains("adopted");
+    assert!(text(&done).lines().any(is_takeover), "{done}");
     let marks = site.shows("adopted", "a").await?["metadata"].take();
     let copy =
         json!({"metadata": {"labels": marks["labels"], "annotations": marks["annotations"]}});
@@ -257,6 +260,10 @@ async fn pruning_spares_what_is_orphaned_or_was_made_by_a_controller_and_another
     rival
         .fails_with("DeployFailed", "is already associated with a different")
         .await?;
+    assert_eq!(
+        site.deployed("configmaps").await?,
+        ["adopted", "child", "dropped", "orphan"]
+    );
     app.patch(json!({"spec": {"fetch": inline(&objects[..1])}}))
         .await?;
     app.succeeded().await?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
 use kbind_api::names::manager::PACKAGES;
 use kbind_api::packages::{App, PackageInstall, PackageRepository};
 use kbind_client::{Api, Key, Object};
@@ -20,6 +20,8 @@ const TURNS: usize = 4;
 /// One that takes longer gives up its turn and goes on, so a hanging source holds up no other.
 const TURN: Duration = Duration::from_secs(2);
 const CONCURRENCY: u16 = 64;
+/// The label of the ConfigMap in which kapp records an app.
+pub const IS_APP: &str = "kapp.k14s.io/is-app";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -48,6 +50,8 @@ pub struct Context {
     pub namespaces: Cache<Object>,
     /// Only their names are kept.
     pub accounts: Cache<Object, ()>,
+    /// The names of those ConfigMaps.
+    pub records: Cache<Object, ()>,
     pub triggers: Arc<Triggers>,
     turns: Semaphore,
 }
@@ -72,12 +76,16 @@ impl Context {
         });
         let names =
             |api: Api| Cache::<Object>::builder(client, api.query("").metadata_only().essential());
+        let records = Api::of::<ConfigMap>(client, PACKAGES).query("").essential();
         Self {
             client: client.clone(),
             renderer,
             catalog: Catalog::start(client, global_namespace),
             namespaces: names(Api::of::<Namespace>(client, PACKAGES)).start(),
             accounts: names(Api::of::<ServiceAccount>(client, PACKAGES))
+                .project(drop)
+                .start(),
+            records: Cache::<Object>::builder(client, records.labels(IS_APP).metadata_only())
                 .project(drop)
                 .start(),
             triggers: Arc::new(Triggers {
@@ -100,6 +108,7 @@ impl Context {
             self.catalog.synced(),
             self.namespaces.synced(),
             self.accounts.synced(),
+            self.records.synced(),
         );
     }
 

@@ -116,14 +116,15 @@ impl Deployer {
     ) -> Result<(Record, Inventory, BTreeSet<Place>)> {
         let mut record = match self.record.take() {
             Some(record) => record,
-            None => Record::read(&self.client, &self.key, app).await?,
+            None => Record::read(&self.client, &self.key, app, &context.records).await?,
         };
         let inventory = self
             .inventory
             .take()
             .filter(|inventory| inventory.id == record.id());
-        let inventory = inventory
+        let mut inventory = inventory
             .unwrap_or_else(|| Inventory::new(&self.client, record.id(), self.wake.clone()));
+        inventory.is_blank = record.is_blank();
         let mut places = match record.places.clone() {
             Some(places) => places,
             None => inventory.search(&record).await?,
@@ -209,6 +210,10 @@ impl Deployer {
                 }
                 self.done.extend(operations);
                 progress.waits = walk::walk(&plan.changes, &inventory, &writes).await?;
+                for id in std::mem::take(&mut *lock(&self.learnt.found)) {
+                    self.done.remove(&format!("create {id}"));
+                    self.done.insert(format!("update {id}"));
+                }
                 if progress.waits.is_empty() {
                     record.finish(&plan.places, &options.record_labels).await?;
                 }

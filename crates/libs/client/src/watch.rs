@@ -39,6 +39,10 @@ const AFTER_USUAL_DENIAL: Duration = Duration::from_mins(10);
 
 /// Which objects to watch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is an option of its own"
+)]
 pub struct Query {
     /// The collection, such as `/api/v1/namespaces/kbind/secrets`.
     pub path: String,
@@ -52,6 +56,9 @@ pub struct Query {
     pub essential: bool,
     /// It is usual to lack the right to this watch, so a denial is tried again only seldom.
     pub optional: bool,
+    /// The first list may come from the API server's cache, which costs far less and may be out of
+    /// date. A watch then catches up.
+    pub may_lag: bool,
 }
 
 impl Query {
@@ -172,7 +179,7 @@ struct Positioned {
 /// Feeds `sink` until the future is dropped.
 pub async fn run<T: DeserializeOwned>(
     client: Client,
-    query: Query,
+    mut query: Query,
     mut sink: impl FnMut(Event<T>),
 ) -> Infallible {
     let mut unreadable = Unreadable::new(&query);
@@ -194,6 +201,7 @@ pub async fn run<T: DeserializeOwned>(
         let each = |item: &RawValue| reader.object(item, true);
         let failure = match list::pages(&client, &query, &mut page_size, is_stale, each).await {
             Ok(mut listed) => {
+                query.may_lag = false;
                 reader.tell(Event::Listed(listed.version.clone()));
                 let failure = follow(&client, &query, &mut listed, &mut backoff, &mut reader);
                 let failure = failure.await;

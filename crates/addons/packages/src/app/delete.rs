@@ -68,7 +68,7 @@ fn goes_with_its_namespaces(context: &Context, app: &App) -> bool {
 async fn has_deployed_nothing(context: &Context, app: &App) -> bool {
     let is_here = !app.spec.service_account_name.is_empty() && shown(app).is_none();
     is_here
-        && Record::read(&context.client, &app.key(), app)
+        && Record::read(&context.client, &app.key(), app, &context.records)
             .await
             .is_ok_and(|record| !record.exists())
 }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use kbind_api::names::manager::PACKAGES;
+use kbind_client::watch::Query;
 use kbind_client::{Api, Class, Failure, Object, discovery};
 use kbind_controller::apply::{Applier, Marks};
 use kbind_controller::{Cache, Change, Writer};
 use kube::Client;
 use kube::api::PropagationPolicy;
 
-use super::manifest::{APP_LABEL, Id, Place, group_of};
+use super::manifest::{APP_LABEL, ASSOCIATION_LABEL, Id, Place, group_of};
 use super::record::Record;
 use crate::error::{Reason, Result, cannot};
 
@@ -21,6 +22,9 @@ pub const MARKS: Marks = Marks {
     label: APP_LABEL,
     hash_annotation: "packages.kbind.io/applied",
 };
+
+/// It keeps a URL short.
+const LABELS_IN_A_SELECTOR: usize = 50;
 
 pub type Objects = BTreeMap<Id, Arc<Object>>;
 /// Asks for another reconcile of the App.
@@ -35,6 +39,8 @@ pub struct Inventory {
     client: Client,
     pub id: String,
     wake: Wake,
+    /// The App has never written anything, so even a list that lags is right.
+    pub is_blank: bool,
     /// By API version and kind.
     kinds: BTreeMap<(String, String), Kind>,
 }
@@ -45,6 +51,7 @@ impl Inventory {
             client: client.clone(),
             id: id.to_owned(),
             wake,
+            is_blank: false,
             kinds: BTreeMap::new(),
         }
     }
@@ -170,7 +177,10 @@ impl Inventory {
                 .collect();
             cache.watch_only(
                 own.iter().map(|place| place.namespace.as_str().into()),
-                |it| api.query(it).labels(self.selector()),
+                |it| Query {
+                    may_lag: self.is_blank,
+                    ..api.query(it).labels(self.selector())
+                },
             );
             lists.extend(
                 own.into_iter()
@@ -228,6 +238,38 @@ impl Inventory {
         Ok(own
             .map(|object| (place.id(object.name()), object))
             .collect())
+    }
+
+    /// Those of `ids` that any App has deployed, as far as the API server's cache knows. They are
+    /// found by the label that is derived from their names, which saves a read of each.
+    pub async fn deployed(&self, mut ids: Vec<&Id>) -> Result<BTreeSet<Id>> {
+        ids.sort();
+        let (places, mut found) = (ids.chunk_by(|a, b| a.place == b.place), BTreeSet::new());
+        for ids in places.flat_map(|ids| ids.chunks(LABELS_IN_A_SELECTOR)) {
+            let place = &ids[0].place;
+            let Some(kind) = self.kind_at(place) else {
+                continue;
+            };
+            let (api, labels) = (
+                &kind.applier.writer.api,
+                ids.iter().map(|id| id.association()),
+            );
+            let selector = format!(
+                "{ASSOCIATION_LABEL} in ({})",
+                labels.collect::<Vec<_>>().join(",")
+            );
+            let query = Query {
+                may_lag: true,
+                ..api.query(&place.namespace).labels(selector).metadata_only()
+            };
+            let objects = match api.list::<Object>(&query).await {
+                // Its CRD has been deleted, and this deploy may make it again.
+                Err(failure) if failure.class() == Class::NotFound => Vec::new(),
+                list => list.map_err(cannot(format!("list {}", api.name())))?,
+            };
+            found.extend(objects.iter().map(|object| place.id(object.name())));
+        }
+        Ok(found)
     }
 
     async fn is_served(&self, api: &Api) -> Result<bool> {

@@ -7,10 +7,11 @@ use kbind_client::{Item, Object};
 use serde_json::Value;
 
 use super::inventory::{Inventory, Objects};
-use super::manifest::{APP_LABEL, Id, Manifest, Place, RENDERED};
+use super::manifest::{ASSOCIATION_LABEL, Id, Manifest, Place, RENDERED};
+use super::options::Options;
 use super::order::Action;
 use super::walk::Change;
-use super::write::{Writes, is_changed, is_orphaned};
+use super::write::{Writes, is_changed, is_orphaned, refusal};
 use crate::error::{Reason, Result, cannot, some_of};
 
 const READS_AT_ONCE: usize = 5;
@@ -35,11 +36,11 @@ impl Plan {
     ) -> Result<Self> {
         let (options, mut plan) = (writes.options, Self::default());
         stay.extend(manifests.iter().map(|manifest| manifest.id.clone()));
-        let upserts = manifests
-            .into_iter()
-            .filter(|manifest| options.selects(manifest));
+        let mut upserts = manifests;
+        upserts.retain(|manifest| options.selects(manifest));
+        let free = free_names(&upserts, live, inventory, writes).await?;
         plan.changes = stream::iter(upserts)
-            .map(|it| upsert(it, live, inventory, writes))
+            .map(|it| upsert(it, live, &free, inventory, writes))
             .buffered(READS_AT_ONCE)
             .try_collect()
             .await?;
@@ -54,12 +55,7 @@ impl Plan {
             ))
         });
         let foreign = foreign
-            .map(|(id, live)| match live.labels.get(APP_LABEL) {
-                Some(other) => format!(
-                    "{id} is already associated with a different label '{APP_LABEL}={other}'"
-                ),
-                None => format!("{id} exists, and this App takes over nothing"),
-            })
+            .map(|(id, live)| refusal(id, live))
             .collect::<Vec<_>>();
         if !foreign.is_empty() {
             return Reason::DeployFailed.fail(format!("Ownership errors: {}", some_of(foreign)));
@@ -167,10 +163,42 @@ fn holds(id: &Id, object: &Object, other: &Id) -> bool {
         || (id.place.is_crd() && defines())
 }
 
-/// An object that lacks the App's label is read, so that a clash shows before anything is written.
+/// The new objects whose names no App has. One that exists all the same is found, and taken over,
+/// when it is to be created.
+async fn free_names(
+    manifests: &[Manifest],
+    live: &Objects,
+    inventory: &Inventory,
+    writes: &Writes<'_>,
+) -> Result<BTreeSet<Id>> {
+    let is_usual = |it: &&Manifest| {
+        // A version of an object, and what a controller has made, has the label of another name.
+        let has_own_label = it.value["metadata"]["labels"][ASSOCIATION_LABEL]
+            == it.id.association()
+            && !it
+                .id
+                .place
+                .is("", &["Endpoints", "PersistentVolumeClaim", "Pod"]);
+        let Options {
+            adopts, is_preview, ..
+        } = *writes.options;
+        has_own_label && adopts && !is_preview && writes.strategy(it).is_ok_and(str::is_empty)
+    };
+    let new = manifests
+        .iter()
+        .filter(|it| !it.is_external())
+        .filter(is_usual)
+        .map(|it| &it.id)
+        .filter(|id| !live.contains_key(id));
+    let taken = inventory.deployed(new.clone().collect()).await?;
+    Ok(new.filter(|id| !taken.contains(id)).cloned().collect())
+}
+
+/// Any other that lacks the App's label is read, so that a clash shows before anything is written.
 async fn upsert(
     manifest: Manifest,
     live: &Objects,
+    free: &BTreeSet<Id>,
     inventory: &Inventory,
     writes: &Writes<'_>,
 ) -> Result<Change> {
@@ -180,7 +208,7 @@ async fn upsert(
         live.get(id),
         inventory.kind(manifest.api_version(), &id.place.kind),
     ) {
-        (None, Some(kind)) if manifest.option("noop").is_none() => kind
+        (None, Some(kind)) if manifest.option("noop").is_none() && !free.contains(id) => kind
             .applier
             .read(&id.key())
             .await

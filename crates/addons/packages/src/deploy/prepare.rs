@@ -148,7 +148,7 @@ pub fn distinct(manifests: Vec<Manifest>) -> Result<Vec<Manifest>> {
     let mut all = BTreeMap::new();
     for Manifest { id, value } in manifests {
         if value["metadata"]["labels"]
-            .get(super::record::IS_APP)
+            .get(crate::context::IS_APP)
             .is_some()
         {
             return Reason::DeployFailed.fail(format!(

@@ -10,15 +10,16 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kbind_api::names::{digest, fit, manager::PACKAGES};
 use kbind_api::packages::{App, Associated, GroupKind};
 use kbind_client::{Api, Item, Key, Object, Precondition, Target};
+use kbind_controller::{Cache, Lookup};
 use kube::Client;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::manifest::{APP_LABEL, Place, group_of, text};
+use crate::context::IS_APP;
 use crate::error::{Reason, Result, cannot};
 
-pub const IS_APP: &str = "kapp.k14s.io/is-app";
 const CHANGE_OF: &str = "kapp.k14s.io/app-change-app-label";
 const CLUSTER: &str = "(cluster)";
 /// kapp lists kinds and namespaces apart, and drops this field when it writes the record.
@@ -40,11 +41,25 @@ pub struct Record {
 
 impl Record {
     /// The record at `key`, which is the App's name in the namespace of its record.
-    pub async fn read(client: &Client, key: &Key, app: &App) -> Result<Self> {
+    /// `local` has the names of the records in this cluster.
+    pub async fn read(
+        client: &Client,
+        key: &Key,
+        app: &App,
+        local: &Cache<Object, ()>,
+    ) -> Result<Self> {
         let api = Api::of::<ConfigMap>(client, PACKAGES);
         let own = key.with_name(&format!("{}.app", key.name));
+        let is_current = local
+            .status(&key.namespace)
+            .is_some_and(|it| it.is_current());
+        let may_skip =
+            is_current && !app.spec.service_account_name.is_empty() && !app.is_deleting();
         for ending in [".app.apps.k14s.io", ".app", "-ctrl.apps.k14s.io", "-ctrl"] {
             let key = key.with_name(&format!("{}{ending}", key.name));
+            if key != own && may_skip && matches!(local.get(&key), Lookup::Absent) {
+                continue;
+            }
             let found = api
                 .get::<Object>(&key)
                 .await
@@ -99,6 +114,11 @@ impl Record {
 
     pub fn exists(&self) -> bool {
         self.stored.is_some()
+    }
+
+    /// Whether no deploy has ever begun.
+    pub fn is_blank(&self) -> bool {
+        self.is_new && !self.exists()
     }
 
     /// The kinds that it lists, or `None` for all.

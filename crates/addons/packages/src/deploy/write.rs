@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use kbind_api::names::manager::PACKAGES;
+use kbind_client::watch::number;
 use kbind_client::{Class, Failure, Item, Object, Precondition};
 use kbind_controller::apply::{Applier, ApplyError, has_content};
 use kbind_controller::lock;
@@ -32,6 +33,8 @@ pub struct Learnt {
     pub unknown_fields: Mutex<BTreeMap<Id, BTreeSet<String>>>,
     /// The objects among those whose CRD may have gained the fields since.
     pub doubted: Mutex<BTreeSet<Id>>,
+    /// The objects that were to be created, and have been taken over.
+    pub found: Mutex<BTreeSet<Id>>,
     /// The Jobs that have finished, and that go by themselves.
     pub finished_jobs: Mutex<BTreeSet<Id>>,
 }
@@ -55,6 +58,16 @@ pub fn is_changed(manifest: &Manifest, live: &Object) -> bool {
     let is_data = manifest.id.place.is("", &["ConfigMap", "Secret"]);
     let keys = |value: &Value| value["data"].as_object().map_or(0, serde_json::Map::len);
     !has_content(live, &content) || (is_data && keys(&live.to_value()) != keys(&content))
+}
+
+/// Why an object may not be taken over.
+pub fn refusal(id: &Id, live: &Object) -> String {
+    match live.labels.get(APP_LABEL) {
+        Some(other) => {
+            format!("{id} is already associated with a different label '{APP_LABEL}={other}'")
+        }
+        None => format!("{id} exists, and this App takes over nothing"),
+    }
 }
 
 impl Writes<'_> {
@@ -174,12 +187,13 @@ impl Writes<'_> {
         }
         loop {
             let value = self.finished(manifest, live.as_deref()).await?;
-            return match (
-                applier
-                    .apply(value, |live| self.may_take(live), live.is_some())
-                    .await,
-                &live,
-            ) {
+            // What the rules have copied from `live` must not undo a later change.
+            let is_seen = |found: &Object| {
+                let is_current =
+                    |live: &Arc<Object>| number(found.version()) <= number(live.version());
+                live.as_ref().is_some_and(is_current) && self.may_take(found)
+            };
+            return match (applier.apply(value, is_seen, live.is_some()).await, &live) {
                 (Ok(written), _) => Ok(Some(written)),
                 (Err(ApplyError::Terminating), _) => Ok(None),
                 (Err(ApplyError::Failed(failure)), _) if self.learn(id, &failure) => continue,
@@ -191,8 +205,12 @@ impl Writes<'_> {
                 (Err(ApplyError::Failed(failure)), _) => {
                     Err(cannot(format!("apply {id}"))(failure))
                 }
-                (Err(ApplyError::Taken(_)), _) => {
-                    Reason::Conflict.fail(format!("{id} has just been made by someone else"))
+                (Err(ApplyError::Taken(found)), _) if self.may_take(&found) => {
+                    lock(&self.learnt.found).extend(live.is_none().then(|| id.clone()));
+                    Box::pin(self.upsert(applier, manifest, Some(&found))).await
+                }
+                (Err(ApplyError::Taken(found)), _) => {
+                    Reason::DeployFailed.fail(format!("Ownership errors: {}", refusal(id, &found)))
                 }
                 (Err(ApplyError::Unreadable), _) => {
                     Reason::DeployFailed.fail(format!("{id} cannot be read"))

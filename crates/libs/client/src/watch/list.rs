@@ -39,6 +39,9 @@ pub async fn pages(
     let (mut is_stale, mut position) = (Some(is_stale), String::new());
     let (mut before_page, mut given) = (0_usize, 0_usize);
     let (mut needs_room, mut is_http2) = (false, false);
+    if query.may_lag {
+        position.push_str("&resourceVersion=0");
+    }
     size.start();
     loop {
         let url = query.url(&format!("limit={}{position}", size.objects()));
