@@ -99,6 +99,8 @@ pub mod annotation {
     pub const PICKUP_EXPIRY: &str = "iam.kbind.io/pickup-expiry";
     /// On a Grant: the subject who asked for its pickup token.
     pub const PICKUP_BY: &str = "iam.kbind.io/pickup-by";
+    /// On a Grant: the consumer namespace that its last bundle from the gateway was limited to.
+    pub const BOUND_NAMESPACE: &str = "iam.kbind.io/bound-namespace";
     /// On a team's Grant: a JSON object from each subject to the number of the token they fetched.
     pub const FETCHED_BY: &str = "iam.kbind.io/fetched-by";
     /// On a Grant: the hashes of the codes that enrol a key, as JSON.

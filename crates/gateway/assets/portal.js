@@ -55,9 +55,12 @@ async function request(url, options) {
   return response;
 }
 
-/** @param {string} url */
-async function load(url) {
-  return new DOMParser().parseFromString(await (await request(url)).text(), "text/html");
+/**
+ * @param {string} url
+ * @param {RequestInit} [options]
+ */
+async function load(url, options) {
+  return new DOMParser().parseFromString(await (await request(url, options)).text(), "text/html");
 }
 
 /**
@@ -111,7 +114,9 @@ function gather(control, path, places) {
   places.set(path, control);
   /** @param {Element} parent @param {string} selector */
   const text = (parent, selector) => /** @type {HTMLInputElement} */ (parent.querySelector(selector)).value;
-  if (control.dataset.control === "value") return text(control, "input, select, textarea") || undefined;
+  if (control.dataset.control === "value") {
+    return text(control, "input, select, textarea") || (control.querySelector("input:checked") ? "" : undefined);
+  }
 
   /** @type {[string, unknown][]} */
   const found = [];
@@ -142,11 +147,39 @@ function reveal(control) {
   all("input, select, textarea, button", control)[0]?.focus();
 }
 
+/** What Copy and Download wait for, by the ID of their text. @type {Map<string, () => Promise<void>>} */
+const updates = new Map();
+
+/**
+ * The text of an element, once it is current.
+ * @param {string} id
+ */
+async function currentText(id) {
+  await updates.get(id)?.();
+  return all(`#${id}`)[0].textContent ?? "";
+}
+
+/**
+ * Reads, sets or (with null) drops what a form holds, for as long as the tab is open.
+ * @param {HTMLElement} form
+ * @param {string | null} [value]
+ */
+function draft(form, value) {
+  const key = `${form.dataset.owner} ${form.getAttribute("action")}`;
+  try {
+    if (value === null) sessionStorage.removeItem(key);
+    if (value) sessionStorage.setItem(key, value);
+    return sessionStorage.getItem(key);
+  } catch {
+    return null;
+  }
+}
+
 /**
  * Keeps the manifest in step with the form.
  * @param {HTMLElement} form
  */
-function build(form) {
+async function build(form) {
   const [[manifest], [box]] = [all("#manifest"), all("#problems")];
   /** @type {Map<string, HTMLElement>} */
   const places = new Map();
@@ -167,18 +200,30 @@ function build(form) {
     box.querySelector("ul")?.replaceChildren(...lines);
     box.hidden = !lines.length;
   };
-  const ask = async () => {
+  const typed = () => {
     places.clear();
-    const body = JSON.stringify(gather(form, "", places) ?? {});
-    return (await request(form.getAttribute("action") ?? "", { method: "POST", body })).json();
+    return JSON.stringify(gather(form, "", places) ?? {});
   };
+  const ask = async () => (await request(form.getAttribute("action") ?? "", { method: "POST", body: typed() })).json();
   const update = latest(ask, show);
   const changed = () => {
     manifest.ariaBusy = "true";
     update();
   };
-  form.addEventListener("input", changed);
   form.addEventListener("submit", (event) => event.preventDefault());
+  const body = draft(form);
+  if (body) {
+    form.inert = true;
+    // If that fails, the example must not pass for what was typed, or replace it.
+    updates.set(manifest.id, () => Promise.reject(new Error("Your input is not loaded. Reload the page, or start again.")));
+    form.replaceChildren(...(await load(form.dataset.source ?? "", { method: "POST", body })).body.children);
+    form.inert = false;
+  }
+  updates.set(manifest.id, async () => void (manifest.ariaBusy && show(await ask())));
+  form.addEventListener("input", () => {
+    draft(form, typed());
+    changed();
+  });
   changed();
 }
 
@@ -204,10 +249,26 @@ function follow(form) {
     return `${location.pathname}?${query}`;
   };
   const update = latest(
-    () => load(url()),
+    () => load(location.href),
     (page) => all(target)[0].replaceChildren(...(page.querySelector(target)?.childNodes ?? [])),
   );
-  form.addEventListener("input", update);
+  if (form.method === "post") history.replaceState(null, "", url());
+  form.addEventListener("input", () => {
+    history.replaceState(null, "", url());
+    update();
+  });
+}
+
+/**
+ * Says above an element why it is out of date, or without an error that it no longer is.
+ * @param {HTMLElement} element
+ * @param {unknown} [error]
+ */
+function outdate(element, error) {
+  if (element.previousElementSibling?.matches(".outdated")) element.previousElementSibling.remove();
+  if (!(error instanceof Error)) return;
+  const textContent = `This is out of date: ${error.message}`;
+  element.before(Object.assign(document.createElement("p"), { className: "notice bad outdated", textContent }));
 }
 
 /**
@@ -218,16 +279,35 @@ function poll(element) {
   const { refresh, seconds } = element.dataset;
   if (!refresh) return;
   window.setTimeout(async () => {
-    const inUse = () => element.contains(document.activeElement) || !getSelection()?.isCollapsed;
-    const fresh = document.hidden ? null : await load(refresh).then((page) => page.getElementById(element.id), toast);
+    const inUse = () =>
+      element.contains(document.activeElement) || element.querySelector("form:hover") || !getSelection()?.isCollapsed;
+    // A page that fetches itself keeps its filter.
+    const { href } = location;
+    let fresh = null;
+    try {
+      if (!document.hidden) fresh = (await load(refresh === location.pathname ? href : refresh)).getElementById(element.id);
+      if (fresh) outdate(element);
+    } catch (error) {
+      outdate(element, error);
+    }
     // A page that waits for one event must show it; a list must not move under the reader's hand.
-    if (fresh && !fresh.isEqualNode(element) && !(fresh.dataset.refresh && inUse())) {
+    if (fresh && href === location.href && !fresh.isEqualNode(element) && !(fresh.dataset.refresh && inUse())) {
       element.replaceWith(fresh);
       poll(fresh);
     } else {
       poll(element);
     }
   }, Number(seconds) * 1000);
+}
+
+/**
+ * @param {string} text
+ * @param {string} [name]
+ */
+function download(text, name) {
+  const href = URL.createObjectURL(new Blob([text], { type: "application/yaml" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
 }
 
 /**
@@ -242,9 +322,9 @@ const buttons = {
     remembered("kbind-scheme", root.dataset.scheme);
   },
   async copy(_, id) {
-    const [source] = all(`#${id}`);
+    const [[source], text] = [all(`#${id}`), await currentText(id)];
     try {
-      await navigator.clipboard.writeText(source.textContent ?? "");
+      await navigator.clipboard.writeText(text);
       toast("Copied.");
     } catch {
       // There is no clipboard on plain http.
@@ -252,10 +332,15 @@ const buttons = {
       toast("Selected. Copy it with your keyboard.");
     }
   },
-  save(button, id) {
-    const href = URL.createObjectURL(new Blob([all(`#${id}`)[0].textContent ?? ""], { type: "application/yaml" }));
-    Object.assign(document.createElement("a"), { href, download: button.dataset.name }).click();
-    URL.revokeObjectURL(href);
+  async save(button, id) {
+    download(await currentText(id), button.dataset.name);
+  },
+  async fetch(button, url) {
+    download(await (await request(url)).text(), button.dataset.name);
+  },
+  discard(_, id) {
+    draft(all(`#${id}`)[0], null);
+    location.reload();
   },
   async add(button, pointer) {
     const [entry] = await extend(button.parentElement ?? button, pointer);
@@ -310,7 +395,9 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("DOMContentLoaded", () => {
-  all("#builder").forEach(build);
+  // After this, reloading the answer to a form fetches its page and sends nothing again.
+  history.replaceState(null, "", all("[data-address]")[0]?.dataset.address);
+  all("#builder").forEach((form) => build(form).catch((error) => outdate(form, error)));
   all("[data-refresh]").forEach(poll);
   all("[data-live]").filter((form) => form instanceof HTMLFormElement).forEach(follow);
   for (const input of all("[data-filter] input")) {

@@ -366,7 +366,7 @@ async fn rotate_grant(
     Path(grant): Path<String>,
     Body(request): Body<RotateRequest>,
 ) -> Result<Json<BindResponse>> {
-    grants::rotate(&app, &caller, &grant, &request)
+    grants::rotate(&app, &caller, &grant, &request, None)
         .await
         .map(Json)
 }
@@ -379,7 +379,7 @@ async fn approve_grant(
     caller: Caller,
     Path(grant): Path<String>,
 ) -> Result<Json<GrantInfo>> {
-    info(&app, grants::approve(&app, &caller, &grant).await?)
+    info(&app, grants::approve(&app, &caller, &grant, None).await?)
 }
 
 /// Deny a Grant, or its request for wider rights
@@ -390,5 +390,5 @@ async fn deny_grant(
     caller: Caller,
     Path(grant): Path<String>,
 ) -> Result<Json<GrantInfo>> {
-    info(&app, grants::deny(&app, &caller, &grant).await?)
+    info(&app, grants::deny(&app, &caller, &grant, None).await?)
 }

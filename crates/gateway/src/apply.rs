@@ -39,7 +39,7 @@ const ESTABLISH: Duration = Duration::from_secs(10);
 pub async fn apply(app: &Arc<App>, caller: &Caller, request: ApplyRequest) -> Result<Applied> {
     if !app.flags.enable_apply {
         return Err(Error::not_found(
-            "this gateway does not apply bundles (--enable-apply is off); use `kbind export`",
+            "this gateway does not apply bundles (--enable-apply is off); use `kbind bind`",
         ));
     }
     let export = request.export.filter(|export| !export.is_empty());
@@ -110,7 +110,7 @@ fn connect(encoded: &str, allowed: &[String]) -> Result<Client> {
     );
     if !allowed.iter().any(|pattern| matches(pattern, host, port)) {
         return Err(Error::forbidden(format!(
-            "this gateway may not write to {} (--apply-allowed-hosts); use `kbind export`",
+            "this gateway may not write to {} (--apply-allowed-hosts); use `kbind bind`",
             quoted(&format!("{host}:{port}"))
         )));
     }

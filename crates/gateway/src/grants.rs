@@ -27,7 +27,7 @@ use kbind_api::{
 use kbind_bundle::{Bundle, Credentials};
 use kbind_client::{Class, Failure};
 use kube::{Api, ResourceExt, api::PostParams};
-pub use manage::{approve, deny, find, offer_again, revoke, rotate};
+pub use manage::{approve, deny, find, fingerprint, offer_again, revoke, rotate};
 pub use pickup::{hand_over, peek, pick_up};
 pub use prune::prune;
 use tokio::time::timeout;

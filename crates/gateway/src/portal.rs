@@ -53,7 +53,7 @@ pub fn router(app: &App) -> Router<Arc<App>> {
         )
         .route(
             "/services/{export}/create/fields",
-            get(service::form_fields),
+            get(service::form_fields).post(service::draft),
         )
         .route(
             "/services/{export}/connect",

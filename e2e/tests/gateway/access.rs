@@ -323,7 +323,7 @@ async fn the_catalog_holds_only_ready_exports_that_are_open_to_the_caller() -> R
 }
 
 /// As [`ROUTES`], for the portal. 303 for nobody is the way to the login page.
-const PAGES: [(&str, [u16; 5]); 22] = [
+const PAGES: [(&str, [u16; 5]); 23] = [
     (
         "GET /grants/{grant}/instances/a.example.com/db/logs",
         [303, 409, 409, 404, 403],
@@ -344,6 +344,10 @@ const PAGES: [(&str, [u16; 5]); 22] = [
         [401, 200, 200, 404, 404],
     ),
     ("POST /services/{export}/create", [401, 200, 200, 404, 404]),
+    (
+        "POST /services/{export}/create/fields",
+        [401, 200, 200, 404, 404],
+    ),
     ("GET /services/{export}/connect", [303, 200, 200, 404, 404]),
     ("POST /services/{export}/connect", [303, 200, 200, 404, 404]),
     ("GET /grants/{grant}/rotate", [303, 200, 200, 404, 200]),
@@ -371,7 +375,7 @@ async fn every_page_answers_each_kind_of_caller_as_the_table_says() -> Result<()
                 .replace("{grant}", text(&bound["grant"]));
             let (method, path) = route.split_once(' ').unwrap();
             let mut request = client(&provider, caller)?.request(method, path)?;
-            if method == "POST" && !path.ends_with("/create") {
+            if method == "POST" && !path.contains("/create") {
                 request = request.form(&[("group", "team-a"), ("grace", "60")]);
             }
             let response = request.send().await?;

@@ -24,8 +24,10 @@ async fn an_admin_denies_then_approves_a_request_while_its_page_waits() -> Resul
     admin
         .sees("#approvals", "Write topics.portal.example.com")
         .await?;
-    admin.click("#approvals [formaction$=deny]").await?;
-    admin.sees("#approvals", "No request is waiting").await?;
+    admin
+        .click("[action*='/queues-'] [formaction*=deny]")
+        .await?;
+    admin.sees("main", "The request is denied").await?;
     user.sees("#progress", "Denied").await?;
 
     user.open(&connect).await?;
@@ -34,7 +36,7 @@ async fn an_admin_denies_then_approves_a_request_while_its_page_waits() -> Resul
     portal.open("/admin").await?;
     admin.sees("#approvals", "Team team-b").await?;
     portal.review("admin-request").await?;
-    admin.click("#approvals .primary").await?;
+    admin.click("[action*='/queues-'] .primary").await?;
     admin.sees("#tenants", "staging").await?;
     portal.review("admin").await?;
     admin.fill("[type=search]", "zebra").await?;

@@ -162,3 +162,10 @@ spec:
   title: Data
   description: Run and backed up by the platform team.
   exports: [{name: postgres}, {name: buckets}, {name: queues}]
+---
+apiVersion: catalog.kbind.io/v1alpha1
+kind: Collection
+metadata: {name: data-too}
+spec:
+  title: Data
+  exports: [{name: postgres}]

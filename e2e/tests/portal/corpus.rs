@@ -62,7 +62,10 @@ async fn the_form_gives_back_each_real_example_and_the_largest_schema_can_be_bro
         .click(&format!("{} > [data-add]", field("spec.containers")))
         .await?;
     browser
-        .fill(&format!("{} input", field("spec.containers.name")), "proxy")
+        .fill(
+            &format!("{} textarea", field("spec.containers.name")),
+            "proxy",
+        )
         .await?;
     assert_eq!(
         portal.manifest().await?["spec"]["containers"],
@@ -73,7 +76,7 @@ async fn the_form_gives_back_each_real_example_and_the_largest_schema_can_be_bro
     portal.review("corpus-schema").await?;
     assert!(elements().await? < Some(3000));
     browser
-        .fill("[type=search]", "remoteWrite tlsConfig.ca.secret")
+        .fill("[type=search]", ".spec.remoteWrite[0] tlsConfig.ca.secret")
         .await?;
     browser
         .sees("#fields", "spec.remoteWrite[].tlsConfig.ca.secret")

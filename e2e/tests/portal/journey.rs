@@ -15,7 +15,11 @@ async fn a_user_finds_a_service_connects_it_creates_an_instance_and_revokes() ->
     let browser = &portal.browser;
     let (consumer, _konnector) = Environment::consumer().start([Cluster::konnector]).await?;
     let subject = format!("group:{}#shop", portal.idp.issuer());
-    let grant = names::grant("postgres", &names::tenant_hash(&subject, Some("prod-eu")));
+    let tenant = names::tenant_hash(&subject, Some("prod-eu"));
+    let (grant, home) = (
+        names::grant("postgres", &tenant),
+        names::home_namespace(&tenant),
+    );
 
     portal.open("/my").await?;
     portal.review("login").await?;
@@ -38,7 +42,7 @@ async fn a_user_finds_a_service_connects_it_creates_an_instance_and_revokes() ->
     browser
         .sees(
             "#cli",
-            "kbind export postgres --consumer-id=prod-eu --group=shop",
+            "kbind bind postgres --consumer-id=prod-eu --group=shop",
         )
         .await?;
     portal.review("bundle").await?;
@@ -106,7 +110,7 @@ async fn a_user_finds_a_service_connects_it_creates_an_instance_and_revokes() ->
     portal.open("/admin").await?;
     portal.sign_in("dana", "platform-admins").await?;
     browser
-        .sees("#retained", &format!("{} Database 1", copy.namespace()))
+        .sees("#retained", &format!("{subject} prod-eu {home} Database 1"))
         .await?;
     portal.require_no_complaints().await
 }
@@ -150,6 +154,9 @@ async fn find_the_service(portal: &Portal) -> Result<()> {
     browser.click("main .button").await?;
     browser.sees("main", "Object storage").await?;
     portal.review("catalog").await?;
+    browser.fill("[type=search]", "failover platform").await?;
+    let found = browser.sees("main", "PostgreSQL").await?;
+    assert_eq!(found.matches("PostgreSQL").count(), 1, "{found}");
     browser.fill("[type=search]", "zebra").await?;
     browser.sees("main", "No service matches").await?;
     browser.fill("[type=search]", "nightly DATABASE").await?;
@@ -217,18 +224,18 @@ async fn fill_in_the_form(portal: &Portal) -> Result<()> {
         browser.click(&within(group, click)).await?;
     }
     browser
-        .fill(&within("spec.users.name", "input"), "reader")
+        .fill(&within("spec.users.name", "textarea"), "reader")
         .await?;
     browser
         .fill(&within("spec.parameters", ".key"), "jit")
         .await?;
     browser
-        .fill(&within("spec.parameters", ".control input"), "off")
+        .fill(&within("spec.parameters", ".control textarea"), "off")
         .await?;
     portal.review("create").await?;
     browser.click(&within("spec.users", "[data-add]")).await?;
     browser
-        .fill(&within("spec.users", ".entry + .entry input"), "mistake")
+        .fill(&within("spec.users", ".entry + .entry textarea"), "mistake")
         .await?;
     browser
         .click(&within("spec.users", ".entry + .entry [data-remove]"))

@@ -2,11 +2,13 @@
 //!
 //! With `KBIND_SCREENSHOTS=DIR`, each page is saved there in light, in dark and at a phone's width.
 
+mod actions;
 mod approval;
 mod browser;
 mod contract;
 mod corpus;
 mod day_two;
+mod form;
 mod hostile;
 mod journey;
 mod many_groups;

@@ -80,6 +80,7 @@ async fn try_issue(app: &Arc<App>, caller: &Caller, request: &BindRequest) -> Re
         )));
     }
     check_namespace(given(request.namespace.as_ref()))?;
+    let namespace = request.namespace.as_deref();
     let export = catalog::bindable(&app.caches, caller, &request.export)?;
     let identity = identity(caller, given(request.group.as_ref()))?;
     if !export.admits(&identity) {
@@ -89,7 +90,7 @@ async fn try_issue(app: &Arc<App>, caller: &Caller, request: &BindRequest) -> Re
         )));
     }
 
-    let grant = upsert(app, &export, &identity, consumer_id).await?;
+    let grant = upsert(app, &export, &identity, consumer_id, namespace).await?;
     if grant.spec.awaits_approval() {
         audit::record(app, &grant, Action::Requested, &caller.subject());
         await_cache(app, &grant).await;
@@ -148,11 +149,25 @@ fn transferred(owner: &str) -> Error {
     ))
 }
 
+/// The portal starts from this limit, so that a later bundle is not wider by accident. An empty one
+/// ends it. The CLI names none, since it narrows the bundle by itself.
+pub(super) fn note_limit(grant: &mut Grant, namespace: Option<&str>) {
+    let key = names::annotation::BOUND_NAMESPACE;
+    match namespace {
+        Some("") => grant.annotations_mut().remove(key),
+        Some(namespace) => grant
+            .annotations_mut()
+            .insert(key.to_owned(), namespace.to_owned()),
+        None => None,
+    };
+}
+
 async fn upsert(
     app: &Arc<App>,
     export: &Export,
     identity: &Identity,
     consumer_id: Option<&str>,
+    namespace: Option<&str>,
 ) -> Result<Grant> {
     let tenants = Tenants::of(&app.caches, consumer_id)?;
     let tenant = tenants.resolve(&identity.subject).map_err(transferred)?;
@@ -181,6 +196,7 @@ async fn upsert(
                 check_namesake(app, &spec)?;
                 let mut grant = Grant::new(&name, spec);
                 grant.begin_holders();
+                note_limit(&mut grant, namespace);
                 limit::create(app, grant).await?
             }
             Some(old)
@@ -209,7 +225,8 @@ async fn upsert(
             Some(old) => {
                 let mut grant = old.clone();
                 grant.refresh(export, identity.clone());
-                if grant.spec == old.spec {
+                note_limit(&mut grant, namespace);
+                if grant.spec == old.spec && grant.annotations() == old.annotations() {
                     return Ok(old);
                 }
                 write(app, &grant).await?

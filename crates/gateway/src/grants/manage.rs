@@ -6,6 +6,7 @@ use kbind_api::{
     catalog::Credentials,
     gateway::{BindResponse, RotateRequest},
     iam::Grant,
+    names,
 };
 use kbind_client::{Class, Failure};
 use kube::{
@@ -17,7 +18,7 @@ use tokio::time::timeout;
 use super::{
     ATTEMPTS, api,
     audit::{self, Action},
-    await_cache, await_issued, check_namespace, contended, edit, keys, pickup, read, revoked,
+    await_cache, await_issued, bind, check_namespace, contended, edit, keys, pickup, read, revoked,
     write,
 };
 use crate::{
@@ -28,12 +29,34 @@ use crate::{
 
 const DEFAULT_GRACE_SECONDS: u32 = 3600;
 const MAX_GRACE_SECONDS: u32 = 30 * 24 * 3600;
+const REQUEST_CHANGED: &str =
+    "this request has changed since your page showed it; review it again on the Admin page";
 /// How long a revocation waits for the issuer to confirm it.
 const REVOCATION: Duration = Duration::from_secs(10);
 
 /// The same answer for a Grant that does not exist and for another tenant's.
 fn unknown(name: &str) -> Error {
     Error::not_found(format!("you have no Grant {}", quoted(name)))
+}
+
+/// What a page showed of a Grant. An action that brings it along is refused once that has changed.
+pub fn fingerprint(grant: &Grant) -> String {
+    let spec = &grant.spec;
+    let shown = (
+        grant.uid(),
+        spec.is_approved(),
+        spec.terms(),
+        &spec.requested,
+        grant.rotation_count(),
+    );
+    names::digest(serde_json::json!(shown).to_string(), 16)
+}
+
+fn check_seen(grant: &Grant, seen: Option<&str>, message: &str) -> Result<()> {
+    match seen {
+        Some(seen) if seen != fingerprint(grant) => Err(Error::conflict(message)),
+        _ => Ok(()),
+    }
 }
 
 /// Finds a Grant that the caller oversees, in the cache.
@@ -65,6 +88,7 @@ pub async fn rotate(
     caller: &Caller,
     name: &str,
     request: &RotateRequest,
+    seen: Option<&str>,
 ) -> Result<BindResponse> {
     let grace = grace_period(request.grace_period_seconds)?;
     let namespace = request
@@ -95,7 +119,9 @@ pub async fn rotate(
                 "Grant {name} awaits approval, and has no token to rotate"
             )));
         }
+        check_seen(grant, seen, "this token has been rotated, or its Grant has changed, since your page showed it; nothing was rotated now")?;
         grant.rotate(grace);
+        bind::note_limit(grant, request.namespace.as_deref());
         // A URL that leaked with the old token must not give the new one.
         pickup::withdraw(grant);
         grant.withdraw_codes(None);
@@ -165,10 +191,11 @@ async fn remove(
 }
 
 /// Approving what is already approved changes nothing.
-pub async fn approve(app: &App, caller: &Caller, name: &str) -> Result<Grant> {
+pub async fn approve(app: &App, caller: &Caller, name: &str, seen: Option<&str>) -> Result<Grant> {
     for _ in 0..ATTEMPTS {
         let mut grant = find_live(app, caller, name).await?;
         caller.require_admin("approve a Grant")?;
+        check_seen(&grant, seen, REQUEST_CHANGED)?;
         if !grant.spec.awaits_approval() {
             return Ok(grant);
         }
@@ -181,10 +208,11 @@ pub async fn approve(app: &App, caller: &Caller, name: &str) -> Result<Grant> {
 }
 
 /// Deletes a Grant that was never approved. Of any other, drops the request for wider rights.
-pub async fn deny(app: &App, caller: &Caller, name: &str) -> Result<Grant> {
+pub async fn deny(app: &App, caller: &Caller, name: &str, seen: Option<&str>) -> Result<Grant> {
     for _ in 0..ATTEMPTS {
         let mut grant = find_live(app, caller, name).await?;
         caller.require_admin("deny a request")?;
+        check_seen(&grant, seen, REQUEST_CHANGED)?;
         let denied = if !grant.spec.is_approved() {
             let removed = remove(app, caller, grant, Action::Denied).await?;
             removed.map(|(grant, _)| grant)

@@ -8,9 +8,10 @@ use axum::{
     response::Redirect,
 };
 use jiff::Timestamp;
-use kbind_api::{conditions::STALE, gateway::GrantState, iam::Terms};
+use kbind_api::{conditions::STALE, gateway::GrantState, iam::Terms, names};
 use kbind_bundle::review::{self, selector_text};
 use kube::ResourceExt;
+use serde::Deserialize;
 
 use super::{
     mine::{Arrival, Done, GrantCard},
@@ -37,7 +38,10 @@ struct Request<'a> {
 }
 
 struct Retained {
-    namespace: String,
+    /// The name that `kbind admin purge` takes.
+    home: String,
+    holder: String,
+    cluster: Option<String>,
     objects: usize,
     kinds: BTreeSet<String>,
 }
@@ -86,14 +90,18 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
             });
         }
         let words = format!(
-            "{} {} {} {} {}",
+            "{} {} {} {} {} {}",
+            grant.group.as_ref().map_or("", |_| "Team"),
             card.tenant(),
             grant.subject,
             grant.name,
             card.tile.title,
             grant.consumer_id.as_deref().unwrap_or_default()
         );
-        if spec.is_approved() && text::matches(&words, &arrival.q) {
+        if !text::matches(&words, &arrival.q) {
+            continue;
+        }
+        if !card.is_request() {
             let claims = usage
                 .home()
                 .map(|home| app.caches.claims.list(home))
@@ -154,7 +162,7 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
         frame: Frame::new(&app, Some(&caller), "admin"),
         done: arrival.done,
         query: &arrival.q,
-        retained: by_namespace(&inventory::retained(&app.caches, &caller)?),
+        retained: by_tenant(&inventory::retained(&app.caches, &caller)?, &arrival.q),
         faults: faults(&app)?,
         figures,
         requests,
@@ -182,11 +190,6 @@ fn describe(terms: &Terms) -> Vec<String> {
                 .unwrap_or_default()
         )
     });
-    let limits = terms.limits.unwrap_or_default();
-    let limits = [
-        (limits.namespaces, "namespaces"),
-        (limits.objects_per_namespace, "objects in each namespace"),
-    ];
     let services = terms
         .services
         .iter()
@@ -198,27 +201,39 @@ fn describe(terms: &Terms) -> Vec<String> {
     apis.chain(related)
         .chain(services)
         .chain(logs)
-        .chain(
-            limits
-                .into_iter()
-                .filter_map(|(limit, of)| Some(format!("Up to {} {of}", limit?))),
-        )
+        .chain(text::limits(terms.limits.unwrap_or_default()))
         .collect()
 }
 
-fn by_namespace(objects: &[inventory::Retained]) -> Vec<Retained> {
+fn by_tenant(objects: &[inventory::Retained], query: &str) -> Vec<Retained> {
     let mut retained = BTreeMap::new();
     for object in objects {
-        let namespace = &object.namespace.name;
-        let entry = retained.entry(namespace).or_insert_with(|| Retained {
-            namespace: namespace.clone(),
-            objects: 0,
-            kinds: BTreeSet::new(),
-        });
+        let namespace = &object.namespace;
+        let entry = retained
+            .entry(&namespace.tenant)
+            .or_insert_with(|| Retained {
+                home: names::home_namespace(&namespace.tenant),
+                holder: namespace.holder().unwrap_or_default().to_owned(),
+                cluster: namespace.consumer_id.clone(),
+                objects: 0,
+                kinds: BTreeSet::new(),
+            });
         entry.objects += 1;
         entry.kinds.insert(object.definition.resource.kind.clone());
     }
-    retained.into_values().collect()
+    let is_meant = |it: &Retained| {
+        let team = if it.holder.starts_with("group:") {
+            "Team"
+        } else {
+            ""
+        };
+        let cluster = it.cluster.as_deref().unwrap_or_default();
+        text::matches(
+            &format!("{team} {} {} {cluster}", it.holder, it.home),
+            query,
+        )
+    };
+    retained.into_values().filter(is_meant).collect()
 }
 
 fn faults(app: &App) -> Result<Vec<(String, String)>> {
@@ -236,12 +251,18 @@ fn faults(app: &App) -> Result<Vec<(String, String)>> {
     Ok(faults.collect())
 }
 
+#[derive(Deserialize)]
+pub struct Decision {
+    seen: Option<String>,
+}
+
 pub async fn approve(
     app: State,
     Viewer(caller): Viewer,
     Path(grant): Path<String>,
+    Query(Decision { seen }): Query<Decision>,
 ) -> Result<Redirect> {
-    grants::approve(&app, &caller, &grant).await?;
+    grants::approve(&app, &caller, &grant, seen.as_deref()).await?;
     Ok(Redirect::to("/admin?done=approved"))
 }
 
@@ -249,7 +270,8 @@ pub async fn deny(
     app: State,
     Viewer(caller): Viewer,
     Path(grant): Path<String>,
+    Query(Decision { seen }): Query<Decision>,
 ) -> Result<Redirect> {
-    grants::deny(&app, &caller, &grant).await?;
+    grants::deny(&app, &caller, &grant, seen.as_deref()).await?;
     Ok(Redirect::to("/admin?done=denied"))
 }

@@ -28,6 +28,9 @@ use crate::{
     login::{Caller, Target, delivery},
 };
 
+/// How much of a description the catalog's search looks in.
+const MAX_SEARCHED: usize = 4 << 10;
+
 /// An Export as cards and headings show it.
 #[derive(Clone)]
 pub struct Tile {
@@ -51,15 +54,17 @@ impl Tile {
         let spec = &export.spec;
         let kind = |api: &str| Some(app.caches.definitions.get(api).ok()??.resource.kind.clone());
         let kinds: Vec<_> = spec.apis.iter().filter_map(|api| kind(&api.name)).collect();
-        let summary = text::summary(spec.description.as_deref().unwrap_or_default());
+        let description = spec.description.as_deref().unwrap_or_default();
+        let summary = text::summary(description);
         let lifecycle = export.lifecycle();
         let ending = lifecycle.describe(&export.name_any());
         let apis: Vec<_> = spec.apis.iter().map(|api| api.name.as_str()).collect();
         Self {
             words: format!(
-                "{} {} {summary} {} {}",
+                "{} {} {summary} {} {} {}",
                 export.name_any(),
                 spec.title,
+                &description[..description.floor_char_boundary(MAX_SEARCHED)],
                 kinds.join(" "),
                 apis.join(" ")
             ),
@@ -115,6 +120,39 @@ struct Section {
     tiles: Vec<Tile>,
 }
 
+impl Section {
+    fn words(&self) -> String {
+        format!(
+            "{} {}",
+            self.title,
+            self.description.as_deref().unwrap_or_default()
+        )
+    }
+
+    /// One section for each title, with each Export once.
+    fn merge(all: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut merged: Vec<Self> = Vec::new();
+        for section in all {
+            let title = section.title.to_lowercase();
+            match merged
+                .iter_mut()
+                .find(|it| it.title.to_lowercase() == title)
+            {
+                Some(first) => {
+                    first.tiles.extend(section.tiles);
+                    first.description = first.description.take().or(section.description);
+                }
+                None => merged.push(section),
+            }
+        }
+        for section in &mut merged {
+            let mut names = HashSet::new();
+            section.tiles.retain(|tile| names.insert(tile.name.clone()));
+        }
+        merged
+    }
+}
+
 #[derive(Template)]
 #[template(path = "catalog.html")]
 struct CatalogPage {
@@ -127,7 +165,7 @@ struct CatalogPage {
 
 impl CatalogPage {
     fn shows(&self, section: &Section, tile: &Tile) -> bool {
-        text::matches(&format!("{} {}", section.title, tile.words), &self.query)
+        text::matches(&format!("{} {}", section.words(), tile.words), &self.query)
     }
 
     fn shows_any(&self, section: &Section) -> bool {
@@ -189,7 +227,7 @@ pub async fn catalog(app: State, caller: Result<Caller>, Query(search): Query<Se
     render(&CatalogPage {
         frame: Frame::new(&app, Some(&caller), "catalog"),
         query: search.q,
-        sections: sections.chain(rest).collect(),
+        sections: Section::merge(sections.chain(rest)),
         held: held.map(|grant| grant.spec.export_name.clone()).collect(),
     })
 }

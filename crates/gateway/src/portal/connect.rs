@@ -12,6 +12,7 @@ use kbind_api::gateway::{
     BindRequest, BindResponse, ExportDetail, GrantInfo, GrantState, Owner, RotateRequest, paths,
 };
 use kbind_bundle::review::{Kind, Permission, Terms};
+use kbind_client::rest::escape;
 use serde::Deserialize;
 
 use super::{
@@ -90,7 +91,7 @@ impl Answers {
             export: export.to_owned(),
             consumer_id: given(self.cluster.trim()),
             group: given(&self.group),
-            namespace: given(self.namespace.trim()),
+            namespace: Some(self.namespace.trim().to_owned()),
         }
     }
 }
@@ -122,6 +123,9 @@ fn questions(
     let own = grants
         .iter()
         .filter(|grant| caller.owns(&grant.spec.holder().subject));
+    // A revoked Grant leaves these, and its cluster's name gets the data back.
+    let mut namespaces = app.caches.namespaces.all()?;
+    namespaces.retain(|namespace| namespace.holder().is_some_and(|it| caller.owns(it)));
     render(&Questions {
         frame: Frame::new(app, Some(caller), "catalog"),
         tile: Tile::of(app, &export),
@@ -130,6 +134,7 @@ fn questions(
         teams: caller.teams().collect(),
         clusters: own
             .filter_map(|grant| grant.spec.consumer_id.clone())
+            .chain(namespaces.iter().filter_map(|it| it.consumer_id.clone()))
             .collect(),
         review: review(
             &detail,
@@ -155,6 +160,15 @@ pub async fn ask(
     questions(&app, &caller, &export, &answers, offer)
 }
 
+/// The Connect page, filled in for a Grant.
+pub fn address(grant: &GrantInfo, namespace: &str) -> String {
+    let [cluster, group] =
+        [&grant.consumer_id, &grant.group].map(|it| it.as_deref().unwrap_or_default());
+    let [export, cluster, group, namespace] =
+        [&grant.export, cluster, group, namespace].map(escape);
+    format!("/services/{export}/connect?cluster={cluster}&group={group}&namespace={namespace}")
+}
+
 struct Pickup {
     path: String,
     curl: String,
@@ -168,6 +182,8 @@ struct Issued<'a> {
     tile: Tile,
     answers: &'a Answers,
     cli: String,
+    /// The page that gives a new bundle.
+    again: String,
     konnector: Option<String>,
     /// `None` while an admin has to decide.
     pickup: Option<Pickup>,
@@ -215,10 +231,11 @@ fn issued(
         tile: Tile::named(app, &grant.export),
         answers,
         cli: format!(
-            "kbind login {origin}{token} &&\n  kbind export {}{}",
+            "kbind login {origin}{token} &&\n  kbind bind {}{}",
             shell(&grant.export),
             options.collect::<String>()
         ),
+        again: address(grant, answers.namespace.trim()),
         konnector: app
             .konnector
             .as_ref()
@@ -273,6 +290,7 @@ pub struct Rotation {
     grace: u32,
     #[serde(default)]
     namespace: String,
+    seen: Option<String>,
 }
 
 pub async fn rotate(
@@ -286,7 +304,7 @@ pub async fn rotate(
         namespace: Some(form.namespace.trim().to_owned()),
         public_key: None,
     };
-    let response = grants::rotate(&app, &caller, &grant, &request).await?;
+    let response = grants::rotate(&app, &caller, &grant, &request, form.seen.as_deref()).await?;
     let answers = Answers {
         cluster: String::new(),
         group: String::new(),

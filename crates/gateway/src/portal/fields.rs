@@ -177,6 +177,13 @@ impl Fields {
 
     /// The fields whose paths have all words of `query`, shallow ones first.
     pub fn search(root: &Value, query: &str) -> Self {
+        // Messages and the history write `.spec.roles[0].name` for `spec.roles[].name`.
+        let mut is_index = false;
+        let outside_index = |letter: &char| {
+            is_index = *letter == '[' || (is_index && letter.is_ascii_digit());
+            !(is_index && letter.is_ascii_digit())
+        };
+        let query: String = query.chars().filter(outside_index).collect();
         let mut fields = Vec::new();
         let mut queue = std::collections::VecDeque::from([(root, String::new(), String::new())]);
         while let Some((object, pointer, path)) =
@@ -184,7 +191,7 @@ impl Fields {
         {
             for (name, schema, required) in properties(object) {
                 let (path, pointer) = (format!("{path}{name}"), step(&pointer, name));
-                if text::matches(&path, query) {
+                if text::matches(&format!(".{path}"), &query) {
                     // What is inside would match too, and is one click away.
                     fields.push(Field::of(path, schema, required, pointer));
                 } else {

@@ -29,7 +29,7 @@ pub enum Control {
 impl Control {
     pub fn of(schema: &Value) -> Self {
         match schema["type"].as_str() {
-            _ if schema["x-kubernetes-int-or-string"] == true => Self::Line,
+            _ if is_int_or_string(schema) => Self::Line,
             Some("object")
                 if schema["x-kubernetes-preserve-unknown-fields"] == true
                     || schema["x-kubernetes-embedded-resource"] == true =>
@@ -48,12 +48,24 @@ impl Control {
     }
 }
 
+pub fn is_int_or_string(schema: &Value) -> bool {
+    schema["x-kubernetes-int-or-string"] == true
+}
+
+/// The number that is written exactly so, which `010` and `+1` are not.
+pub fn number(text: &str) -> Option<i64> {
+    text.parse()
+        .ok()
+        .filter(|number: &i64| number.to_string() == text)
+}
+
 /// The schema of what a person writes: no status, and the metadata that matters.
 pub fn writable(mut schema: Value, namespaced: bool) -> Value {
     let text_map = json!({"type": "object", "additionalProperties": {"type": "string"}});
+    let label = json!({"type": "string", "maxLength": 63, "pattern": "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"});
     let mut metadata = json!({"type": "object", "required": ["name"], "properties": {
-        "name": {"type": "string", "maxLength": 253, "pattern": "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", "description": "Lower-case letters, digits, dashes and dots."},
-        "labels": text_map,
+        "name": {"type": "string", "maxLength": 253, "pattern": r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$", "description": "Lower-case letters, digits, dashes and dots."},
+        "labels": {"type": "object", "additionalProperties": label},
         "annotations": text_map,
     }});
     if namespaced {
@@ -91,9 +103,13 @@ struct Field<'a> {
     required: bool,
     help: String,
     pointer: &'a str,
-    value: String,
+    value: &'a str,
     default: Option<String>,
     choices: Vec<String>,
+    /// Any string but the object's own name may have several lines.
+    has_lines: bool,
+    /// `Some` where an empty value may mean something, with whether it is set.
+    empty: Option<bool>,
     /// The fields or entries inside, unless they wait to be opened.
     inside: Option<String>,
 }
@@ -115,7 +131,41 @@ struct Entry<'a> {
     field: String,
 }
 
-/// The inside of the object at `pointer`, or a new entry for the list or map there.
+/// `value` as a form gives it: with text at its leaves, and a map as a list of pairs.
+pub fn as_input(schema: &Value, value: &Value) -> askama::Result<Value> {
+    let fields = value.as_object().into_iter().flatten();
+    match (Control::of(schema), value) {
+        (_, Value::Null) => Ok(Value::Null),
+        (Control::Object, _) => fields
+            .map(|(name, value)| Ok((name, as_input(&schema["properties"][name], value)?)))
+            .collect(),
+        (Control::Map, _) => fields
+            .map(|(key, value)| {
+                Ok(json!([
+                    key,
+                    as_input(&schema["additionalProperties"], value)?
+                ]))
+            })
+            .collect(),
+        (Control::List, _) => value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|item| as_input(&schema["items"], item))
+            .collect(),
+        (Control::Yaml, _) => kbind_bundle::yaml::to_string(value)
+            .map(Value::from)
+            .map_err(askama::Error::custom),
+        // Without its quotes it would come back as a number.
+        (_, Value::String(text)) if is_int_or_string(schema) && number(text).is_some() => {
+            Ok(value.to_string().into())
+        }
+        _ => Ok(plain(value).into()),
+    }
+}
+
+/// The inside of the object at `pointer`, or a new entry for the list or map there. `value` is
+/// [input](as_input).
 pub fn part(root: &Value, pointer: &str, value: &Value) -> askama::Result<String> {
     let schema = root.pointer(pointer).unwrap_or(&Value::Null);
     match Control::of(schema) {
@@ -226,20 +276,26 @@ fn field(
         ),
         Control::Map if eager => Some(
             value
-                .as_object()
+                .as_array()
                 .into_iter()
                 .flatten()
-                .map(|(key, item)| entry(schema, pointer, Some(key), item, depth))
+                .map(|pair| entry(schema, pointer, pair[0].as_str(), &pair[1], depth))
                 .collect::<askama::Result<_>>()?,
         ),
         _ => None,
     };
-    let text = match (control, value) {
-        (Control::Object | Control::List | Control::Map, _) | (_, Value::Null) => String::new(),
-        (Control::Yaml, _) => {
-            kbind_bundle::yaml::to_string(value).map_err(askama::Error::custom)?
+    let is_text = schema["type"] == "string";
+    let is_empty = [json!(""), json!([]), json!({})].contains(value);
+    let is_name = ["name", "namespace"]
+        .map(|name| step(&step("", "metadata"), name))
+        .iter()
+        .any(|it| it == pointer);
+    let may_be_empty = match control {
+        Control::List | Control::Map => true,
+        Control::Line | Control::Choice => {
+            is_text && !is_name && (is_empty || required || schema.get("default").is_some())
         }
-        _ => plain(value),
+        Control::Object | Control::Yaml => false,
     };
     let choices = schema["enum"]
         .as_array()
@@ -256,7 +312,7 @@ fn field(
             text::shorten(schema["description"].as_str().unwrap_or_default(), 180)
         },
         pointer,
-        value: text,
+        value: value.as_str().unwrap_or_default(),
         default: schema.get("default").map(plain),
         choices: choices
             .iter()
@@ -264,6 +320,8 @@ fn field(
             .map(plain)
             .filter(|choice| !choice.is_empty())
             .collect(),
+        has_lines: is_text && !is_name,
+        empty: may_be_empty.then_some(is_empty),
         inside,
     }
     .render()

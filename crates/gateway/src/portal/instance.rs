@@ -148,7 +148,12 @@ pub async fn show(
     if !caller.owns(&spec.holder().subject) {
         return Err(Error::forbidden("only its tenant may open an instance"));
     }
-    let unknown = || Error::not_found(format!("you have no instance {}", quoted(&name)));
+    let unknown = || {
+        Error::not_found(format!(
+            "you have no instance {}; it may have been deleted",
+            quoted(&name)
+        ))
+    };
     // The gateway can read every tenant's objects, so it reads only one that is known as this one's.
     let key = Key::new(&place.namespace, &name);
     if !spec.apis.iter().any(|granted| granted.name == api)

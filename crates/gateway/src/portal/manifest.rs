@@ -2,17 +2,21 @@
 //!
 //! CEL rules and `oneOf` are left to the consumer's API server.
 
+use std::collections::HashSet;
+
+use jiff::{Timestamp, civil::Date};
 use kbind_schema::constraints;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{
     fields::{plain, properties},
-    form::Control,
+    form::{Control, is_int_or_string, number},
 };
 
 const MAX_PROBLEMS: usize = 20;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
+pub const GONE: &str = "is no longer a field of this API, so its value is left out";
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct FieldError {
@@ -72,7 +76,7 @@ impl FieldErrors {
                 })
             }
         };
-        if let Some(message) = out_of_bounds(schema, &value) {
+        if let Some(message) = out_of_bounds(schema, &value).or_else(|| misshapen(schema, &value)) {
             self.add(path, message);
         }
         value
@@ -80,12 +84,17 @@ impl FieldErrors {
 
     fn object(&mut self, schema: &Value, input: &Value, path: &str) -> Value {
         let mut object = Map::new();
+        let path_of = |name: &str| match path {
+            "" => name.to_owned(),
+            _ => format!("{path}.{name}"),
+        };
+        for name in input.as_object().into_iter().flat_map(Map::keys) {
+            if schema["properties"].get(name).is_none() {
+                self.add(&path_of(name), GONE);
+            }
+        }
         for (name, schema, required) in properties(schema) {
-            let path = if path.is_empty() {
-                name.to_owned()
-            } else {
-                format!("{path}.{name}")
-            };
+            let path = path_of(name);
             // The API server fills in a default before it asks for what is required.
             let needed = required && schema.get("default").is_none();
             if !input[name].is_null() || (needed && Control::of(schema) == Control::Object) {
@@ -109,9 +118,10 @@ fn leaf(schema: &Value, control: Control, text: &str) -> Result<Value, String> {
     }
     let whole = text.trim().parse::<i64>().map(Value::from);
     match schema["type"].as_str() {
-        _ if schema["x-kubernetes-int-or-string"] == true => {
-            Ok(whole.unwrap_or_else(|_| text.trim().into()))
-        }
+        _ if is_int_or_string(schema) => Ok(match number(text.trim()) {
+            Some(number) => number.into(),
+            None => text.trim().trim_matches('"').into(),
+        }),
         Some("integer") => whole.map_err(|_| "must be a whole number".to_owned()),
         Some("number") => {
             let real = || {
@@ -147,6 +157,35 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
     })
 }
 
+/// What the API server refuses besides bounds and patterns.
+fn misshapen(schema: &Value, value: &Value) -> Option<String> {
+    if let Some(text) = value.as_str() {
+        let (is_right, example) = match schema["format"].as_str()? {
+            "date-time" => (
+                text.parse::<Timestamp>().is_ok() && !text.contains(' '),
+                "2030-01-31T12:00:00Z",
+            ),
+            "date" => (Date::strptime("%F", text).is_ok(), "2030-01-31"),
+            _ => return None,
+        };
+        return (!is_right).then(|| format!("must be written as in {example}"));
+    }
+    let keys = schema["x-kubernetes-list-map-keys"].as_array();
+    let identity = |item: &Value| match keys {
+        Some(keys) => keys
+            .iter()
+            .map(|key| plain(&item[plain(key)]))
+            .collect::<Vec<_>>()
+            .join(", "),
+        None => plain(item),
+    };
+    let is_unique = keys.is_some() || schema["x-kubernetes-list-type"] == "set";
+    let mut seen = HashSet::new();
+    let mut items = value.as_array().filter(|_| is_unique)?.iter().map(identity);
+    let twice = items.find(|item| !seen.insert(item.clone()))?;
+    Some(format!("has {twice} twice"))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -170,7 +209,7 @@ mod tests {
     fn text_takes_the_type_that_the_schema_gives() {
         let input = json!({
             "size": " 9007199254740993", "name": "007", "port": "80", "flags": ["false"],
-            "limits": [["a.b/c", "0.5"]], "free": "a: [1]", "marker": {}, "unknown": "x",
+            "limits": [["a.b/c", "0.5"]], "free": "a: [1]", "marker": {},
         });
         let expected = json!({
             "size": 9_007_199_254_740_993_i64, "name": "007", "port": 80, "flags": [false],

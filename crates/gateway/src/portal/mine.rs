@@ -12,12 +12,14 @@ use jiff::Timestamp;
 use kbind_api::{
     conditions::READY,
     gateway::{Deletion, GrantInfo, GrantState},
+    names::annotation,
 };
-use kbind_client::rest::escape;
+use kube::ResourceExt;
 use serde::Deserialize;
 
 use super::{
     browse::Tile,
+    connect,
     instance::{self, FilledCell},
     page::{Frame, Page, Viewer, render},
     text,
@@ -41,10 +43,17 @@ pub struct GrantCard {
     /// A word for its state, and that word's colour.
     pub state: (&'static str, &'static str),
     pub total: usize,
+    /// See [`grants::fingerprint`].
+    pub seen: String,
+    /// An admin has taken away rights that it had.
+    pub is_suspended: bool,
+    /// The consumer namespace that its last bundle was limited to, or nothing.
+    pub limit: String,
+    limits: Vec<String>,
     /// By API.
     rows: Vec<(String, Vec<Arc<Row>>)>,
-    /// Why the instances are not known.
-    list_error: Option<String>,
+    /// Why some instances are not known.
+    list_errors: Vec<String>,
 }
 
 /// An instance in a list.
@@ -59,7 +68,11 @@ struct Line {
 impl GrantCard {
     pub fn of(app: &App, usage: &Usage) -> Self {
         let grant = usage.info(Timestamp::now());
+        let status = usage.grant.status.as_ref();
+        let is_suspended = grant.state == GrantState::AwaitingApproval
+            && status.is_some_and(|status| status.namespace.is_some());
         let state = match grant.state {
+            _ if is_suspended => ("Suspended", "bad"),
             GrantState::Revoking => ("Revoking", "warn"),
             GrantState::AwaitingApproval => ("Awaiting approval", "warn"),
             GrantState::Issuing if grant.warnings.contains_key(READY) => ("Not issued", "bad"),
@@ -68,19 +81,28 @@ impl GrantCard {
             GrantState::Ready if grant.last_heartbeat.is_some() => ("Offline", "bad"),
             GrantState::Ready => ("Not connected", "idle"),
         };
-        let rows = grant.apis.iter();
-        let rows = rows.map(|api| Ok((api.clone(), usage.rows(&app.caches, api)?)));
-        let (rows, list_error) = match rows.collect::<Result<Vec<_>>>() {
-            Ok(rows) => (rows, None),
-            Err(error) => (Vec::new(), Some(text::sentence(&error.message))),
-        };
+        let (mut rows, mut list_errors) = (Vec::new(), Vec::new());
+        for api in &grant.apis {
+            match usage.rows(&app.caches, api) {
+                _ if app.caches.objects(api).is_none() => list_errors.push(format!(
+                    "The provider does not export {api} just now, so its instances cannot be listed. That deletes none of them."
+                )),
+                Ok(listed) => rows.push((api.clone(), listed)),
+                Err(error) => list_errors.push(text::sentence(&error.message)),
+            }
+        }
+        let limit = usage.grant.annotations().get(annotation::BOUND_NAMESPACE);
         Self {
             tile: Tile::named(app, &grant.export),
             total: rows.iter().map(|(_, rows)| rows.len()).sum(),
+            seen: grants::fingerprint(&usage.grant),
+            limit: limit.cloned().unwrap_or_default(),
+            limits: text::limits(usage.grant.spec.limits.unwrap_or_default()),
+            is_suspended,
             rows,
             grant,
             state,
-            list_error,
+            list_errors,
         }
     }
 
@@ -107,16 +129,14 @@ impl GrantCard {
         self.grant.identity.as_ref().unwrap_or(&self.grant.subject)
     }
 
+    /// Whether it has never given any right.
+    pub fn is_request(&self) -> bool {
+        self.grant.state == GrantState::AwaitingApproval && !self.is_suspended
+    }
+
     /// The Connect page, filled in for this Grant.
     pub fn reconnect(&self) -> String {
-        let value =
-            |value: &Option<String>| escape(value.as_deref().unwrap_or_default()).to_string();
-        format!(
-            "/services/{}/connect?cluster={}&group={}",
-            escape(&self.grant.export),
-            value(&self.grant.consumer_id),
-            value(&self.grant.group)
-        )
+        connect::address(&self.grant, &self.limit)
     }
 }
 
@@ -126,6 +146,7 @@ impl GrantCard {
 pub enum Done {
     Revoked,
     Revoking,
+    Withdrawn,
     Approved,
     Denied,
     Pruned,
@@ -148,6 +169,7 @@ impl Done {
             Self::Revoking => {
                 "The revocation is recorded, but the issuer has not confirmed it. Access may last until it does."
             }
+            Self::Withdrawn => "The request is withdrawn.",
             Self::Approved => "Approved. The tenant can now fetch the bundle.",
             Self::Denied => "The request is denied.",
             Self::Pruned => "The instance is being deleted for good.",
@@ -240,7 +262,15 @@ pub async fn revoke(
     Path(grant): Path<String>,
 ) -> Result<Redirect> {
     let (grant, ended) = grants::revoke(&app, &caller, &grant).await?;
-    let done = if ended { "revoked" } else { "revoking" };
+    let was_issued = grant
+        .status
+        .as_ref()
+        .is_some_and(|it| it.namespace.is_some());
+    let done = match ended {
+        false => "revoking",
+        true if grant.spec.is_approved() || was_issued => "revoked",
+        true => "withdrawn",
+    };
     Ok(Redirect::to(&format!(
         "{}?done={done}",
         home(&caller, &grant.spec.holder().subject)

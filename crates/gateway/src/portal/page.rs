@@ -8,7 +8,7 @@ use axum::{
     middleware::Next,
     response::{Html, IntoResponse, Redirect, Response},
 };
-use http::{Method, StatusCode, header, request::Parts};
+use http::{Method, StatusCode, Uri, header, request::Parts};
 use kbind_client::rest::escape;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -69,10 +69,17 @@ impl FromRequestParts<Arc<App>> for Viewer {
         match Caller::from_request_parts(parts, app).await {
             Ok(caller) => Ok(Self(caller)),
             Err(error) if error.status == StatusCode::UNAUTHORIZED => {
-                let back = parts
-                    .uri
-                    .path_and_query()
-                    .filter(|_| parts.method == Method::GET)
+                // A form's page has what was typed in its address.
+                let page = match parts.method {
+                    Method::GET => Some(parts.uri.clone()),
+                    _ => parts
+                        .headers
+                        .get(header::REFERER)
+                        .and_then(|it| Uri::try_from(it.as_bytes()).ok()),
+                };
+                let back = page
+                    .as_ref()
+                    .and_then(Uri::path_and_query)
                     .map_or("/", |path| path.as_str());
                 Err(Redirect::to(&format!("/login?redirect={}", escape(back))).into_response())
             }

@@ -35,6 +35,13 @@ use crate::{
     login::Caller,
 };
 
+const TABS: [(&str, &str); 4] = [
+    ("", "Overview"),
+    ("/schema", "Schema"),
+    ("/create", "Create"),
+    ("/history", "History"),
+];
+
 #[derive(Deserialize)]
 pub struct Place {
     /// The CRD's name; the Export's first by default.
@@ -245,7 +252,9 @@ pub async fn create(
 ) -> Page {
     let service = Service::open(&app, &caller, &name, &place, "/create")?;
     let example = example_of(&service.export, &service.api).unwrap_or(&Value::Null);
-    let form = form::part(&service.form_schema(), "", example).map_err(internal)?;
+    let schema = service.form_schema();
+    let form = form::as_input(&schema, example).and_then(|input| form::part(&schema, "", &input));
+    let form = form.map_err(internal)?;
     render(&Create {
         frame: Frame::new(&app, Some(&caller), "catalog"),
         service,
@@ -263,6 +272,31 @@ pub async fn form_fields(
     form::part(&service.form_schema(), &place.at, &Value::Null)
         .map(Html)
         .map_err(internal)
+}
+
+/// The whole form, with what the browser has kept of it.
+pub async fn draft(
+    app: State,
+    caller: Caller,
+    Path(name): Path<String>,
+    Query(place): Query<Place>,
+    _permit: ParsePermit,
+    Body(input): Body<Value>,
+) -> Page {
+    let schema = Service::open(&app, &caller, &name, &place, "")?.form_schema();
+    let (_, mut problems) = manifest::build(&schema, &input);
+    problems.retain(|problem| problem.message == manifest::GONE);
+    render(&Draft {
+        form: form::part(&schema, "", &input).map_err(internal)?,
+        gone: problems,
+    })
+}
+
+#[derive(Template)]
+#[template(path = "parts/form_draft.html")]
+struct Draft {
+    form: String,
+    gone: Vec<FieldError>,
 }
 
 #[derive(Serialize)]

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, sync::LazyLock};
 
 use jiff::Timestamp;
+use kbind_api::catalog::Limits;
 use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 use url::Url;
 
@@ -143,6 +144,17 @@ pub fn shell(word: &str) -> String {
 /// As in `3 instances`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Each limit that is set, as in `Up to 20 namespaces`.
+pub fn limits(limits: Limits) -> Vec<String> {
+    let limits = [
+        (limits.namespaces, "namespaces"),
+        (limits.objects_per_namespace, "objects in each namespace"),
+    ];
+    let set = limits.into_iter();
+    set.filter_map(|(limit, of)| Some(format!("Up to {} {of}", limit?)))
+        .collect()
 }
 
 /// As in `5 minutes`.

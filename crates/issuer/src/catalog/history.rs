@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kbind_api::catalog::{SchemaRevision, SchemaRevisionSpec};
+use kbind_api::catalog::{SchemaChange, SchemaRevision, SchemaRevisionSpec};
 use kbind_api::names;
 use kbind_schema::Definition;
 use serde_json::json;
@@ -24,10 +24,8 @@ pub fn plan(api: &ExportedApi, revisions: &[Arc<SchemaRevision>]) -> Option<Step
     let definitions = latest
         .and_then(|latest| parse(&latest.definition))
         .zip(parse(&api.definition));
-    let mut changes = definitions
-        .map(|(old, new)| old.changes_to(&new))
-        .unwrap_or_default();
-    changes.truncate(MAX_CHANGES);
+    let changes = definitions.map(|(old, new)| shortened(old.changes_to(&new)));
+    let changes = changes.unwrap_or_default();
     let revision = latest.map_or(1, |latest| latest.revision.saturating_add(1));
     let name = names::fit(&format!("{revision}.{}", api.name), names::MAX_NAME);
     let spec = SchemaRevisionSpec {
@@ -43,4 +41,37 @@ pub fn plan(api: &ExportedApi, revisions: &[Arc<SchemaRevision>]) -> Option<Step
         Id::new(Kind::SchemaRevision, "", &name),
         action,
     ))
+}
+
+/// The first of `changes`, with a last entry that counts the rest.
+fn shortened(mut changes: Vec<SchemaChange>) -> Vec<SchemaChange> {
+    if changes.len() > MAX_CHANGES {
+        let rest = changes.split_off(MAX_CHANGES - 1);
+        let breaking = rest.iter().filter(|change| change.breaking).count();
+        changes.push(SchemaChange {
+            description: format!("{} more changes, with {breaking} breaking", rest.len()),
+            breaking: breaking > 0,
+            ..SchemaChange::default()
+        });
+    }
+    changes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn changes_beyond_the_limit_are_counted() {
+        let change = |number| SchemaChange {
+            breaking: number < 210,
+            ..SchemaChange::default()
+        };
+        let changes = shortened((0..230).map(change).collect());
+        assert_eq!(changes.len(), MAX_CHANGES);
+        assert_eq!(
+            changes[199].to_string(),
+            "31 more changes, with 11 breaking"
+        );
+    }
 }

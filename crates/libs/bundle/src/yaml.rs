@@ -4,6 +4,7 @@
 //! are quoted. No control character is written unescaped, which makes the text safe to print.
 
 use serde::Serialize;
+use serde_json::Value;
 
 /// A value has no YAML form.
 #[derive(Debug, thiserror::Error)]
@@ -14,8 +15,21 @@ pub struct Error(String);
 pub fn to_string(value: &impl Serialize) -> Result<String, Error> {
     let value = serde_json::to_value(value).map_err(|e| Error(e.to_string()))?;
     // Folding would split long lines, which makes a change harder to read in Git.
-    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX / 2 };
+    let options = serde_saphyr::ser_options! {
+        folded_wrap_chars: usize::MAX / 2,
+        prefer_block_scalars: !has_leading_tab(&value),
+    };
     serde_saphyr::to_string_with_options(&value, options).map_err(|e| Error(e.to_string()))
+}
+
+/// kubectl refuses a block of lines whose text begins with a tab.
+fn has_leading_tab(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.trim_start_matches(['\n', ' ']).starts_with('\t'),
+        Value::Array(items) => items.iter().any(has_leading_tab),
+        Value::Object(fields) => fields.values().any(has_leading_tab),
+        _ => false,
+    }
 }
 
 /// Several documents, parted by `---`.
