@@ -4,7 +4,7 @@ use kbind_e2e::{Context, Result, ensure, eventually, json};
 
 use crate::world::{Bound, Provider, row, says, transcript};
 
-async fn portal_lists_one_object(provider: &Provider, namespace: &str) -> Result<()> {
+async fn portal_lists_one_object(provider: &Provider, home: &str) -> Result<()> {
     let gateway = provider.cluster.gateway();
     let gateway = gateway.args([
         "--kubernetes-auth",
@@ -14,7 +14,7 @@ async fn portal_lists_one_object(provider: &Provider, namespace: &str) -> Result
     let gateway = gateway.start().await?;
     let token = provider.cluster.user_token("dana")?;
     let cells = format!(
-        "{namespace}</code></th><td data-label=\"Kinds\">Database</td><td data-label=\"Objects\">1<"
+        "{home}</code></td><td data-label=\"Kinds\">Database</td><td data-label=\"Objects\">1<"
     );
     eventually("the portal to list one object", async || {
         let page = kbind_e2e::http_client()?.get(format!("{}/admin", gateway.url()));
@@ -101,7 +101,7 @@ async fn what_one_of_two_grants_leaves_is_listed_and_purged_and_nothing_else_is(
             .contains(&revoked.name)
     );
 
-    portal_lists_one_object(provider, live.namespace()).await?;
+    portal_lists_one_object(provider, home).await?;
 
     let purge = |words: &str| admin.kbind(&format!("admin purge {words}"));
     let in_use = format!("{} --yes", provider.grant(&other).await?);
