@@ -50,7 +50,7 @@ pub struct Context {
     pub namespaces: Cache<Object>,
     /// Only their names are kept.
     pub accounts: Cache<Object, ()>,
-    /// The names of those ConfigMaps.
+    /// The names of the ConfigMaps that have the label [`IS_APP`].
     pub records: Cache<Object, ()>,
     pub triggers: Arc<Triggers>,
     turns: Semaphore,

@@ -286,10 +286,10 @@ fn field(
     };
     let is_text = schema["type"] == "string";
     let is_empty = [json!(""), json!([]), json!({})].contains(value);
-    let is_name = ["name", "namespace"]
-        .map(|name| step(&step("", "metadata"), name))
-        .iter()
-        .any(|it| it == pointer);
+    let is_name = matches!(
+        pointer.strip_prefix("/properties/metadata/properties/"),
+        Some("name" | "namespace")
+    );
     let may_be_empty = match control {
         Control::List | Control::Map => true,
         Control::Line | Control::Choice => {

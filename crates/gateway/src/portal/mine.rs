@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use kbind_api::{
     conditions::READY,
     gateway::{Deletion, GrantInfo, GrantState},
+    iam::Grant,
     names::annotation,
 };
 use kube::ResourceExt;
@@ -65,12 +66,18 @@ struct Line {
     cells: Vec<FilledCell>,
 }
 
+/// The issuer names a home namespace only once a Grant has been approved.
+fn was_issued(grant: &Grant) -> bool {
+    grant
+        .status
+        .as_ref()
+        .is_some_and(|it| it.namespace.is_some())
+}
+
 impl GrantCard {
     pub fn of(app: &App, usage: &Usage) -> Self {
         let grant = usage.info(Timestamp::now());
-        let status = usage.grant.status.as_ref();
-        let is_suspended = grant.state == GrantState::AwaitingApproval
-            && status.is_some_and(|status| status.namespace.is_some());
+        let is_suspended = grant.state == GrantState::AwaitingApproval && was_issued(&usage.grant);
         let state = match grant.state {
             _ if is_suspended => ("Suspended", "bad"),
             GrantState::Revoking => ("Revoking", "warn"),
@@ -262,13 +269,9 @@ pub async fn revoke(
     Path(grant): Path<String>,
 ) -> Result<Redirect> {
     let (grant, ended) = grants::revoke(&app, &caller, &grant).await?;
-    let was_issued = grant
-        .status
-        .as_ref()
-        .is_some_and(|it| it.namespace.is_some());
     let done = match ended {
         false => "revoking",
-        true if grant.spec.is_approved() || was_issued => "revoked",
+        true if grant.spec.is_approved() || was_issued(&grant) => "revoked",
         true => "withdrawn",
     };
     Ok(Redirect::to(&format!(

@@ -242,8 +242,8 @@ impl Inventory {
 
     /// Those of `ids` that any App has deployed, as far as the API server's cache knows. They are
     /// found by the label that is derived from their names, which saves a read of each.
-    pub async fn deployed(&self, mut ids: Vec<&Id>) -> Result<BTreeSet<Id>> {
-        ids.sort();
+    pub async fn deployed(&self, ids: &BTreeSet<Id>) -> Result<BTreeSet<Id>> {
+        let ids = Vec::from_iter(ids);
         let (places, mut found) = (ids.chunk_by(|a, b| a.place == b.place), BTreeSet::new());
         for ids in places.flat_map(|ids| ids.chunks(LABELS_IN_A_SELECTOR)) {
             let place = &ids[0].place;

@@ -186,12 +186,10 @@ async fn free_names(
     };
     let new = manifests
         .iter()
-        .filter(|it| !it.is_external())
-        .filter(is_usual)
-        .map(|it| &it.id)
-        .filter(|id| !live.contains_key(id));
-    let taken = inventory.deployed(new.clone().collect()).await?;
-    Ok(new.filter(|id| !taken.contains(id)).cloned().collect())
+        .filter(|it| !live.contains_key(&it.id) && !it.is_external())
+        .filter(is_usual);
+    let new: BTreeSet<_> = new.map(|it| it.id.clone()).collect();
+    Ok(&new - &inventory.deployed(&new).await?)
 }
 
 /// Any other that lacks the App's label is read, so that a clash shows before anything is written.
