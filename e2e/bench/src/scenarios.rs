@@ -1,4 +1,4 @@
-//! One file for each row of the table in docs/performance.md.
+//! One file for each row of the table in docs/reference/performance.md.
 
 mod backlog;
 mod bindings;

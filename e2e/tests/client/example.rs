@@ -1,4 +1,4 @@
-//! The controller that docs/architecture.md walks through.
+//! The controller that docs/contributors/architecture.md walks through.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ fn the_manual_shows_the_whole_example_in_under_100_lines() -> Result<()> {
     let read = |path| std::fs::read_to_string(repository().join(path));
     let source = read(SOURCE)?;
     assert!(source.lines().count() < 100);
-    assert!(read("docs/architecture.md")?.contains(&source));
+    assert!(read("docs/contributors/architecture.md")?.contains(&source));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! The recipes of docs/offer-a-service.md, as they stand, against the operators' real CRDs.
+//! The recipes of docs/guides/offer-a-service.md, as they stand, against the operators' real CRDs.
 
 use kbind_e2e::{
     Context, Object, Result, Value, World, documents, json, merged, repository, samples, text,
@@ -20,7 +20,7 @@ async fn order(world: &World, name: &str, api: &str) -> Result<Option<(Object, O
             .context("no CRD")?,
     )
     .await?;
-    let page = std::fs::read_to_string(repository().join("docs/offer-a-service.md"))?;
+    let page = std::fs::read_to_string(repository().join("docs/guides/offer-a-service.md"))?;
     let mut blocks = page
         .split("```yaml\n")
         .filter_map(|it| Some(it.split_once("```")?.0));

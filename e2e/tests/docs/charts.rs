@@ -331,7 +331,7 @@ async fn promtool_passes_the_alert_tests_and_parses_the_dashboards_queries() -> 
     if Run::new("promtool").arg("--version").ok().await.is_err() {
         return skip("promtool is not installed");
     }
-    let manual = Page::read("docs/operations.md")?;
+    let manual = Page::read("docs/guides/operations.md")?;
     for name in ["provider", "konnector"] {
         let folder = repository().join("charts").join(name);
         let tests = folder.join("ci/alert-tests.yaml");

@@ -153,7 +153,7 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() -> Result<()> {
 
 #[test]
 fn troubleshooting_has_a_row_for_every_reason() -> Result<()> {
-    let page = Page::read("docs/troubleshooting.md")?;
+    let page = Page::read("docs/guides/troubleshooting.md")?;
     let has_row = |reason: &&Reason| page.text.contains(&format!("\n| `{reason}` |"));
     let missing: Vec<_> = Reason::ALL
         .iter()

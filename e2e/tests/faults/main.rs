@@ -1,4 +1,4 @@
-//! No loss under any fault: the services behind relays that misbehave. See docs/faults.md.
+//! No loss under any fault: the services behind relays that misbehave. See docs/contributors/faults.md.
 //!
 //! Cases mostly wait on the services' own timers, so one test runs many at once, on clusters that
 //! they share.

@@ -1,4 +1,4 @@
-//! Every row of the table in docs/deletion.md.
+//! Every row of the table in docs/reference/deletion.md.
 
 use futures::future::try_join_all;
 use kbind_e2e::{Cluster, Environment, Result, ensure, is_deleting, json, merged};

@@ -95,7 +95,7 @@ async fn promtool_accepts_the_metrics_and_they_are_those_of_the_alerts_dashboard
         .arg(repository().join("crates"))
         .ok()
         .await?;
-    let page = read("docs/operations.md")?;
+    let page = read("docs/guides/operations.md")?;
     let (documented, served) = (metric_names(&page), metric_names(&all));
     assert!(served.is_subset(&documented), "{:?}", &served - &documented);
     let odd = &documented ^ &metric_names(&source);

@@ -6,7 +6,7 @@ use crate::{API_VERSION, example, provider};
 
 /// The tutorial's Template, which it builds up block by block, and its order.
 fn tutorial() -> Result<(String, String)> {
-    let page = std::fs::read_to_string(repository().join("docs/templates.md"))?;
+    let page = std::fs::read_to_string(repository().join("docs/guides/templates.md"))?;
     let blocks = page.split("```").skip(1).step_by(2);
     let template = blocks
         .filter_map(|block| block.strip_prefix("yaml\n"))
