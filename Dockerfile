@@ -1,6 +1,6 @@
 # One image for each service:
 #   docker build --target konnector --tag REGISTRY/kbind-konnector:0.1.0 .
-# and likewise issuer, gateway, templates, secretgen, tunnel, packages and contracts.
+# and likewise issuer, gateway, templates, secretgen, tunnel, packages, contracts and dev-agent.
 # hack/images makes the same with no Docker engine.
 
 FROM rust:1.95-bookworm AS build
@@ -36,6 +36,11 @@ ENTRYPOINT ["/kbind-tunnel"]
 FROM base AS contracts
 COPY --from=build /out/kbind-contracts /
 ENTRYPOINT ["/kbind-contracts"]
+
+FROM scratch AS dev-agent
+COPY --from=build /out/kbind-dev-agent /
+USER 1000:1000
+ENTRYPOINT ["/kbind-dev-agent"]
 
 FROM golang:1.25-bookworm AS programs
 COPY hack /src/hack

@@ -303,6 +303,8 @@ templates:
   extraKinds: []
   # Values for ${faros.NAME} in Templates. baseDomain also fills in expose.fqdn.
   settings: {}
+  # The image of each toolchain in which development instances run, such as {node: "node:22-bookworm"}.
+  devImages: {}
   # Where the resources of cluster-scoped Instances go. It stays when the chart is uninstalled.
   instanceNamespace: kbind-instances
   createInstanceNamespace: true

@@ -10,6 +10,7 @@ pub mod chart;
 mod cluster;
 mod command;
 pub mod contracts;
+pub mod development;
 mod environment;
 pub mod gateway;
 mod machine;

@@ -1,5 +1,6 @@
 {{- $service := list $ "gateway" }}
 {{- $tunnel := .Values.tunnel }}
+{{- $tunnelPaths := $tunnel.enabled | ternary (list "/tunnel" "/dataplane") list }}
 {{- $url := urlParse .Values.externalURL -}}
 apiVersion: v1
 kind: Service
@@ -43,8 +44,8 @@ spec:
             pathType: Prefix
             backend:
               service: {name: kbind-gateway, port: {name: web}}
-          {{- if $tunnel.enabled }}
-          - path: /tunnel
+          {{- range $tunnelPaths }}
+          - path: {{ . }}
             pathType: Prefix
             backend:
               service: {name: kbind-tunnel-server, port: {name: web}}
@@ -72,9 +73,9 @@ spec:
         - path: {type: PathPrefix, value: /}
       backendRefs:
         - {group: "", kind: Service, name: kbind-gateway, port: {{ $.Values.service.port }}, weight: 1}
-    {{- if $tunnel.enabled }}
+    {{- range $tunnelPaths }}
     - matches:
-        - path: {type: PathPrefix, value: /tunnel}
+        - path: {type: PathPrefix, value: {{ . }}}
       backendRefs:
         - {group: "", kind: Service, name: kbind-tunnel-server, port: {{ $tunnel.service.port }}, weight: 1}
     {{- end }}

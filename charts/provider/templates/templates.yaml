@@ -76,7 +76,14 @@ subjects:
 {{- range $values.apiGroups }}
 {{- $args = append $args (printf "--api-group=%s" .) }}
 {{- end }}
-{{- range $name, $value := $values.settings }}
+{{- $settings := dict "devAgentImage" (include "kbind.image" (list $ "dev-agent")) }}
+{{- if .Values.tunnel.enabled }}
+{{- $_ := set $settings "tunnelUser" (printf "system:serviceaccount:%s:kbind-tunnel-server" .Release.Namespace) }}
+{{- end }}
+{{- range $toolchain, $image := $values.devImages }}
+{{- $_ := set $settings (printf "devImage.%s" $toolchain) $image }}
+{{- end }}
+{{- range $name, $value := mustMergeOverwrite $settings $values.settings }}
 {{- $args = append $args (printf "--setting=%s=%s" $name $value) }}
 {{- end }}
 ---

@@ -46,6 +46,18 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
+  {{- if .Values.templates.enabled }}
+  # For the verbs of Templates. An instance's own Role adds the one Secret that holds its token.
+  - apiGroups: [infrastructure.faros.sh]
+    resources: [templates]
+    verbs: [list, watch]
+  - apiGroups: [infrastructure.faros.sh]
+    resources: [instances]
+    verbs: [get]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -63,6 +75,30 @@ metadata:
   name: kbind:tunnel:owners
   labels: {{- include "kbind.labels" $service | nindent 4 }}
 rules: {{- include "kbind.ownerRules" $ | trim | default "[]" | nindent 2 }}
+{{- if .Values.templates.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kbind-tunnel-server
+  namespace: {{ quote .Values.templates.instanceNamespace }}
+  labels: {{- include "kbind.labels" $service | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
+  {{- include "kbind.ownerRules" $ | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kbind-tunnel-server
+  namespace: {{ quote .Values.templates.instanceNamespace }}
+  labels: {{- include "kbind.labels" $service | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kbind-tunnel-server}
+subjects:
+  - {kind: ServiceAccount, name: kbind-tunnel-server, namespace: {{ quote .Release.Namespace }}}
+{{- end }}
 {{- end }}
 ---
 apiVersion: v1
@@ -83,6 +119,7 @@ spec:
   "listen-address" ":8080"
   "max-connections-per-tenant" (int $tunnel.maxConnectionsPerTenant)
   "carry-api-server" $tunnel.carryAPIServer
+  "instance-namespace" (.Values.templates.enabled | ternary .Values.templates.instanceNamespace "")
 }}
 {{- $files := dict }}
 {{- with $tlsSecret }}

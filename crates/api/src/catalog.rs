@@ -4,6 +4,7 @@ mod collection;
 mod export;
 mod lifecycle;
 mod revision;
+mod workspace;
 
 pub use collection::{Collection, CollectionSpec, ExportRef};
 pub(crate) use export::any_object;
@@ -13,3 +14,4 @@ pub use export::{
 };
 pub use lifecycle::{Deprecation, Lifecycle, Retention};
 pub use revision::{SchemaChange, SchemaRevision, SchemaRevisionSpec};
+pub use workspace::{Build, Scaffold, Source, Workspace};

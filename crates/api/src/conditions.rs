@@ -197,6 +197,8 @@ reasons! {
     ResourceKept,
     /// An Event: a resource that may have held data was gone, and a new one takes its place.
     ResourceRecreated,
+    /// A development instance has been idle for too long, or has reached its lifetime.
+    Ended,
 
     // Generated Secrets.
     /// An Event: a generated Secret was deleted, and has been made again with a new value.

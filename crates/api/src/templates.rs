@@ -1,5 +1,7 @@
 //! `infrastructure.faros.sh`: services that are described by a file and need no operator.
 
+pub mod data_plane;
+pub mod development;
 mod origin;
 mod revision;
 
@@ -41,6 +43,10 @@ pub mod annotation {
     pub const ORIGIN: &str = "templates.kbind.io/origin";
     /// On all that the service keeps: a hash of the content last applied.
     pub const APPLIED_HASH: &str = "templates.kbind.io/applied-hash";
+    /// On a development instance's control Secret: when a verb was last called.
+    pub const ACTIVITY: &str = "templates.kbind.io/last-activity";
+    /// On a development instance that has ended: why. Unlike its status, it outlives a restore.
+    pub const ENDED: &str = "templates.kbind.io/ended";
     /// On a published CRD: the `spec.version` that it was made from.
     pub const VERSION: &str = "templates.kbind.io/version";
     /// On a published CRD: a hash of the schema that it was made from.
@@ -158,11 +164,11 @@ pub struct TemplateSpec {
     /// The fields of the Export that do not follow from the rest of the Template.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub export: Option<ExportTerms>,
-    /// Stored, and not acted on.
+    /// The components that run a developer's working copy in an instance with farosMode: development,\n    /// and when such an instance ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub development: Option<Value>,
-    /// Stored, and not acted on.
+    /// The verbs that can be called on an instance through the tunnel, and the Service behind each.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub data_plane: Option<Value>,
@@ -254,6 +260,10 @@ pub struct ExportTerms {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub logs: Vec<LogRule>,
+    /// The verbs of dataPlane that tenants may call. Unset means all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub verbs: Option<Vec<String>>,
     /// How long the copy of a deleted object keeps running, such as 72h.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Retention")]

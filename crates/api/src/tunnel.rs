@@ -6,6 +6,8 @@ use utoipa::ToSchema;
 
 /// Where links are served, on the tunnel's host.
 pub const PATH: &str = "/tunnel";
+/// Where the verbs of instances are served, on the same host.
+pub const DATA_PLANE: &str = "/dataplane";
 /// The audience of the tokens that open a link. The API server takes none of them.
 pub const AUDIENCE: &str = "kbind-tunnel";
 /// The name of the server's account and Deployment.
@@ -42,6 +44,8 @@ pub enum Request {
     },
     /// A TCP connection to the provider's API server.
     ApiServer,
+    /// One HTTP exchange with the data plane, as the link's tenant.
+    DataPlane,
 }
 
 impl Request {

@@ -142,6 +142,29 @@ enum Command {
   kbind logs postgres/orders -n shop
   kbind logs -f postgres/orders --tail 0")]
     Logs(tunnel::Logs),
+    /// Call a verb of an instance, and print the answer
+    ///
+    /// Standard input is the body, unless it is a terminal. `kbind catalog NAME` lists a service's verbs.
+    #[command(after_help = "Examples:
+  kbind call worker/mailer status -n shop
+  kbind call worker/mailer worker/restart
+  cat settings.json | kbind call worker/mailer env")]
+    Call(tunnel::Call),
+    /// Run a folder in a development instance, and send each change
+    ///
+    /// The instance must have farosMode: development. What .gitignore names is not sent, and neither are .git, node_modules and symbolic links.
+    #[command(after_help = "Examples:
+  kbind dev worker/mailer -n shop
+  kbind dev worker/mailer new-project --init
+  kbind dev worker/mailer --restart")]
+    Dev(crate::dev::Dev),
+    /// Run a command in the workspace of a development instance
+    ///
+    /// Its output comes when it has ended, and its exit code becomes this program's. A command that reaches its time limit gives 124.
+    #[command(after_help = "Examples:
+  kbind exec sandbox/try -n shop -- npm test
+  kbind exec app/shop --component api --seconds 120 -- make check")]
+    Exec(tunnel::Exec),
     /// Install or upgrade the konnector
     ///
     /// A konnector that Helm manages is left alone.
@@ -325,6 +348,9 @@ async fn dispatch(command: Command, global: &Global) -> Result<()> {
         Command::Prune(command) => command.run(global).await,
         Command::PortForward(command) => command.run(global).await,
         Command::Logs(command) => command.run(global).await,
+        Command::Call(command) => Box::pin(command.run(global)).await,
+        Command::Dev(command) => Box::pin(command.run(global)).await,
+        Command::Exec(command) => Box::pin(command.run(global)).await,
         Command::Connect(command) => command.run(global).await,
         Command::Uninstall(command) => command.run(global).await,
         Command::Rbac(command) => command.run(global).await,

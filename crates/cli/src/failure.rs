@@ -14,6 +14,8 @@ pub struct Failure {
     pub status: Option<u16>,
     /// What kind of failure it is, where it is that of a call to an API server.
     pub class: Option<Class>,
+    /// What the program exits with. An empty cause is not shown.
+    pub code: u8,
 }
 
 impl Failure {
@@ -23,6 +25,7 @@ impl Failure {
             next: Vec::new(),
             status: None,
             class: None,
+            code: 1,
         }
     }
 
@@ -36,6 +39,12 @@ impl Failure {
     #[must_use]
     pub fn status(mut self, status: u16) -> Self {
         self.status = Some(status);
+        self
+    }
+
+    #[must_use]
+    pub fn exit(mut self, code: u8) -> Self {
+        self.code = code;
         self
     }
 

@@ -159,6 +159,8 @@ impl Gateway {
             related_rules: Vec::new(),
             services: Vec::new(),
             logs: Vec::new(),
+            verbs: Vec::new(),
+            development: None,
             example: None,
             agent: None,
             schemas: Vec::new(),

@@ -15,7 +15,10 @@ const GROUPS: [(&str, &[&str]); 7] = [
             "suspend", "resume", "upgrade", "unbind", "recover", "prune", "mcp",
         ],
     ),
-    ("Reach what you have ordered", &["port-forward", "logs"]),
+    (
+        "Reach what you have ordered",
+        &["port-forward", "logs", "call", "dev", "exec"],
+    ),
     (
         "Manage the konnector",
         &["connect", "rbac", "cluster-key", "uninstall"],

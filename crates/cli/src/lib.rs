@@ -10,6 +10,7 @@ mod cluster;
 mod command;
 mod consumer;
 mod contract;
+mod dev;
 mod diff;
 mod failure;
 mod gateway;
@@ -48,8 +49,10 @@ pub fn run(name: &'static str) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            screen::failure(&failure, name);
-            ExitCode::FAILURE
+            if !failure.cause.is_empty() {
+                screen::failure(&failure, name);
+            }
+            failure.code.into()
         }
     }
 }

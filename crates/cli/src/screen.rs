@@ -98,8 +98,19 @@ pub fn print(text: &str) -> Result<()> {
 
 /// The same, and whether anybody still reads.
 pub fn print_on(text: &str) -> Result<bool> {
-    let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    write(io::stdout(), text.as_bytes())
+}
+
+/// Passes on what an instance has written: unchanged to a program, and harmless to a terminal.
+pub fn relay(out: impl Write + IsTerminal, bytes: &[u8]) -> Result<bool> {
+    if out.is_terminal() {
+        return write(out, text::lines(&String::from_utf8_lossy(bytes)).as_bytes());
+    }
+    write(out, bytes)
+}
+
+fn write(mut out: impl Write, bytes: &[u8]) -> Result<bool> {
+    match out.write_all(bytes).and_then(|()| out.flush()) {
         // `| head` has seen enough.
         Err(e) if e.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::new(format!("cannot write the output: {e}")))

@@ -144,6 +144,8 @@ pub fn outline(caches: &Caches, export: &Export) -> ExportDetail {
         related_rules: export.terms().binding_rules(),
         services: export.spec.services.clone(),
         logs: export.spec.logs.clone(),
+        verbs: export.spec.verbs.clone(),
+        development: export.spec.development.clone(),
         example: export.spec.example.clone(),
         agent: export.spec.agent.clone(),
         schemas: Vec::new(),

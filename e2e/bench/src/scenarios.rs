@@ -6,6 +6,7 @@ mod catalog;
 mod connections;
 mod contracts;
 mod crds;
+mod development;
 mod grants;
 mod latency;
 mod memory;
@@ -64,6 +65,8 @@ pub enum Scenario {
     Contracts,
     /// The tunnel beside a pair of HAProxy processes and `ssh -L`
     Tunnel,
+    /// A saved file's way into a development instance, in a tree of 2,000
+    Development,
 }
 
 impl Scenario {
@@ -92,6 +95,7 @@ impl Scenario {
             Self::Packages => Box::pin(packages::run(flags)).await,
             Self::Contracts => Box::pin(contracts::run(flags)).await,
             Self::Tunnel => Box::pin(tunnel::run(flags)).await,
+            Self::Development => Box::pin(development::run(flags)).await,
             Self::Rollout => Box::pin(rollout::run(flags)).await,
         }
     }

@@ -10,7 +10,7 @@ const INTRODUCTION: &str = "# API reference
 
 Every field of every kind, as `kubectl explain` also gives it. All are in version `v1alpha1` and in the
 category `kbind`, so `kubectl get kbind` lists them. `conditions` are standard Kubernetes conditions, whose
-reasons are in [Troubleshooting](../troubleshooting.md).
+reasons are in [Troubleshooting](../guides/troubleshooting.md).
 ";
 
 fn list(value: &Value) -> &[Value] {

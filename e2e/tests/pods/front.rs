@@ -51,7 +51,7 @@ impl Front {
             http {{ access_log off; server {{
               listen {CONTROL_PLANES}:443 ssl; ssl_certificate tls.crt; ssl_certificate_key tls.key;
               location / {{ proxy_pass {gateway}; }}
-              location /tunnel {{
+              location ~ ^/(tunnel|dataplane) {{
                 proxy_pass {tunnel}; proxy_http_version 1.1;
                 proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade;
               }}

@@ -5,6 +5,7 @@
 mod agent;
 mod chart;
 mod contract;
+mod development;
 mod front;
 mod nodes;
 mod redis;

@@ -12,16 +12,16 @@ use kbind_e2e::{
 use crate::agent::Agent;
 use crate::front::{self, Front};
 use crate::nodes::Clusters;
-use crate::{install, settled_pods};
+use crate::{development, install, settled_pods};
 
 /// hack/pods makes it from Debian's package.
 const IMAGE: &str = "localhost/postgres:debian";
 const GRACE: u64 = 8;
 
-struct Story<'a> {
-    provider: &'a Cluster,
-    consumer: &'a Cluster,
-    front: Front,
+pub struct Story<'a> {
+    pub provider: &'a Cluster,
+    pub consumer: &'a Cluster,
+    pub front: Front,
     home: PathBuf,
 }
 
@@ -32,7 +32,7 @@ struct Database {
 }
 
 impl Story<'_> {
-    fn kbind(&self, user: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<Run> {
+    pub fn kbind(&self, user: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<Run> {
         Ok(kbind_e2e::kbind(&self.home)?
             .env("KUBECONFIG", self.consumer.kubeconfig())
             .env("KBIND_SERVER", &self.front.url)
@@ -47,11 +47,17 @@ impl Story<'_> {
             .kubectl(["exec", "-n", namespace, pod, "--", "sh", "-ec", script])
     }
 
-    async fn order(&self, name: &str) -> Result<Database> {
+    /// The nodes have no storage class, so each claim needs a volume that is made by hand.
+    pub async fn volume(&self, name: &str, size: &str) -> Result<()> {
         let disk = scratch_dir("disk")?;
         fs::set_permissions(&disk, fs::Permissions::from_mode(0o777))?;
-        let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": disk}});
+        let spec = json!({"capacity": {"storage": size}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": disk}});
         self.provider.create(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})).await?;
+        Ok(())
+    }
+
+    async fn order(&self, name: &str) -> Result<Database> {
+        self.volume(name, "1Gi").await?;
         let metadata = json!({"name": name, "namespace": "shop"});
         let order = json!({"apiVersion": "infrastructure.faros.sh/v1alpha1", "kind": "Postgres", "metadata": metadata, "spec": {}});
         let order = self.consumer.create(&order).await?;
@@ -338,20 +344,25 @@ impl Story<'_> {
         )?;
         let nginx = self.front.serve(self.provider).await?;
         let template = fs::read_to_string(repository().join("docs/examples/postgres.yaml"))?;
-        self.provider
-            .apply_yaml(&template.replace("docker.io/library/postgres:17", IMAGE))
-            .await?[0]
-            .ready()
+        self.offer(&template.replace("docker.io/library/postgres:17", IMAGE))
             .await?;
+        Ok(nginx)
+    }
+
+    /// Applies a Template, and has alice bind it for team-a.
+    pub async fn offer(&self, yaml: &str) -> Result<Object> {
+        let template = self.provider.apply_yaml(yaml).await?.remove(0);
+        template.ready().await?;
+        let name = template.name();
         eventually("the catalog", async || {
-            self.kbind("alice", ["catalog", "postgres"])?.ok().await
+            self.kbind("alice", ["catalog", name])?.ok().await
         })
         .await?;
         self.kbind(
             "alice",
             [
-                "export",
-                "postgres",
+                "bind",
+                name,
                 "--yes",
                 "--group=team-a",
                 "--consumer-id=prod",
@@ -359,7 +370,7 @@ impl Story<'_> {
         )?
         .ok()
         .await?;
-        Ok(nginx)
+        Ok(template)
     }
 }
 
@@ -392,10 +403,13 @@ pub async fn run(clusters: &Clusters) -> Result<()> {
         "issuer": one, "gateway": one, "templates": optional, "secretgen": optional, "service": outside,
         "tunnel": {"enabled": true, "url": story.front.url, "gracePeriodSeconds": GRACE, "service": outside},
     });
+    values["templates"]["devImages"] =
+        json!({"node": development::IMAGE, "universal": development::IMAGE});
     let _nginx = story.install(&values).await?;
     let first = story.order("first").await?;
     story.write_and_read(&first).await?;
     story.delete(&first).await?;
+    Box::pin(development::run(&story)).await?;
 
     (
         values["externalAddress"],

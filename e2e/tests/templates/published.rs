@@ -43,21 +43,15 @@ async fn the_templates_of_faros_give_the_resources_that_they_describe() -> Resul
 
     let template = apply(&cluster, &read("worker")?).await?.ready().await?;
     let caveat = condition(&template, "FullySupported");
-    assert_eq!(
-        caveat["message"],
-        "Stored but not acted on: spec.development, spec.dataPlane."
+    assert!(
+        kbind_e2e::text(&caveat["message"]).contains("need the tunnel"),
+        "{caveat}"
     );
-    for refused in [
-        json!({"name": "w"}),
-        json!({"name": "w", "farosMode": "development"}),
-    ] {
-        assert!(
-            order(&cluster, &namespace, "Worker", &refused)
-                .await
-                .is_err(),
-            "{refused}"
-        );
-    }
+    assert!(
+        order(&cluster, &namespace, "Worker", &json!({"name": "w"}))
+            .await
+            .is_err()
+    );
     let values = json!({"name": "w", "image": "example.com/w:1", "env": {"A": "1"}});
     let worker = order(&cluster, &namespace, "Worker", &values).await?;
     assert!(worker.ready().await?["status"]["ready"].is_null());

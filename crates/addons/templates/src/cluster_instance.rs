@@ -3,6 +3,7 @@
 
 use kbind_api::conditions::{self, READY, Reason};
 use kbind_api::templates::condition::{PRUNED, UP_TO_DATE};
+use kbind_api::templates::development::MODE;
 use kbind_api::templates::{FINALIZER, HISTORY, InstanceStatus, Record};
 use kbind_client::{Class, Failure, Item, Key};
 use kbind_controller::apply::{ApplyError, Live};
@@ -247,11 +248,10 @@ async fn apply(
 fn spec(schema: &Value, values: &Value) -> Result<Value, FieldError> {
     let mut spec = values.as_object().cloned().unwrap_or_default();
     // An Instance may name the mode even if its Template knows of none.
-    if spec
-        .remove("farosMode")
-        .is_some_and(|mode| mode != "production")
-    {
-        let problem = "must be production: this provider has no development mode";
+    if spec.get(MODE).is_some_and(|mode| mode == "production") {
+        spec.remove(MODE);
+    } else if spec.contains_key(MODE) && schema["properties"][MODE].is_null() {
+        let problem = "must be production: this service has no development mode";
         return Err(FieldError::new("spec.values.farosMode", problem));
     }
     let spec = Value::Object(spec);

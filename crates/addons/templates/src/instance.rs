@@ -5,6 +5,7 @@
 mod adopt;
 mod apply;
 mod data;
+mod development;
 mod external;
 mod history;
 mod jobs;
@@ -133,6 +134,13 @@ impl Instance<'_> {
             self.report(&Verdict::too_late(name)).await?;
             return Ok(DONE);
         }
+        let mut history = History::of(&self.json);
+        let mode = self.check_mode(&mut history);
+        let is_development = mode.is_ok() && history.development;
+        if is_development && let Some(why) = self.why_ended(&children).await? {
+            self.end(&why, &children).await?;
+            return Ok(DONE);
+        }
         let decision = match revision::choose(&self, &children).await? {
             Ok(decision) => decision,
             Err(verdict) => {
@@ -143,8 +151,10 @@ impl Instance<'_> {
         let lag = revision::lag(&self, &decision);
         self.revision = decision.revision.unwrap_or(self.revision);
         let blueprint = self.revision.blueprint.as_ref();
+        let mode = mode.and_then(|()| blueprint.check_mode(&self.json["spec"]));
+        let stored = self.json["status"].clone();
+        let is_in_setup = is_development && self.settle_phase();
         self.json["spec"] = blueprint.own_fields(&self.json["spec"]);
-        let mut history = History::of(&self.json);
         history.revision = decision.record;
         let ended = jobs::record(&children, &mut history).await?;
         let refusal = match (&lag, decision.ignored) {
@@ -152,7 +162,7 @@ impl Instance<'_> {
                 Some(Verdict::new(Phase::Failed, *reason, why))
             }
             (_, ignored) => ignored
-                .or(self.check().err())
+                .or(mode.and_then(|()| self.check()).err())
                 .map(|it| Verdict::invalid(&it)),
         };
         let mut walked = if let Some(verdict) = refusal {
@@ -169,6 +179,9 @@ impl Instance<'_> {
             resources::apply_graph(&self, &mut history).await?
         };
         history.write(&mut walked.fields);
+        if is_development {
+            development::report_phase(is_in_setup, &mut walked.verdict, &mut walked.fields);
+        }
         if decision.revision.is_some() {
             walked
                 .fields
@@ -185,7 +198,7 @@ impl Instance<'_> {
             .status(&self.json, Some(blueprint), walked.fields);
         compiled
             .objects
-            .set_status(object, &self.json["status"], &status)
+            .set_status(object, &stored, &status)
             .await?;
         self.announce(&history.revision, &walked.verdict.lag).await;
         jobs::remove_finalizers(&ended).await?;
@@ -237,7 +250,25 @@ impl Instance<'_> {
         })
     }
 
-    /// Deletes each child once nothing that refers to it is left, and then lets the object go.
+    /// Deletes each child that no other refers to. Its going brings the next reconcile.
+    async fn delete_in_order(&self, children: &[Child<'_>]) -> Result<(), Failure> {
+        let (terminating, staying): (Vec<_>, Vec<_>) =
+            children.iter().partition(|c| c.object.is_deleting());
+        jobs::remove_finalizers(&terminating).await?;
+        let needed = prune::needed_by(self, &Vec::from_iter(children));
+        for Child { cache, object, .. } in staying {
+            if object
+                .resource
+                .as_deref()
+                .is_none_or(|id| !needed.contains(id))
+            {
+                cache.delete(object).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes its children, and then lets the object go.
     async fn finalize(&self) -> Result<(), Failure> {
         let (object, kinds) = (self.parent.object, &self.compiled.kinds);
         let mut marked = kinds.claimed_by(&self.parent.reference(), object.namespace());
@@ -256,20 +287,8 @@ impl Instance<'_> {
         for orphan in orphans {
             disown(orphan.cache, &orphan.object).await?;
         }
-        let (terminating, staying): (Vec<_>, Vec<_>) =
-            children.iter().partition(|c| c.object.is_deleting());
-        jobs::remove_finalizers(&terminating).await?;
-        let all: Vec<_> = children.iter().collect();
-        let needed = prune::needed_by(self, &all);
-        for Child { cache, object, .. } in staying {
-            if object
-                .resource
-                .as_deref()
-                .is_none_or(|id| !needed.contains(id))
-            {
-                cache.delete(object).await?;
-            }
-        }
+        self.delete_in_order(&children).await?;
+        let terminating: Vec<_> = children.iter().filter(|c| c.object.is_deleting()).collect();
         let unreadable = kinds.unreadable_in(object.namespace());
         let message = match (
             terminating

@@ -171,7 +171,7 @@ impl Verdict {
         let message = &kbind_text::shorten(message, 2048);
         let is_stalled = matches!(
             self.reason,
-            Reason::InvalidValues | Reason::BackendError | Reason::Refused
+            Reason::InvalidValues | Reason::BackendError | Reason::Refused | Reason::Ended
         );
         drop_unless(&mut conditions, STALLED, is_stalled);
         let asides = [(PRUNED, &self.pruning), (UP_TO_DATE, &self.lag)];
@@ -198,6 +198,7 @@ impl Verdict {
         let phase = match self.phase {
             Phase::Ready => "Ready",
             Phase::Pending => "Pending",
+            _ if self.reason == Reason::Ended => "Ended",
             Phase::Failed | Phase::Invalid => "Failed",
         };
         // A Template may report these two itself, but cannot hide a failure.

@@ -3,13 +3,17 @@
 //! The [`listener`] upgrades a request to a link, once its token has passed [`access`]. A [`session`]
 //! then serves the link's streams, within the [`limits`] of its tenant and for as long as that token
 //! and its Grant stand. What a Grant may reach in a namespace is in a [`view`], whose entries come
-//! from the [`policy`]. [`logs`] are read live.
+//! from the [`policy`]. [`logs`] are read live. The [`data_plane`] serves the verbs of instances, on a
+//! link or to a request of their own.
 
 mod access;
+mod data_plane;
 mod limits;
 mod listener;
 mod logs;
+mod owners;
 mod policy;
+mod refusal;
 mod session;
 mod view;
 
@@ -26,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::access::Access;
+use self::data_plane::Templates;
 use self::limits::Tenants;
 use self::session::Shared;
 use self::view::Views;
@@ -44,6 +49,9 @@ pub struct Flags {
     /// Let tenants reach this cluster's API server through the tunnel
     #[arg(long)]
     carry_api_server: bool,
+    /// Serve the verbs of Templates. It names the namespace of their cluster-scoped Instances
+    #[arg(long, value_name = "NAME")]
+    instance_namespace: Option<String>,
 }
 
 pub async fn run(service: Service, flags: Flags, grace: Duration) -> Result<(), Box<dyn Error>> {
@@ -58,6 +66,10 @@ pub async fn run(service: Service, flags: Flags, grace: Duration) -> Result<(), 
     });
     let server = Arc::new(Shared {
         views: Views::start(&service.client, &access),
+        templates: flags
+            .instance_namespace
+            .clone()
+            .map(|it| Templates::watch(&service.client, it)),
         access,
         tenants: Tenants::new(flags.max_connections_per_tenant),
         api_server,
@@ -67,6 +79,9 @@ pub async fn run(service: Service, flags: Flags, grace: Duration) -> Result<(), 
     });
     let accepting = async {
         tokio::join!(server.access.synced(), server.views.apis.crds.synced());
+        if let Some(templates) = &server.templates {
+            templates.synced().await;
+        }
         service.set_ready(true);
         tracing::info!(address = %flags.listen_address, "serving links");
         listener::serve(listener, tls, &server).await

@@ -87,6 +87,14 @@ pub struct ExportSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub logs: Vec<LogRule>,
+    /// The verbs of a Template's dataPlane that tenants may call through the tunnel, each as VERB or
+    /// COMPONENT/VERB. Only a Grant with Tenant isolation and ClusterKey credentials can use them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub verbs: Vec<String>,
+    /// What kbind dev and the portal need to know of a Template's development mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub development: Option<super::Workspace>,
     /// How long the copy of a deleted object keeps running, such as 72h. Until then the tenant can
     /// undo the deletion. Needs Tenant isolation. Unset means that a copy goes with its object.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -93,6 +93,12 @@ pub struct ExportDetail {
     /// The pods whose logs can be read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub logs: Vec<LogRule>,
+    /// The verbs that can be called on an instance, each as `VERB` or `COMPONENT/VERB`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub verbs: Vec<String>,
+    /// How a project is laid out, if instances can run a working copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub development: Option<crate::catalog::Workspace>,
     /// A whole object to try.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]

@@ -112,6 +112,10 @@ pub struct GrantSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub logs: Vec<LogRule>,
+    /// The verbs that the tenant may call on its instances.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub verbs: Vec<String>,
     /// How long the copy of a deleted object keeps running. With it, the credentials cannot delete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Retention")]
@@ -242,6 +246,7 @@ impl GrantSpec {
             endpoints: self.endpoints.clone(),
             services: self.services.clone(),
             logs: self.logs.clone(),
+            verbs: self.verbs.clone(),
             retention: self.retention.clone(),
         }
     }
@@ -259,6 +264,7 @@ impl GrantSpec {
         self.endpoints = terms.endpoints;
         self.services = terms.services;
         self.logs = terms.logs;
+        self.verbs = terms.verbs;
         self.retention = terms.retention;
     }
 

@@ -41,6 +41,10 @@ pub struct Terms {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub logs: Vec<LogRule>,
+    /// The verbs asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub verbs: Vec<String>,
     /// The retention asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Retention")]
@@ -71,6 +75,7 @@ impl Export {
             endpoints: self.spec.endpoints.clone(),
             services: self.spec.services.clone(),
             logs: self.spec.logs.clone(),
+            verbs: self.spec.verbs.clone(),
             retention: self.spec.retention.clone(),
         }
     }
@@ -84,6 +89,11 @@ impl Terms {
             rules.push(endpoint_rule());
         }
         rules
+    }
+
+    /// Whether the tunnel serves any of them. A Template's instances work without their verbs.
+    pub fn uses_tunnel(&self) -> bool {
+        self.needs_tunnel() || !self.verbs.is_empty()
     }
 
     pub fn needs_tunnel(&self) -> bool {
@@ -124,6 +134,7 @@ impl Terms {
         self.apis.iter().any(|api| !other.apis.contains(api))
             || !self.services.iter().all(is_carried)
             || self.logs.iter().any(|rule| !other.logs.contains(rule))
+            || self.verbs.iter().any(|verb| !other.verbs.contains(verb))
             || !self.binding_rules().iter().all(is_granted)
             || self.retention_span() < other.retention_span()
             || looser(new.namespaces, old.namespaces)
@@ -152,6 +163,7 @@ impl Terms {
             ("endpoints", same(&self.endpoints, &other.endpoints)),
             ("services", same(&self.services, &other.services)),
             ("logs", same(&self.logs, &other.logs)),
+            ("verbs", same(&self.verbs, &other.verbs)),
             ("retention", self.retention_span() == other.retention_span()),
         ]
         .into_iter()

@@ -73,8 +73,8 @@ impl TemplateSpec {
             exposure: self.exposure,
             instance_crd: self.instance_crd.clone(),
             schema: self.schema.clone(),
-            development: mere_presence(&self.development),
-            data_plane: mere_presence(&self.data_plane),
+            development: self.development.clone(),
+            data_plane: self.data_plane.clone(),
             connections: mere_presence(&self.connections),
             lifecycle: mere_presence(&self.lifecycle),
             ..Self::default()

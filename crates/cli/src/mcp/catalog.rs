@@ -80,6 +80,7 @@ impl Server {
             "title": detail.export.title,
             "description": detail.export.description,
             "docs": detail.export.docs,
+            "development": detail.development,
             "agent": detail.agent,
             "contract": detail.export.contract,
             "bound": setup.map(|setup| is_bound(&setup, &api.name, None)),

@@ -19,7 +19,7 @@ use crate::failure::{Failure, Result, tolerate};
 
 const MAX_LISTED: usize = 200;
 /// Clients commonly give up on a call after a minute.
-const MAX_WAIT_SECONDS: u64 = 50;
+pub const MAX_WAIT_SECONDS: u64 = 50;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -46,7 +46,7 @@ macro_rules! call {
             kind: Option<String>,
             /// Wait up to this many seconds for the instance to be ready, or gone if it is being deleted.
             #[serde(default)]
-            #[schemars(range(max = MAX_WAIT_SECONDS))]
+            #[schemars(range(max = super::instances::MAX_WAIT_SECONDS))]
             wait_seconds: u64,
             $($fields)*
         }
@@ -59,6 +59,8 @@ macro_rules! call {
         }
     };
 }
+
+pub(super) use call;
 
 call!(Get {});
 
@@ -222,7 +224,7 @@ impl Server {
 }
 
 impl Place {
-    async fn object(&self) -> Result<Value> {
+    pub(super) async fn object(&self) -> Result<Value> {
         self.cluster.get(&self.at).await?.ok_or_else(|| {
             Failure::new(format!(
                 "the context {} has no {}",
@@ -246,7 +248,7 @@ impl Place {
     }
 
     /// The report once the instance has settled, or as it is when the time is up.
-    async fn settled(&self, mut object: Value, seconds: u64) -> Result<Value> {
+    pub(super) async fn settled(&self, mut object: Value, seconds: u64) -> Result<Value> {
         let deadline = Instant::now() + Duration::from_secs(seconds.min(MAX_WAIT_SECONDS));
         while State::of(&object).0.is_transient() && Instant::now() < deadline {
             sleep(Duration::from_millis(250)).await;

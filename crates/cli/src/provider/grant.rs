@@ -4,7 +4,7 @@ use clap::Args;
 use kbind_api::catalog::Isolation;
 use kbind_api::conditions::Reason;
 use kbind_api::iam::{Grant, Terms};
-use kbind_bundle::review::{log_text, selector_text, service_text};
+use kbind_bundle::review::{log_text, selector_text, service_text, verbs_text};
 use kbind_client::Class;
 use kube::ResourceExt;
 
@@ -110,6 +110,7 @@ fn terms(page: &mut Page, terms: &Terms) {
             .map(|rule| ("Reaches", service_text(rule))),
     );
     fields.extend(terms.logs.iter().map(|rule| ("Reads", log_text(rule))));
+    fields.extend(verbs_text(&terms.verbs).map(|verbs| ("Calls", verbs)));
     let limits = terms.limits.unwrap_or_default();
     let bound =
         |limit: Option<u32>| limit.map_or("no limit".into(), |limit| format!("at most {limit}"));

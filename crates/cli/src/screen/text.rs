@@ -20,6 +20,19 @@ pub fn clean(text: &str) -> String {
     text.chars().map(inert).collect()
 }
 
+/// The same for a program's output, which keeps its lines and its tabs, and loses its colours.
+pub fn lines(text: &str) -> String {
+    let inert = |c| {
+        if is_active(c) && c != '\n' && c != '\t' {
+            '\u{fffd}'
+        } else {
+            c
+        }
+    };
+    let plain = console::strip_ansi_codes(text);
+    plain.chars().filter(|c| *c != '\r').map(inert).collect()
+}
+
 /// JSON with the same meaning, which a terminal does not act on.
 pub fn json(value: &Value) -> String {
     let mut out = String::new();

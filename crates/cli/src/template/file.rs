@@ -59,7 +59,7 @@ pub fn compile(
     let spec = admit::<templates::Template, TemplateSpec>(template, "spec")?;
     let blueprint = Blueprint::compile(name, &spec, settings)?;
     structural::check(&blueprint.schema, "spec.schema")?;
-    let export = publish::export(&blueprint, &spec);
+    let export = publish::export(&blueprint, &spec)?;
     let export = Export::new(name, admit::<Export, _>(&export, "spec.export")?);
     let is_isolated = export.spec.isolation != Some(Isolation::Shared);
     match export.terms().validate(is_isolated).into_iter().next() {

@@ -52,7 +52,8 @@ impl Render {
             remarks.extend(blueprint.caveats.iter().cloned());
             if self.published {
                 manifests.push(publish::crd(&blueprint, &file::typed(template, &spec)));
-                manifests.push(publish::export(&blueprint, &spec));
+                let export = publish::export(&blueprint, &spec);
+                manifests.push(export.map_err(|error| file::mistake(name, &error))?);
                 compiled.push(blueprint);
                 continue;
             }

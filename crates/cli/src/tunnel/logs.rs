@@ -6,7 +6,7 @@ use kbind_api::tunnel::{MAX_LOG_LINES, Request};
 use serde_json::Value;
 
 use super::session::{Session, enter};
-use super::target::{Need, Target, candidates};
+use super::target::{Need, Target, copy_of};
 use crate::account;
 use crate::failure::{Failure, Result};
 use crate::options::Global;
@@ -62,14 +62,8 @@ impl Logs {
 
 /// The last lines of each container, for an object of this API that was read from the user's cluster.
 pub async fn last_lines(api: &str, object: &Value, lines: u32, global: &Global) -> Result<String> {
-    let (gateway, name) = (
-        account::session(global)?,
-        object["metadata"]["name"].as_str(),
-    );
-    let all = candidates(&gateway, api, name.unwrap_or_default(), Need::Logs).await?;
-    let copy = all.into_iter().find(|copy| copy.is_copy_of(object));
-    let copy =
-        copy.ok_or_else(|| failed(&"it has no copy at the provider in a tenant of the user's"))?;
+    let gateway = account::session(global)?;
+    let copy = copy_of(&gateway, api, object, Need::Logs).await?;
     let (endpoint, token) = enter(&gateway, &copy.grant, global).await?;
     let request = Request::Logs {
         object: copy.object,

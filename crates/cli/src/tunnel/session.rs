@@ -35,7 +35,7 @@ async fn ask(gateway: &Gateway, grant: &str) -> Result<TunnelToken> {
         .next("`kbind bind` binds its service again."),
         Some(409) => Failure::new(failure.cause)
             .status(409)
-            .next("`kbind catalog NAME` shows whether a service offers Services or logs."),
+            .next("`kbind catalog NAME` shows whether a service offers Services, logs or verbs."),
         _ => failure,
     })
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use clap::Args;
+use kbind_api::catalog::Workspace;
 use kbind_api::core::Origin;
 use kbind_api::gateway::{ApiSchema, Instance, Instances, Me, paths};
 use kbind_api::names::{self, annotation};
@@ -42,6 +43,7 @@ fn kind_and_name(text: &str) -> Result<(String, String), String> {
 pub enum Need {
     Services,
     Logs,
+    Verbs,
 }
 
 /// One of the caller's objects at the provider.
@@ -51,8 +53,10 @@ pub struct Located {
     instance: Instance,
     /// A hidden Export has none.
     schema: Option<ApiSchema>,
-    /// Whether its Export offers Services for this API, and whether logs.
-    offers: (bool, bool),
+    /// Whether its Export offers what is needed.
+    is_offered: bool,
+    pub verbs: Vec<String>,
+    pub development: Option<Workspace>,
 }
 
 impl Located {
@@ -86,7 +90,7 @@ impl Located {
     }
 
     /// Whether it is the copy of this object of a consumer.
-    pub fn is_copy_of(&self, object: &Value) -> bool {
+    fn is_copy_of(&self, object: &Value) -> bool {
         let (metadata, own) = (&object["metadata"], &self.object.namespace);
         let origin = metadata["annotations"][annotation::ORIGIN].as_str();
         origin
@@ -100,12 +104,7 @@ impl Located {
 }
 
 /// The objects of this kind and name that the caller or a team of theirs has. There is at least one.
-pub async fn candidates(
-    gateway: &Gateway,
-    kind: &str,
-    name: &str,
-    need: Need,
-) -> Result<Vec<Located>> {
+async fn candidates(gateway: &Gateway, kind: &str, name: &str, need: Need) -> Result<Vec<Located>> {
     let (me, mut grants) = (gateway.get::<Me>(paths::ME).await?, gateway.grants().await?);
     // An admin is shown every tenant's Grants, and may use none but their own.
     grants.retain(|it| {
@@ -155,12 +154,13 @@ pub async fn candidates(
                     name: name.to_owned(),
                 },
                 schema: schema.cloned(),
-                offers: detail.as_ref().map_or((false, false), |it| {
-                    (
-                        it.services.iter().any(|rule| rule.api == instance.api),
-                        it.logs.iter().any(|rule| rule.api == instance.api),
-                    )
+                is_offered: detail.as_ref().is_some_and(|it| match need {
+                    Need::Services => it.services.iter().any(|rule| rule.api == instance.api),
+                    Need::Logs => it.logs.iter().any(|rule| rule.api == instance.api),
+                    Need::Verbs => !it.verbs.is_empty(),
                 }),
+                verbs: detail.iter().flat_map(|it| it.verbs.clone()).collect(),
+                development: detail.as_ref().and_then(|it| it.development.clone()),
                 instance,
             }));
         }
@@ -177,18 +177,25 @@ pub async fn candidates(
     }
     // Two Grants can cover one object, and only one of them may have the rule.
     found.sort_by_key(|it| {
-        let has_rule = match need {
-            Need::Services => it.offers.0,
-            Need::Logs => it.offers.1,
-        };
         (
             it.object.namespace.clone(),
             it.object.api.clone(),
-            !has_rule,
+            !it.is_offered,
         )
     });
     found.dedup_by(|a, b| a.object == b.object);
     Ok(found)
+}
+
+/// The copy of an object of this API that was read from the user's cluster.
+pub async fn copy_of(gateway: &Gateway, api: &str, object: &Value, need: Need) -> Result<Located> {
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    let mut all = candidates(gateway, api, name, need).await?.into_iter();
+    all.find(|copy| copy.is_copy_of(object)).ok_or_else(|| {
+        Failure::new(format!(
+            "{name} has no copy at the provider in a tenant of the user's"
+        ))
+    })
 }
 
 impl Target {

@@ -53,8 +53,8 @@ pub async fn admit(app: &App, caller: &Caller, name: &str) -> Result<TunnelToken
         )));
     }
     let refused = |why: &str| Err(Error::conflict(format!("Grant {name} {why}")));
-    if !grant.spec.terms().needs_tunnel() {
-        return refused("has no rule for Services or logs; if its Export has one now, bind again");
+    if !grant.spec.terms().uses_tunnel() {
+        return refused("offers no Services, logs or verbs; if its Export does now, bind again");
     }
     if !grant.uses_keys() {
         return refused(

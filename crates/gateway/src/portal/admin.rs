@@ -201,6 +201,7 @@ fn describe(terms: &Terms) -> Vec<String> {
     apis.chain(related)
         .chain(services)
         .chain(logs)
+        .chain(review::verbs_text(&terms.verbs).map(|verbs| format!("Call {verbs}")))
         .chain(text::limits(terms.limits.unwrap_or_default()))
         .collect()
 }

@@ -94,6 +94,8 @@ struct Detail {
     port_forward: Option<String>,
     /// The command that follows its logs, if a rule selects any.
     follow_logs: Option<String>,
+    /// The command that sends it a folder, if it is in development mode.
+    develop: Option<String>,
 }
 
 #[derive(Template)]
@@ -204,6 +206,9 @@ pub async fn show(
             .iter()
             .any(|rule| rule.api == api)
             .then(|| format!("kbind port-forward {target}")),
+        develop: (kbind_api::templates::development::is_asked_for(&values["spec"])
+            && !spec.verbs.is_empty())
+        .then(|| format!("kbind dev {target}")),
         follow_logs: spec
             .logs
             .iter()

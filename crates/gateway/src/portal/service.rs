@@ -133,6 +133,10 @@ struct Overview {
     example: String,
 }
 
+fn span(seconds: u32) -> String {
+    format!("{:#}", jiff::SignedDuration::from_secs(seconds.into()))
+}
+
 fn tone(contract: &CatalogContract) -> &'static str {
     match contract.compliance {
         Compliance::Compliant => "good",

@@ -231,7 +231,7 @@ impl Planner<'_> {
         let settings = self.settings;
         let mut specs = entry.assigned.iter().map(|at| &accounts[*at].grant.spec);
         match &settings.policy.tunnel_service_account {
-            Some(account) if specs.any(|spec| spec.terms().needs_tunnel()) => {
+            Some(account) if specs.any(|spec| spec.terms().uses_tunnel()) => {
                 let holder = (settings.namespace.as_str(), account.as_str());
                 let binding = |role| rights::binding(name, Kind::ClusterRole, role, holder);
                 all([TUNNEL, TUNNEL_OWNERS].map(|role| self.want(binding(role))))

@@ -162,14 +162,25 @@ impl Terms {
     }
 }
 
-/// The review of a catalog entry. Its logs are a term that no bundle shows.
+/// The review of a catalog entry. Its logs and its verbs are terms that no bundle shows.
 pub fn of_export(export: &ExportDetail, terms: &Terms) -> Vec<Permission> {
     let logs = export.logs.iter().map(|rule| Permission {
         kind: Kind::Note,
         text: format!("Your tenant's members can read the {}", log_text(rule)),
         risky: false,
     });
-    terms.describe().into_iter().chain(logs).collect()
+    let verbs = verbs_text(&export.verbs).filter(|_| terms.isolated);
+    let verbs = verbs.map(|verbs| Permission {
+        kind: Kind::Note,
+        text: format!("Your tenant's members can call {verbs}"),
+        risky: false,
+    });
+    let described = terms.describe().into_iter();
+    described.chain(logs).chain(verbs).collect()
+}
+
+pub fn verbs_text(verbs: &[String]) -> Option<String> {
+    (!verbs.is_empty()).then(|| format!("these verbs on instances: {}", list(verbs, "and")))
 }
 
 pub fn service_text(rule: &ServiceRule) -> String {

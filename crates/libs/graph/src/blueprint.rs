@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use kbind_api::names;
+use kbind_api::templates::data_plane::DataPlane;
+use kbind_api::templates::development::{Development, MODE, is_asked_for};
 use kbind_api::templates::{InstanceCrd, Kind, TemplateSpec};
 use serde_json::{Value, json};
 
 use crate::document::{Document, Text};
 use crate::graph::{Graph, Resource, Source, presence};
-use crate::{FieldError, Settings, fields, groups, platform, values};
+use crate::{FieldError, Settings, data_plane, development, fields, groups, platform, values};
 
 #[derive(Debug)]
 pub struct Blueprint {
@@ -20,6 +22,8 @@ pub struct Blueprint {
     pub schema: Value,
     /// What is stored but not acted on, and the settings that lack a value; a sentence each.
     pub caveats: Vec<String>,
+    pub(crate) development: Option<Development>,
+    pub(crate) data_plane: DataPlane,
     /// `schema`, with the defaults that only expressions see.
     pub(crate) defaults: Value,
     pub(crate) graph: Graph,
@@ -39,8 +43,9 @@ impl Blueprint {
     ) -> Result<Self, FieldError> {
         check_names(name, &spec.instance_crd)?;
         values::check_schema(&spec.schema, "spec.schema")?;
+        let (development, data_plane) = (development::read(spec)?, data_plane::read(spec)?);
         let mut graph = match spec.backend.as_str() {
-            "kro" => Graph::compile(spec, settings)?,
+            "kro" => Graph::compile(spec, development.as_ref(), &data_plane, settings)?,
             "stub" => Graph::default(),
             other => {
                 let problem = format!("there is no backend {other}; use kro or stub");
@@ -69,7 +74,11 @@ impl Blueprint {
         if read.contains("spec.expose.fqdn") && settings.get(platform::BASE_DOMAIN).is_none() {
             unset.insert(platform::BASE_DOMAIN.to_owned());
         }
-        let schema = published_schema(spec);
+        let mut caveats = caveats(spec, unset);
+        if !data_plane.verbs().is_empty() && settings.get(platform::TUNNEL_USER).is_none() {
+            caveats.push("The verbs of spec.dataPlane need the tunnel: set tunnel.enabled in the provider's chart.".to_owned());
+        }
+        let schema = published_schema(spec, development.is_some());
         let defaults = groups::with_defaults(&schema, &graph);
         presence::assess(&mut graph.resources, spec, &defaults, settings);
         Ok(Self {
@@ -78,11 +87,29 @@ impl Blueprint {
             api: spec.instance_crd.clone(),
             schema,
             defaults,
-            caveats: caveats(spec, unset),
+            caveats,
+            development,
+            data_plane,
             reserved: reserved.map(str::to_owned).collect(),
             settings: settings.clone(),
             graph,
         })
+    }
+
+    /// How `instance` runs a working copy, if it is in development mode.
+    pub fn development_of(&self, instance: &Value) -> Option<&Development> {
+        self.development
+            .as_ref()
+            .filter(|_| is_asked_for(&instance["spec"]))
+    }
+
+    /// Refuses a spec that asks for a mode which this revision does not have.
+    pub fn check_mode(&self, spec: &Value) -> Result<(), FieldError> {
+        if is_asked_for(spec) && self.development.is_none() {
+            let problem = "must be production: this service has no development mode";
+            return Err(FieldError::new("spec.farosMode", problem));
+        }
+        Ok(())
     }
 
     pub fn schema_hash(&self) -> String {
@@ -165,11 +192,19 @@ fn check_names(name: &str, api: &InstanceCrd) -> Result<(), FieldError> {
 }
 
 /// The Template's schema, with `farosMode` where its rules or its users may expect the field.
-fn published_schema(spec: &TemplateSpec) -> Value {
+fn published_schema(spec: &TemplateSpec, has_development: bool) -> Value {
     let mut schema = spec.schema.clone();
-    if spec.development.is_some() || schema.to_string().contains("farosMode") {
-        schema["properties"]["farosMode"] = json!({
-            "description": "Always production: this provider has no development mode.",
+    if has_development {
+        schema["properties"][MODE] = json!({
+            "description": "In development, the instance runs the files that kbind dev sends it. It cannot be changed.",
+            "type": "string",
+            "enum": ["production", "development"],
+            "default": "production",
+            "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "cannot be changed; order another instance"}],
+        });
+    } else if spec.development.is_some() || schema.to_string().contains(MODE) {
+        schema["properties"][MODE] = json!({
+            "description": "Always production: this service has no development mode.",
             "type": "string",
             "enum": ["production"],
             "default": "production",
@@ -180,8 +215,6 @@ fn published_schema(spec: &TemplateSpec) -> Value {
 
 fn caveats(spec: &TemplateSpec, unset: BTreeSet<String>) -> Vec<String> {
     let ignored: Vec<_> = [
-        ("spec.development", &spec.development),
-        ("spec.dataPlane", &spec.data_plane),
         ("spec.connections", &spec.connections),
         ("spec.lifecycle", &spec.lifecycle),
     ]

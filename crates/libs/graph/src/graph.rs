@@ -6,6 +6,8 @@ mod references;
 
 use std::collections::BTreeSet;
 
+use kbind_api::templates::data_plane::DataPlane;
+use kbind_api::templates::development::{Component, Development};
 use kbind_api::templates::{Exposure, HISTORY, Kind, TemplateSpec};
 use kbind_text::interpolation::has_placeholder;
 use serde_json::{Map, Value};
@@ -14,7 +16,7 @@ use self::order::order;
 use self::presence::Presence;
 use self::references::Known;
 use crate::document::{Document, Text};
-use crate::{FieldError, Settings, placement};
+use crate::{FieldError, Settings, data_plane, development, placement};
 
 const ROOT: &str = "spec.backendConfig";
 const MAX_RESOURCES: usize = 200;
@@ -59,6 +61,8 @@ pub struct Resource {
     /// The name in its manifest.
     pub(crate) name: Document,
     pub presence: Presence,
+    /// What takes its place in development mode, if it is a component's workload.
+    pub(crate) in_development: Option<Box<(Self, Component)>>,
 }
 
 #[derive(Debug, Default)]
@@ -66,10 +70,17 @@ pub struct Graph {
     /// Each after all that it needs.
     pub resources: Vec<Resource>,
     pub status: Option<Document>,
+    /// What development mode adds to that.
+    pub development_status: Option<Document>,
 }
 
 impl Graph {
-    pub fn compile(spec: &TemplateSpec, settings: &Settings) -> Result<Self, FieldError> {
+    pub fn compile(
+        spec: &TemplateSpec,
+        development: Option<&Development>,
+        plane: &DataPlane,
+        settings: &Settings,
+    ) -> Result<Self, FieldError> {
         let config = spec.backend_config.as_ref().unwrap_or(&Value::Null);
         let config = fields(config, ROOT, &["resources", "status"])?;
         let path = format!("{ROOT}.resources");
@@ -80,7 +91,16 @@ impl Graph {
         }
         let mut resources = Vec::new();
         let mut ids = BTreeSet::new();
-        for (path, json) in listed {
+        let added = development.map(|it| development::additions(it, spec));
+        let added = added.transpose()?.unwrap_or_default();
+        let rights = data_plane::rights(plane, spec, development.is_some(), settings);
+        let additions = added
+            .resources
+            .iter()
+            .map(|it| (development::ROOT.to_owned(), it));
+        let rights = rights.iter().map(|it| (data_plane::ROOT.to_owned(), it));
+        // The additions come first, so that each is made before the workload that needs it.
+        for (path, json) in additions.chain(listed).chain(rights) {
             let resource = Resource::compile(json, path, settings)?;
             if !ids.insert(resource.id.clone()) {
                 let problem = format!("{} is the id of an earlier resource", resource.id);
@@ -94,6 +114,12 @@ impl Graph {
         };
         for resource in &mut resources {
             resource.needs = known.needs_of(resource)?;
+            let mut workloads = added.workloads.iter();
+            if let Some((json, component)) = workloads.find(|(it, _)| it["id"] == resource.id) {
+                let mut other = Resource::compile(json, resource.path.clone(), settings)?;
+                other.needs = known.needs_of(&other)?;
+                resource.in_development = Some(Box::new((other, component.clone())));
+            }
         }
         let resources = order(resources)?;
         for resource in &resources {
@@ -104,11 +130,18 @@ impl Graph {
         Ok(Self {
             resources,
             status: status.transpose()?,
+            development_status: development
+                .map(|_| compile_status(&added.status, &known, settings))
+                .transpose()?,
         })
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &Text> {
-        let resources = self.resources.iter().flat_map(|resource| {
+        let others = self
+            .resources
+            .iter()
+            .filter_map(|it| Some(&it.in_development.as_ref()?.0));
+        let resources = self.resources.iter().chain(others).flat_map(|resource| {
             let conditions = resource.ready_when.iter().chain(&resource.include_when);
             let lists = resource.for_each.iter().map(|(_, list)| list);
             conditions.chain(lists).chain(resource.body.texts())
@@ -216,6 +249,7 @@ impl Resource {
             is_disposable: json["disposable"] == true,
             name: Document::compile(&body["metadata"]["name"], &body_path, settings)?,
             presence: Presence::default(),
+            in_development: None,
             path,
         })
     }

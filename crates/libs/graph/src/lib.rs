@@ -5,6 +5,8 @@
 //! [`rollout`] says which of a Template's revisions an instance runs.
 
 mod blueprint;
+mod data_plane;
+mod development;
 mod document;
 mod fields;
 mod graph;
@@ -17,6 +19,7 @@ mod run;
 pub mod scaffold;
 
 pub use blueprint::Blueprint;
+pub use development::CONTROL_ID;
 pub use graph::presence::Presence;
 pub use graph::{Resource, Source};
 pub use kbind_cel::{self as expression, Fault};

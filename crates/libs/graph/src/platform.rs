@@ -3,19 +3,29 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kbind_api::names;
+use kbind_api::templates::development::{MODE, NETWORK_PHASE};
 use serde_json::{Value, json};
+
+use crate::Blueprint;
 
 /// The setting under which `expose.fqdn` is filled in.
 pub const BASE_DOMAIN: &str = "baseDomain";
 
+/// The image of `kbind-dev-agent`.
+pub const DEV_AGENT_IMAGE: &str = "devAgentImage";
+/// The user that the tunnel server is to the API server. Without it, no verb is offered.
+pub const TUNNEL_USER: &str = "tunnelUser";
+const DEV_WORKSPACE_SIZE: &str = "devWorkspaceSize";
+
 /// The values of `${faros.<name>}`, by name.
 #[derive(Clone, Debug)]
-pub struct Settings(pub(crate) BTreeMap<String, String>);
+pub struct Settings(BTreeMap<String, String>);
 
 impl Settings {
     pub fn new(given: impl IntoIterator<Item = (String, String)>) -> Self {
-        // A suffix such as `:8443`, which most providers do not need.
-        let defaults = [("appPublicPort".to_owned(), String::new())];
+        // The port is a suffix such as `:8443`, which most providers do not need.
+        let defaults = [("appPublicPort", ""), (DEV_WORKSPACE_SIZE, "5Gi")];
+        let defaults = defaults.map(|(name, value)| (name.to_owned(), value.to_owned()));
         Self(defaults.into_iter().chain(given).collect())
     }
 
@@ -25,6 +35,14 @@ impl Settings {
             Some((name, value)) if is_name(name) => Ok((name.to_owned(), value.to_owned())),
             _ => Err("write NAME=VALUE, such as baseDomain=apps.example.com".to_owned()),
         }
+    }
+
+    /// Those that may decide which resources an instance has. The rest change with an upgrade.
+    pub(crate) fn decisive(&self) -> BTreeMap<&String, &String> {
+        let ours = [DEV_AGENT_IMAGE, TUNNEL_USER, DEV_WORKSPACE_SIZE];
+        let all = self.0.iter();
+        all.filter(|(name, _)| !ours.contains(&name.as_str()))
+            .collect()
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
@@ -72,22 +90,25 @@ pub fn declares_fqdn(schema: &Value) -> bool {
     schema["properties"]["expose"]["properties"]["fqdn"].is_object()
 }
 
-/// Puts the computed values into `spec`, over whatever the tenant wrote there. `read` names the
-/// reserved fields that the graph reads.
-pub fn stamp(
-    spec: &mut Value,
-    metadata: &Value,
-    schema: &Value,
-    read: &BTreeSet<String>,
-    settings: &Settings,
-) {
+/// Puts the computed values into `spec`, over whatever the tenant wrote in that of `instance`.
+pub fn stamp(spec: &mut Value, instance: &Value, blueprint: &Blueprint) {
+    let (metadata, schema, settings) = (
+        &instance["metadata"],
+        &blueprint.schema,
+        &blueprint.settings,
+    );
+    let is_development = blueprint.development_of(instance).is_some();
     let object = metadata["name"].as_str().unwrap_or_default();
     // By namespace, so that one tenant's `dev/web` and `prod/web` get different hosts.
     let tenant = names::digest(metadata["namespace"].as_str().unwrap_or_default(), 10);
-    for field in read {
+    for field in &blueprint.reserved {
         spec[field] = match field.as_str() {
-            "farosMode" => "production".into(),
-            "farosNetworkPhase" => "runtime".into(),
+            MODE if is_development => "development".into(),
+            MODE => "production".into(),
+            NETWORK_PHASE if is_development && instance["status"][NETWORK_PHASE] != "runtime" => {
+                "setup".into()
+            }
+            NETWORK_PHASE => "runtime".into(),
             "farosCluster" => tenant.as_str().into(),
             "farosConnectionsSecretName" => format!("{object}-connections").into(),
             _ if spec[field].is_null() => "".into(),

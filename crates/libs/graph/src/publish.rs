@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use kbind_api::names::{self, label};
-use kbind_api::templates::{self, TEMPLATE_LABEL, Template, TemplateSpec, annotation};
+use kbind_api::templates::development::Development;
+use kbind_api::templates::{self, ExportTerms, TEMPLATE_LABEL, Template, TemplateSpec, annotation};
 use kbind_api::view::Cell;
 use serde_json::{Value, json};
 
-use crate::{Blueprint, FieldError, fields, platform};
+use crate::{Blueprint, FieldError, data_plane, fields, platform};
 
 const CATALOG: &str = "catalog.kbind.io/v1alpha1";
 
@@ -243,10 +244,17 @@ pub fn sample_name(template: &str) -> String {
     format!("my-{template}")
 }
 
-pub fn export(blueprint: &Blueprint, spec: &TemplateSpec) -> Value {
+pub fn export(blueprint: &Blueprint, spec: &TemplateSpec) -> Result<Value, FieldError> {
+    let mut verbs = data_plane::offered(&blueprint.data_plane, spec)?;
+    if blueprint.settings.get(platform::TUNNEL_USER).is_none() {
+        verbs.clear();
+    }
     let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
     let name = &blueprint.name;
-    let mut terms = json!(spec.export.clone().unwrap_or_default());
+    let mut terms = json!(ExportTerms {
+        verbs: Some(verbs).filter(|it| !it.is_empty()),
+        ..spec.export.clone().unwrap_or_default()
+    });
     // What is written out is ours, and is put back if someone changes it.
     if let Some(lifecycle) = spec.export.as_ref().and_then(|it| it.lifecycle.as_ref()) {
         terms["lifecycle"]["closed"] = lifecycle.closed.into();
@@ -269,6 +277,10 @@ pub fn export(blueprint: &Blueprint, spec: &TemplateSpec) -> Value {
         ),
         ("view", json!(view(spec))),
         ("agent", json!(spec.agent)),
+        (
+            "development",
+            json!(blueprint.development.as_ref().map(Development::workspace)),
+        ),
     ];
     for (field, value) in derived.into_iter().filter(|(_, value)| !value.is_null()) {
         terms[field] = value;
@@ -277,7 +289,7 @@ pub fn export(blueprint: &Blueprint, spec: &TemplateSpec) -> Value {
     if let Some(category) = given(&spec.category) {
         metadata["annotations"] = json!({annotation::CATEGORY: category});
     }
-    json!({"apiVersion": CATALOG, "kind": "Export", "metadata": metadata, "spec": terms})
+    Ok(json!({"apiVersion": CATALOG, "kind": "Export", "metadata": metadata, "spec": terms}))
 }
 
 /// The Collections for the Exports that [`export`] made.

@@ -189,7 +189,8 @@ impl Revisions {
 
         let schema = &to.blueprint.schema;
         let filled = values::with_defaults(schema, &own);
-        let misfit = values::check(schema, &filled, "spec", Strictness::Shape).err();
+        let fits = values::check(schema, &filled, "spec", Strictness::Shape);
+        let misfit = to.blueprint.check_mode(spec).and(fits).err();
         resources
             .chain(dropped)
             .chain(misfit.map(Loss::Misfit))

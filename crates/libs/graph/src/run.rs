@@ -7,9 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kbind_api::templates::Kind;
+use kbind_api::templates::development::Component;
 use serde_json::{Map, Value as Json, json};
 
-use crate::document::{Document, Located, Text};
+use crate::development::pod;
+use crate::document::{Located, Text};
 use crate::{Blueprint, FieldError, Resource, placement, platform, values};
 use kbind_cel::{Fault, Scope, Value, from_object, type_name};
 
@@ -33,6 +35,7 @@ pub struct Run<'a> {
     blueprint: &'a Blueprint,
     namespace: String,
     fqdn: Option<Json>,
+    is_development: bool,
     scope: Scope,
     schemas: Option<&'a BTreeMap<Kind, Json>>,
     ready: BTreeSet<&'a str>,
@@ -46,14 +49,8 @@ impl<'a> Run<'a> {
     pub fn new(blueprint: &'a Blueprint, instance: &Json) -> Self {
         let metadata = &instance["metadata"];
         let mut spec = values::with_defaults(&blueprint.defaults, &instance["spec"]);
-        let Blueprint {
-            schema,
-            reserved,
-            settings,
-            api,
-            ..
-        } = blueprint;
-        platform::stamp(&mut spec, metadata, schema, reserved, settings);
+        let Blueprint { schema, api, .. } = blueprint;
+        platform::stamp(&mut spec, instance, blueprint);
         let fqdn = spec["expose"].get("fqdn").cloned();
         // These change with each write of the status, which would then never rest.
         let mut metadata = metadata.as_object().cloned().unwrap_or_default();
@@ -82,6 +79,7 @@ impl<'a> Run<'a> {
                 .unwrap_or_default()
                 .to_owned(),
             fqdn: fqdn.filter(|_| platform::declares_fqdn(schema)),
+            is_development: blueprint.development_of(instance).is_some(),
             scope,
             schemas: None,
             ready: BTreeSet::new(),
@@ -129,7 +127,16 @@ impl<'a> Run<'a> {
         combinations.map(name).collect()
     }
 
+    /// `resource` as it is in the instance's mode, with its component if that makes a difference.
+    fn in_mode(&self, resource: &'a Resource) -> (&'a Resource, Option<&'a Component>) {
+        match resource.in_development.as_deref() {
+            Some((other, component)) if self.is_development => (other, Some(component)),
+            _ => (resource, None),
+        }
+    }
+
     pub fn step(&mut self, resource: &'a Resource) -> Step {
+        let (resource, component) = self.in_mode(resource);
         let needs = || resource.needs.iter().map(String::as_str);
         let waits_for = needs().find(|id| self.unresolved.is_none() && !self.ready.contains(id));
         let included = if needs().any(|id| self.skipped.contains(id)) {
@@ -146,7 +153,12 @@ impl<'a> Run<'a> {
             (included, None) => included.and_then(|_| self.manifests(resource)),
         };
         match manifests {
-            Ok(manifests) => Step::Go(manifests),
+            Ok(mut manifests) => {
+                if let Some((manifest, component)) = manifests.first_mut().zip(component) {
+                    pod::complete(manifest, component);
+                }
+                Step::Go(manifests)
+            }
             Err(located @ (_, Fault::Missing(_))) => Step::Missing(field_error(located)),
             Err(located) => Step::Failed(field_error(located)),
         }
@@ -258,6 +270,7 @@ impl<'a> Run<'a> {
         resource: &'a Resource,
         objects: &[Json],
     ) -> Result<Option<&'a str>, FieldError> {
+        let (resource, _) = self.in_mode(resource);
         for object in self.define(resource, objects).iter() {
             for condition in &resource.ready_when {
                 let each = [("each".to_owned(), object.clone())];
@@ -276,21 +289,31 @@ impl<'a> Run<'a> {
     /// the first that cannot have one.
     pub fn status(&mut self) -> (Map<String, Json>, Option<FieldError>) {
         let mut failure = None;
-        let document: Option<&Document> = self.blueprint.graph.status.as_ref();
-        let filled = document.map(|document| {
-            document.fill(&mut self.scope, &mut |text, fault| {
+        let (graph, mut fields) = (&self.blueprint.graph, Map::new());
+        let added = graph
+            .development_status
+            .iter()
+            .filter(|_| self.is_development);
+        for document in graph.status.iter().chain(added) {
+            let filled = document.fill(&mut self.scope, &mut |text, fault| {
                 if !matches!(fault, Fault::Missing(_)) {
                     failure.get_or_insert(field_error((text.path.clone(), fault)));
                 }
                 Ok(None)
-            })
-        });
-        let mut fields = match filled {
-            Some(Ok(Some(Json::Object(fields)))) => fields,
-            Some(Err(located)) => return (Map::new(), Some(field_error(located))),
-            _ => Map::new(),
-        };
+            });
+            match filled {
+                Ok(Some(Json::Object(more))) => merge(&mut fields, more),
+                Err(located) => return (Map::new(), Some(field_error(located))),
+                _ => {}
+            }
+        }
         drop_empty(&mut fields);
+        if self.is_development || !self.blueprint.data_plane.runtime_namespace_path.is_empty() {
+            let namespace = self.namespace.as_str();
+            fields
+                .entry("runtimeNamespace")
+                .or_insert_with(|| namespace.into());
+        }
         if let Some(fqdn) = &self.fqdn {
             fields.entry("fqdn").or_insert_with(|| fqdn.clone());
         }
@@ -322,6 +345,15 @@ fn field_error((path, fault): Located) -> FieldError {
             FieldError::new(path, format!("the provider's setting {setting} is not set"))
         }
         fault => FieldError::new(path, fault.to_string()),
+    }
+}
+
+fn merge(fields: &mut Map<String, Json>, more: Map<String, Json>) {
+    for (name, field) in more {
+        match (fields.get_mut(&name), field) {
+            (Some(Json::Object(inner)), Json::Object(more)) => merge(inner, more),
+            (_, field) => drop(fields.insert(name, field)),
+        }
     }
 }
 

@@ -122,6 +122,14 @@ impl Findings {
                 self.differ(path, HARMLESS, keyword, &old[keyword], &Value::Null);
                 continue;
             }
+            // A field that could have only one value has never been changed.
+            if keyword == "x-kubernetes-validations"
+                && list(&old["enum"]).len() == 1
+                && rules(&new[keyword]) == ["self == oldSelf"]
+            {
+                self.differ(path, HARMLESS, "rule", &old[keyword], &new[keyword]);
+                continue;
+            }
             self.keyword(path, keyword, &old[keyword], &new[keyword]);
         }
         self.fields(path, old, new);

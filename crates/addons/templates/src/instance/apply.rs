@@ -7,14 +7,14 @@ use kbind_api::conditions::Reason;
 use kbind_api::names;
 use kbind_api::templates::{Origin, annotation};
 use kbind_controller::apply::ApplyError;
-use kbind_graph::Resource;
+use kbind_graph::{CONTROL_ID, Resource};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::history::{self, History};
 use super::observed::{Instance, Interrupt};
 use super::walk::{Objects, Walk, name, typed};
-use super::{data, jobs};
+use super::{data, development, jobs};
 use crate::report::Verdict;
 use crate::row::Row;
 use crate::watched::Watched;
@@ -121,7 +121,7 @@ fn holds_data(resource: &Resource) -> bool {
 }
 
 impl Destination<'_> {
-    async fn apply(self, manifest: Value) -> Result<Applied, ApplyError<Row>> {
+    async fn apply(self, mut manifest: Value) -> Result<Applied, ApplyError<Row>> {
         let Instance {
             context,
             parent,
@@ -143,6 +143,20 @@ impl Destination<'_> {
         );
         if jobs::is_job(kind) {
             return self.run_job(manifest, origin, ours).await;
+        }
+        if self.resource.id == CONTROL_ID
+            && self
+                .instance
+                .revision
+                .blueprint
+                .development_of(json)
+                .is_some()
+        {
+            let whole = match ours {
+                Some(ours) => self.cache.whole(ours).await?,
+                None => None,
+            };
+            development::fill_token(&mut manifest, whole.as_deref())?;
         }
         let is_missing = live.is_none() && holds_data(self.resource);
         if let Some(wait) = parent.restore_wait().filter(|_| is_missing) {

@@ -18,6 +18,9 @@ pub struct History {
     pub data: BTreeSet<String>,
     #[serde(skip_serializing_if = "Record::is_empty")]
     pub revision: Record,
+    /// Whether it began in development mode.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub development: bool,
 }
 
 /// How a Job has ended.

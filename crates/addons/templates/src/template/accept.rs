@@ -245,7 +245,7 @@ async fn publish_export(
     let export = context
         .caches
         .exports
-        .apply(publish::export(blueprint, spec), is_ours, true)
+        .apply(publish::export(blueprint, spec)?, is_ours, true)
         .await;
     let export = export.map_err(|error| NotReady {
         condition: READY,

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::authentication::v1::TokenReview;
+use k8s_openapi::api::authentication::v1::{TokenReview, UserInfo};
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::core::v1::Namespace;
 use kbind_api::iam::Grant;
 use kbind_api::names::{self, annotation, label};
@@ -15,7 +16,8 @@ use kbind_api::tunnel::{AUDIENCE, SERVER};
 use kbind_client::{Api, Failure, Item, Key, Object};
 use kbind_controller::{ALL_NAMESPACES, Cache};
 use kube::Client;
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
@@ -49,6 +51,7 @@ pub struct Caller {
 
 pub struct Access {
     reviews: Api,
+    rights: Api,
     places: Semaphore,
     pub grants: Cache<Grant>,
     /// The subject whose tenant each tenant namespace is.
@@ -70,6 +73,7 @@ impl Access {
             });
         Self {
             reviews: Api::of::<TokenReview>(client, SERVER),
+            rights: Api::of::<SubjectAccessReview>(client, SERVER),
             places: Semaphore::new(REVIEWS),
             grants: grants.start(),
             namespaces: namespaces.start(),
@@ -113,22 +117,44 @@ impl Access {
     }
 
     async fn review(&self, token: &str, claims: &Claims) -> Result<(), Refusal> {
+        let user = self.authenticate(token, &[AUDIENCE]).await?.username;
+        (user.as_ref() == Some(&claims.user))
+            .then_some(())
+            .ok_or(Refusal::Rejected)
+    }
+
+    /// Whose token it is. With no `audiences`, it must be one for the API server.
+    pub async fn authenticate(&self, token: &str, audiences: &[&str]) -> Result<UserInfo, Refusal> {
+        let spec = json!({"token": token, "audiences": audiences});
+        let review: TokenReview = self.ask(&self.reviews, spec).await?;
+        let status = review.status.unwrap_or_default();
+        let has = |audience: &&str| status.audiences.iter().flatten().any(|it| it == audience);
+        let is_good = status.authenticated == Some(true) && audiences.iter().all(has);
+        status.user.filter(|_| is_good).ok_or(Refusal::Rejected)
+    }
+
+    /// Whether RBAC lets one of the provider's own users do this.
+    pub async fn allows(&self, user: &UserInfo, attributes: Value) -> Result<bool, Refusal> {
+        let UserInfo {
+            extra,
+            groups,
+            uid,
+            username,
+        } = user;
+        let spec = json!({"user": username, "uid": uid, "groups": groups, "extra": extra, "resourceAttributes": attributes});
+        let review: SubjectAccessReview = self.ask(&self.rights, spec).await?;
+        Ok(review.status.is_some_and(|it| it.allowed))
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, api: &Api, spec: Value) -> Result<T, Refusal> {
         let review = async {
             let _place = self.places.acquire().await;
-            let request = json!({"spec": {"token": token, "audiences": [AUDIENCE]}});
-            self.reviews.create::<TokenReview>("", &request).await
+            api.create("", &json!({"spec": spec})).await
         };
         let review = timeout(REVIEW_DEADLINE, review).await;
-        let review = review.unwrap_or_else(|_| Err(Failure::timed_out()));
-        let status = review
-            .map_err(Refusal::Unavailable)?
-            .status
-            .unwrap_or_default();
-        let user = status.user.and_then(|user| user.username);
-        let is_good = status.authenticated == Some(true)
-            && status.audiences.iter().flatten().any(|it| it == AUDIENCE)
-            && user.as_ref() == Some(&claims.user);
-        is_good.then_some(()).ok_or(Refusal::Rejected)
+        review
+            .unwrap_or_else(|_| Err(Failure::timed_out()))
+            .map_err(Refusal::Unavailable)
     }
 
     /// Waits until the caller's access ends, and says why. `renewals` has each new token of its link.

@@ -12,6 +12,8 @@ const LINKS: u32 = 256;
 const WATCHES: u32 = 4096;
 /// Each takes a connection to the API server.
 const LOGS: u32 = 8;
+/// Each takes a connection to an instance.
+const CALLS: u32 = 128;
 
 pub struct Limit {
     places: Arc<Semaphore>,
@@ -36,6 +38,7 @@ pub struct Tenant {
     pub connections: Limit,
     pub watches: Limit,
     pub logs: Limit,
+    pub calls: Limit,
     pub budget: Budget,
 }
 
@@ -61,6 +64,7 @@ impl Tenants {
                 connections: Limit::new(self.max_connections, "connections"),
                 watches: Limit::new(WATCHES, "watches on Services"),
                 logs: Limit::new(LOGS, "requests for logs"),
+                calls: Limit::new(CALLS, "calls of verbs"),
                 budget: Budget::default(),
             });
             all.retain(|_, other| other.strong_count() > 0);

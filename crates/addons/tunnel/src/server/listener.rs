@@ -1,36 +1,42 @@
-//! From a TCP connection to a link: TLS if asked for, one HTTP request, and its token.
+//! From a TCP connection to a link or a call of a verb: TLS if asked for, one HTTP request, and its token.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::header::AUTHORIZATION;
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use kbind_api::tunnel::PATH;
-use kbind_link::websocket::{self, READ_AHEAD, REFUSAL, Transport};
+use kbind_api::tunnel::{DATA_PLANE, PATH};
+use kbind_link::websocket::{self, READ_AHEAD, Transport};
 use kbind_service::panics;
 use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use tokio::task::AbortHandle;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::access::Refusal;
+use super::access::{Caller, Refusal};
+use super::data_plane::{self, Address, Body, Exchange, Who};
+use super::limits::Tenant;
+use super::refusal::Refused;
 use super::session::{Session, Shared};
 use crate::accept;
-use crate::metrics::{self, Cause};
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// With more handshakes than this, the oldest is dropped. So silent clients cannot keep others out.
 const MAX_HANDSHAKES: usize = 512;
 const MAX_HEADER_BYTES: usize = 32 << 10;
+/// No watch tells when the access of one of the provider's own users ends.
+const MAX_CALL: Duration = Duration::from_hours(1);
 
-type Refused = (StatusCode, String);
+/// A call's tenant, if it is a tenant's, and its place within the limits.
+type Admission = (Option<Caller>, (Arc<Tenant>, OwnedSemaphorePermit));
 
 pub async fn serve(
     listener: TcpListener,
@@ -63,14 +69,86 @@ async fn handshake(socket: TcpStream, tls: Option<TlsAcceptor>, server: Arc<Shar
         }
         None => Box::new(socket),
     };
-    let answer = service_fn(|request| async {
-        Ok::<_, Infallible>(upgrade(&server, request).await.unwrap_or_else(refusal))
+    let (admit, mut admitted) = mpsc::unbounded_channel();
+    let (shared, exchange) = (server.clone(), Arc::new(Exchange::default()));
+    let own = exchange.clone();
+    let answer = service_fn(move |request: Request<Incoming>| {
+        let (server, exchange, admit) = (shared.clone(), own.clone(), admit.clone());
+        async move {
+            let answer = if request.uri().path().starts_with(DATA_PLANE) {
+                call(&server, request, &exchange, &admit).await
+            } else {
+                upgrade(&server, request).await.map(data_plane::whole)
+            };
+            Ok::<_, Infallible>(answer.unwrap_or_else(|it| data_plane::whole(it.into_response())))
+        }
     });
     let mut http = http1::Builder::new();
     let connection = http
         .max_buf_size(MAX_HEADER_BYTES)
         .serve_connection(TokioIo::new(transport), answer);
-    connection.with_upgrades().await.ok()
+    let mut connection = Box::pin(connection.with_upgrades());
+    let (caller, place) = tokio::select! {
+        ended = &mut connection => return ended.ok(),
+        admission = admitted.recv() => admission?,
+    };
+    // A call is no handshake: it lasts for as long as its caller's access does.
+    let sessions = server.sessions.clone();
+    sessions.spawn(panics::contain(async move {
+        let (_place, (_sender, renewals)) = (place, watch::channel(String::new()));
+        let ended = async {
+            match caller {
+                Some(caller) => drop(server.access.until_ended(caller, renewals).await),
+                None => sleep(MAX_CALL).await,
+            }
+        };
+        tokio::select! {
+            () = async { connection.await.ok(); exchange.finish().await } => {}
+            () = ended => {}
+            () = server.out_of_time.cancelled() => {}
+        }
+    }));
+    Some(())
+}
+
+fn token<B>(request: &Request<B>) -> &str {
+    let header = request.headers().get(AUTHORIZATION);
+    let token = header.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    token.unwrap_or_default()
+}
+
+async fn call(
+    server: &Shared,
+    request: Request<Incoming>,
+    exchange: &Exchange,
+    admit: &mpsc::UnboundedSender<Admission>,
+) -> Result<Response<Body>, Refused> {
+    if token(&request).is_empty() {
+        let message = "the request has no bearer token";
+        return Err(Refused::new(StatusCode::UNAUTHORIZED, message));
+    }
+    let address = Address::parse(request.uri())?;
+    let (who, caller, account) = if address.namespace.is_some() {
+        let caller = server.access.admit(token(&request)).await?;
+        let (claims, tenant) = (caller.claims.clone(), caller.claims.tenant.clone());
+        (Who::Tenant(claims), Some(caller), tenant)
+    } else {
+        let user = server.access.authenticate(token(&request), &[]).await;
+        let user = user.map_err(|refusal| match refusal {
+            Refusal::Rejected => {
+                let message = "an Instance takes a token that the provider's API server accepts";
+                Refused::new(StatusCode::UNAUTHORIZED, message)
+            }
+            other @ Refusal::Unavailable(_) => other.into(),
+        })?;
+        let account = format!("user {}", user.username.as_deref().unwrap_or_default());
+        (Who::User(user), None, account)
+    };
+    let tenant = server.tenants.get(&account);
+    let place = tenant.calls.take().map_err(Refused::over_limit)?;
+    // The receiver is there for as long as the connection is.
+    let _ = admit.send((caller, (tenant, place)));
+    data_plane::call(server, &who, &address, request, exchange).await
 }
 
 async fn upgrade(
@@ -79,53 +157,19 @@ async fn upgrade(
 ) -> Result<Response<String>, Refused> {
     let (upgraded, request) = (hyper::upgrade::on(&mut request), request.map(drop));
     if request.uri().path() != PATH {
-        return Err((
-            StatusCode::NOT_FOUND,
-            format!("a kbind tunnel serves only {PATH}"),
-        ));
+        let message = format!("a kbind tunnel serves only {PATH} and {DATA_PLANE}");
+        return Err(Refused::new(StatusCode::NOT_FOUND, message));
     }
     let answer = websocket::agree(&request).map_err(|why| {
         let message = format!("this is a kbind tunnel, and the request asks for no link ({why}); a proxy in front must pass WebSockets on");
-        (StatusCode::UPGRADE_REQUIRED, message)
+        Refused::new(StatusCode::UPGRADE_REQUIRED, message)
     })?;
-    let token = request.headers().get(AUTHORIZATION);
-    let token = token.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let caller = server.access.admit(token.unwrap_or_default()).await;
-    let caller = caller.map_err(|refusal| {
-        let (status, message) = match refusal {
-            Refusal::Rejected => (
-                StatusCode::UNAUTHORIZED,
-                "the token is not one for the tunnel, has expired, or its Grant has been revoked",
-            ),
-            Refusal::Unavailable(failure) => {
-                tracing::warn!("cannot review a token: {failure}");
-                (
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    "the provider cannot check the token just now",
-                )
-            }
-        };
-        metrics::failed(Cause::Token, message);
-        (status, message.to_owned())
-    })?;
-    let session = Session::new(server, &caller).map_err(|message| {
-        metrics::failed(Cause::Limit, &message);
-        (StatusCode::TOO_MANY_REQUESTS, message)
-    })?;
+    let caller = server.access.admit(token(&request)).await?;
+    let session = Session::new(server, &caller).map_err(Refused::over_limit)?;
     server.sessions.spawn(panics::contain(async move {
         if let Ok(upgraded) = upgraded.await {
             session.run(Box::new(TokioIo::new(upgraded)), caller).await;
         }
     }));
     Ok(answer.map(|()| String::new()))
-}
-
-fn refusal((status, message): Refused) -> Response<String> {
-    let reason = HeaderValue::from_str(&message).map(|value| (REFUSAL, value));
-    let mut answer = Response::new(message + "\n");
-    *answer.status_mut() = status;
-    let plain = [(CONNECTION, "close"), (CONTENT_TYPE, "text/plain")];
-    let plain = plain.map(|(name, value)| (name, HeaderValue::from_static(value)));
-    answer.headers_mut().extend(plain.into_iter().chain(reason));
-    answer
 }

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::access::{Access, Caller};
+use super::data_plane::{self, Templates};
 use super::limits::{Tenant, Tenants};
 use super::logs::Logs;
 use super::policy::Target;
@@ -31,6 +32,8 @@ pub struct Shared {
     pub service: Service,
     pub access: Arc<Access>,
     pub views: Arc<Views>,
+    /// There are none if the provider has no Templates.
+    pub templates: Option<Templates>,
     pub tenants: Tenants,
     /// The host and port of the API server, if that is carried.
     pub api_server: Option<String>,
@@ -108,6 +111,7 @@ impl Session {
             Request::Connect { .. } | Request::ApiServer => &self.tenant.connections,
             Request::Services { .. } => &self.tenant.watches,
             Request::Logs { .. } => &self.tenant.logs,
+            Request::DataPlane => &self.tenant.calls,
         };
         let place = match limit.take() {
             Ok(place) => place,
@@ -134,6 +138,15 @@ impl Session {
                         .await;
                 }
                 Request::ApiServer => Box::pin(session.api_server(incoming)).await,
+                Request::DataPlane => {
+                    let pipe = Pipe::new(|socket| incoming.accept(socket));
+                    Box::pin(data_plane::serve_stream(
+                        &session.server,
+                        &session.claims,
+                        pipe,
+                    ))
+                    .await;
+                }
                 Request::Services { namespace } => {
                     Box::pin(session.services(incoming, &namespace)).await;
                 }
@@ -235,7 +248,7 @@ async fn answer(
     }
 }
 
-async fn dial(address: impl ToSocketAddrs) -> Result<TcpStream, Failed> {
+pub async fn dial(address: impl ToSocketAddrs) -> Result<TcpStream, Failed> {
     let socket = timeout(DIAL_DEADLINE, TcpStream::connect(address)).await;
     let socket = socket.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let socket = socket.and_then(|socket| kbind_link::prepare(&socket).map(|()| socket));

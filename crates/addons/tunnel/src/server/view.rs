@@ -13,18 +13,18 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use kbind_api::conditions::Reason;
 use kbind_api::iam::Grant;
 use kbind_api::names::{self, label};
-use kbind_client::owners::{MAX_LOOKUPS, Owner};
+use kbind_client::owners::Owner;
 use kbind_client::{Api, Key, Object};
 use kbind_controller::{Cache, Limits, Outcome, Priority, Problem, Queue, Requeue, lock};
-use kbind_text::shorten;
 use kube::Client;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::access::Access;
+use super::owners::trace;
 use super::policy::{Service, Standing, Table, Target};
-use crate::sources::{Apis, Source, Sources, Trigger, is_known, on_difference};
+use crate::sources::{Apis, Sources, Trigger, is_known, on_difference};
 
 /// How long a request waits for a new view to list.
 const FIRST_LIST: Duration = Duration::from_secs(10);
@@ -185,8 +185,9 @@ impl Views {
             };
             let (path, mut foreign) = ((service.owners.clone(), object.uid.clone()), None);
             if !service.owners.is_empty() && !earlier.contains(&path) {
-                foreign = self
-                    .trace(&service.owners, grant, &source, &object.key)
+                let is_granted = |api: &str| grant.spec.apis.iter().any(|it| it.name == api);
+                let named = (&*source.resource, &object.key);
+                foreign = trace(&self.client, &service.owners, named, is_granted)
                     .await
                     .err();
             }
@@ -208,46 +209,6 @@ impl Views {
             );
         }
         Ok((table, requeue))
-    }
-
-    /// Whether these owners, or theirs in turn, lead to the object at `key`.
-    async fn trace(
-        &self,
-        owners: &[Owner],
-        grant: &Grant,
-        source: &Source,
-        key: &Key,
-    ) -> Result<(), String> {
-        let (mut chain, mut obstacle, resource) = (owners.to_vec(), None, &source.resource);
-        let is_granted = |api: &str| grant.spec.apis.iter().any(|it| it.name == api);
-        for asked in 0..=MAX_LOOKUPS {
-            if chain
-                .iter()
-                .any(|owner| owner.is(&resource.group, &resource.kind, &key.name))
-            {
-                return Ok(());
-            }
-            let Some(next) = chain.get(asked).filter(|_| asked < MAX_LOOKUPS) else {
-                break;
-            };
-            match next.owners(&self.client, &key.namespace, is_granted).await {
-                Ok(Ok(further)) => chain.extend(further),
-                Ok(Err(why)) => obstacle = Some(why),
-                Err(failure) => {
-                    obstacle = Some(format!(
-                        "its owners cannot be checked: {}",
-                        shorten(&failure.to_string(), 200)
-                    ));
-                }
-            }
-        }
-        Err(obstacle.unwrap_or_else(|| {
-            let Owner { kind, name, .. } = &chain[0];
-            format!(
-                "it belongs to the {kind:.63} {name:.253}, and not to this {}",
-                resource.kind
-            )
-        }))
     }
 }
 

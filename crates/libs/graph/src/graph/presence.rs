@@ -32,7 +32,7 @@ pub fn assess(
     let mut optional = BTreeMap::<String, Presence>::new();
     for resource in resources {
         let mut presence = Presence::default();
-        let mut parts = vec![json!([settings.0, schema["default"]])];
+        let mut parts = vec![json!([settings.decisive(), schema["default"]])];
         if let Document::Plain(name, _) = &resource.name {
             parts.push(name.clone());
         }
