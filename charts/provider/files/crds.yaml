@@ -232,6 +232,73 @@ spec:
                 description: What the service does, in Markdown.
                 nullable: true
                 type: string
+              development:
+                description: What kbind dev and the portal need to know of a Template's development mode.
+                nullable: true
+                properties:
+                  build:
+                    description: What builds the project's production images. It is only shown.
+                    nullable: true
+                    properties:
+                      workflowPath:
+                        description: Its file.
+                        type: string
+                    required:
+                    - workflowPath
+                    type: object
+                  components:
+                    description: The parts of an instance that run the project's files.
+                    items:
+                      description: One component, and where its files are.
+                      properties:
+                        imageInput:
+                          description: The field of the spec that takes its image in production.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The component's name.
+                          type: string
+                        port:
+                          description: The name of the port that it serves.
+                          nullable: true
+                          type: string
+                        workspacePath:
+                          description: Its folder in the project, or . for all of it.
+                          type: string
+                      required:
+                      - name
+                      - workspacePath
+                      type: object
+                    type: array
+                  idleTimeoutSeconds:
+                    description: An instance ends when no verb has been called for this long.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxLifetimeSeconds:
+                    description: An instance ends this long after it was ordered.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  scaffold:
+                    description: Starter code for a new project.
+                    nullable: true
+                    properties:
+                      ref:
+                        description: A branch or a tag. Unset means the default branch.
+                        nullable: true
+                        type: string
+                      repository:
+                        description: Its URL.
+                        type: string
+                    required:
+                    - repository
+                    type: object
+                required:
+                - components
+                type: object
               docs:
                 description: The URL of the service's own documentation.
                 nullable: true
@@ -384,6 +451,14 @@ spec:
                 description: The name that people see in the catalog.
                 minLength: 1
                 type: string
+              verbs:
+                description: |-
+                  The verbs of a Template's dataPlane that tenants may call through the tunnel, each as VERB or
+                  COMPONENT/VERB. Only a Grant with Tenant isolation and ClusterKey credentials can use them.
+                items:
+                  type: string
+                maxItems: 256
+                type: array
               view:
                 description: |-
                   How the portal shows instances: `columns` of the list, each with a `header`, and `detail`
@@ -1163,6 +1238,12 @@ spec:
                       type: object
                     maxItems: 16
                     type: array
+                  verbs:
+                    description: The verbs asked for.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
                 required:
                 - apis
                 type: object
@@ -1215,6 +1296,12 @@ spec:
                   - name
                   type: object
                 maxItems: 16
+                type: array
+              verbs:
+                description: The verbs that the tenant may call on its instances.
+                items:
+                  type: string
+                maxItems: 256
                 type: array
             required:
             - exportName

@@ -85,7 +85,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               dataPlane:
-                description: Stored, and not acted on.
+                description: The verbs that can be called on an instance through the tunnel, and the Service behind each.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               description:
@@ -94,7 +94,7 @@ spec:
                 nullable: true
                 type: string
               development:
-                description: Stored, and not acted on.
+                description: "The components that run a developer's working copy in an instance with farosMode: development,\\n    /// and when such an instance ends."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               displayName:
@@ -381,6 +381,13 @@ spec:
                       - name
                       type: object
                     maxItems: 16
+                    type: array
+                  verbs:
+                    description: The verbs of dataPlane that tenants may call. Unset means all of them.
+                    items:
+                      type: string
+                    maxItems: 256
+                    nullable: true
                     type: array
                 type: object
               exposure:
