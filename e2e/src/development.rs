@@ -181,6 +181,17 @@ impl Pod {
                 .collect(),
             processes: Vec::new(),
         };
+        // No controller here would take these off when a claim is deleted.
+        for end in ["", "-platform-state"] {
+            let claim = provider.object(
+                "persistentvolumeclaims",
+                namespace,
+                &format!("{name}-dev-app{end}"),
+            );
+            claim
+                .patch(json!({"metadata": {"finalizers": null}}))
+                .await?;
+        }
         pod.restart().await?;
         let generation = &spec["metadata"]["generation"];
         let status = json!({"observedGeneration": generation, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1});

@@ -65,7 +65,7 @@ rules:
     verbs: [get, list, watch, update]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [kbind-gateway-logouts]
+    resourceNames: [kbind-gateway-logouts, kbind-gateway-refusals]
     verbs: [get, list, watch, update]
   # The CA that goes with each token.
   - apiGroups: [""]
@@ -112,6 +112,14 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: kbind-gateway-logouts
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "kbind.labels" (list $ "gateway") | nindent 4 }}
+---
+# And here what admins have denied or revoked, until the tenant has seen it.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: kbind-gateway-refusals
   namespace: {{ .Release.Namespace }}
   labels: {{- include "kbind.labels" (list $ "gateway") | nindent 4 }}
 ---

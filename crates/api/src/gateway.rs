@@ -21,8 +21,8 @@ pub use catalog::{
 };
 pub use contract::{CatalogContract, CatalogDependency};
 pub use grants::{
-    ClusterRequest, GrantInfo, GrantState, Grants, PruneRequest, RotateRequest, TransferRequest,
-    names_subject,
+    ClusterRequest, GrantInfo, GrantState, Grants, PruneRequest, Refusal, RefusalKind,
+    RotateRequest, TransferRequest, names_subject,
 };
 pub use inventory::{
     Cluster, ClusterBindingInfo, Clusters, Deletion, Instance, Instances, PendingGrant,

@@ -67,6 +67,10 @@ pub mod annotation {
     pub const SCHEMA_HASH: &str = "core.kbind.io/schema-hash";
     /// On the Lease: a JSON object from API name to the `crdHash` in use.
     pub const SCHEMAS: &str = "core.kbind.io/schemas";
+    /// On the Lease, while no binding of its Connection is Ready: the reason of the oldest.
+    pub const NOT_SYNCING: &str = "core.kbind.io/not-syncing";
+    /// On a Grant: who asked for the approval, until its tenant next binds.
+    pub const REQUESTED_BY: &str = "iam.kbind.io/requested-by";
     /// `true` on the Lease of a konnector whose gateway gives it no new token.
     pub const TOKEN_OVERDUE: &str = "core.kbind.io/token-overdue";
     /// `true` on the Lease of a konnector that reads Secrets and ConfigMaps by name.

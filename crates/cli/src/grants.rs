@@ -50,6 +50,10 @@ enum Action {
     #[command(after_help = "Examples:
   kbind grants revoke postgres-3f9a1c07be")]
     Revoke(Revoke),
+    /// As an admin, deny a request for access or for wider rights
+    #[command(after_help = "Examples:
+  kbind grants deny postgres-3f9a1c07be --reason Duplicate")]
+    Deny(Deny),
 }
 
 impl Grants {
@@ -61,24 +65,36 @@ impl Grants {
                 rotate.run(&gateway, global).await
             }
             Some(Action::Revoke(revoke)) => revoke.run(&gateway, global).await,
+            Some(Action::Deny(deny)) => deny.run(&gateway).await,
             Some(Action::Transfer(transfer)) => transfer.run(&gateway, global).await,
             None => {
-                let mut grants = gateway.grants().await?;
+                let wire::Grants {
+                    mut grants,
+                    mut refusals,
+                } = gateway.get(paths::GRANTS).await?;
+                refusals.retain(|it| {
+                    self.export.iter().all(|export| *export == it.export)
+                        && self
+                            .owner
+                            .iter()
+                            .all(|owner| wire::names_subject(owner, &it.subject))
+                });
                 let had_any = !grants.is_empty();
                 grants.retain(|grant| {
                     self.export.iter().all(|export| *export == grant.export)
                         && self.owner.iter().all(|owner| grant.is_of(owner))
                 });
-                list(grants, had_any, &self.output)
+                list(&wire::Grants { grants, refusals }, had_any, &self.output)
             }
         }
     }
 }
 
-fn list(grants: Vec<GrantInfo>, had_any: bool, output: &Output) -> Result<()> {
+fn list(all: &wire::Grants, had_any: bool, output: &Output) -> Result<()> {
     if let Some(format) = output.format {
-        return screen::data(format, &wire::Grants { grants });
+        return screen::data(format, all);
     }
+    let grants = &all.grants;
     let rows = grants.iter().map(|grant| {
         let asks = grant.awaiting_approval && grant.state != wire::GrantState::AwaitingApproval;
         [
@@ -127,14 +143,80 @@ fn list(grants: Vec<GrantInfo>, had_any: bool, output: &Output) -> Result<()> {
         for (condition, message) in &grant.warnings {
             screen::warn(&format!("{} ({condition}): {message}", grant.name));
         }
+        if let Some(reason) = &grant.not_syncing {
+            screen::warn(&format!(
+                "{}: its cluster's binding is not Ready ({reason}); `kbind status` there says why",
+                grant.name
+            ));
+        }
+    }
+    for refusal in &all.refusals {
+        let reason = Some(&refusal.reason).filter(|it| !it.is_empty());
+        screen::warn(&format!(
+            "An admin has {} {} ({}), {} ago. {}{}",
+            refusal.what(),
+            refusal.export,
+            refusal.grant,
+            text::age(refusal.at),
+            reason
+                .map(|it| format!("Their reason: “{it}” "))
+                .unwrap_or_default(),
+            refusal.next_step()
+        ));
     }
     Ok(())
+}
+
+#[derive(Args)]
+struct Why {
+    /// An admin's reason, which the tenant is shown
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+impl Why {
+    fn added_to(&self, path: String) -> String {
+        match &self.reason {
+            Some(reason) => format!("{path}?reason={}", kbind_client::rest::escape(reason)),
+            None => path,
+        }
+    }
+}
+
+#[derive(Args)]
+struct Deny {
+    /// The Grant
+    #[arg(value_parser = options::name)]
+    grant: String,
+    #[command(flatten)]
+    why: Why,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Deny {
+    async fn run(self, gateway: &Gateway) -> Result<()> {
+        let grant = gateway.grant(&self.grant).await?;
+        let question = format!(
+            "Deny the request of {} for {}?",
+            owner(&grant),
+            grant.export
+        );
+        if self.consent.ask(&question)? {
+            let path = self.why.added_to(paths::grant(&grant.name) + "/deny");
+            gateway.post::<GrantInfo>(&path, &()).await?;
+            screen::done(&format!("Denied {}", grant.name));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Args)]
 struct Revoke {
     /// The Grant, or its Export if you have only one Grant for that
     grant: String,
+    #[command(flatten)]
+    why: Why,
     #[command(flatten)]
     consent: Consent,
 }
@@ -164,7 +246,9 @@ impl Revoke {
         {
             return Ok(());
         }
-        gateway.delete(&paths::grant(name)).await?;
+        gateway
+            .delete(&self.why.added_to(paths::grant(name)))
+            .await?;
         let next = "The provider's issuer may be down: tell its admin.";
         wait::until("access to end", global.timeout, next, async || {
             let left = tolerate(&[404], gateway.get::<GrantInfo>(&paths::grant(name)).await)?;

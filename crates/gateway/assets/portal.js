@@ -147,6 +147,47 @@ function reveal(control) {
   all("input, select, textarea, button", control)[0]?.focus();
 }
 
+/**
+ * Loads the groups on the way to a field of the form, and shows it. The way ends at a list or a map.
+ * @param {string} path
+ */
+async function goTo(path) {
+  let [control] = all("#builder");
+  for (const name of path.split(/\[\]|\.\*/)[0].split(".")) {
+    const pointer = control.dataset.load;
+    if (pointer) await extend(control, pointer);
+    delete control.dataset.load;
+    control = controls(control).find((child) => child.dataset.name === name) ?? control;
+  }
+  reveal(control);
+  control.scrollIntoView({ block: "center" });
+}
+
+/**
+ * Lists the fields of the form that the schema's search finds.
+ * @param {HTMLElement} finder
+ */
+function find(finder) {
+  const input = /** @type {HTMLInputElement} */ (finder.querySelector("input"));
+  /** @param {Document | null} page */
+  const show = (page) => {
+    const roots = controls(all("#builder")[0]).map((control) => control.dataset.name);
+    const codes = page?.querySelectorAll("#fields > ul > li > :first-child :is(summary > code, .leaf > code)") ?? [];
+    const paths = [...codes].map((code) => code.textContent ?? "").filter((path) => roots.includes(path.split(/[.[]/)[0]));
+    const lines = paths.map((path) => {
+      const link = Object.assign(document.createElement("button"), { className: "link", textContent: path });
+      link.addEventListener("click", () => goTo(path).catch(toast));
+      const line = document.createElement("li");
+      line.append(link);
+      return line;
+    });
+    if (page && !lines.length) lines.push(Object.assign(document.createElement("li"), { textContent: "No field matches." }));
+    finder.querySelector("ul")?.replaceChildren(...lines);
+  };
+  const ask = async () => (input.value.trim() ? load(`${finder.dataset.search}&q=${encodeURIComponent(input.value)}`) : null);
+  input.addEventListener("input", latest(ask, show));
+}
+
 /** What Copy and Download wait for, by the ID of their text. @type {Map<string, () => Promise<void>>} */
 const updates = new Map();
 
@@ -280,7 +321,7 @@ function poll(element) {
   if (!refresh) return;
   window.setTimeout(async () => {
     const inUse = () =>
-      element.contains(document.activeElement) || element.querySelector("form:hover") || !getSelection()?.isCollapsed;
+      element.contains(document.activeElement) || element.querySelector("form:hover, input:not([type=hidden]):not(:placeholder-shown)") || !getSelection()?.isCollapsed;
     // A page that fetches itself keeps its filter.
     const { href } = location;
     let fresh = null;
@@ -398,6 +439,7 @@ document.addEventListener("DOMContentLoaded", () => {
   // After this, reloading the answer to a form fetches its page and sends nothing again.
   history.replaceState(null, "", all("[data-address]")[0]?.dataset.address);
   all("#builder").forEach((form) => build(form).catch((error) => outdate(form, error)));
+  all("#finder").forEach(find);
   all("[data-refresh]").forEach(poll);
   all("[data-live]").filter((form) => form instanceof HTMLFormElement).forEach(follow);
   for (const input of all("[data-filter] input")) {

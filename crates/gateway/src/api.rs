@@ -322,6 +322,7 @@ async fn list_grants(app: State, caller: Caller) -> Result<Json<Grants>> {
     let (usages, now) = (inventory::usages(&app.caches, &caller)?, Timestamp::now());
     Ok(Json(Grants {
         grants: usages.iter().map(|usage| usage.info(now)).collect(),
+        refusals: app.refusals.of(&app.caches, &caller),
     }))
 }
 
@@ -336,8 +337,16 @@ async fn get_grant(
     info(&app, grants::find(&app, &caller, &grant)?)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Why {
+    /// An admin's reason, which the tenant is shown. At most 500 bytes.
+    #[serde(default)]
+    reason: String,
+}
+
 /// Revoke a Grant, and keep its data
-#[utoipa::path(delete, path = "/api/grants/{grant}", tag = "Grants", security(("login" = [])), params(("grant" = String, Path)),
+#[utoipa::path(delete, path = "/api/grants/{grant}", tag = "Grants", security(("login" = [])), params(("grant" = String, Path), Why),
     responses(
         (status = 200, description = "Access has ended", body = GrantInfo),
         (status = 202, description = "The issuer has not confirmed it yet", body = GrantInfo)))]
@@ -345,8 +354,9 @@ async fn revoke_grant(
     app: State,
     caller: Caller,
     Path(grant): Path<String>,
+    Query(Why { reason }): Query<Why>,
 ) -> Result<(StatusCode, Json<GrantInfo>)> {
-    let (grant, ended) = grants::revoke(&app, &caller, &grant).await?;
+    let (grant, ended) = grants::revoke(&app, &caller, &grant, &reason).await?;
     Ok((
         if ended {
             StatusCode::OK
@@ -383,12 +393,16 @@ async fn approve_grant(
 }
 
 /// Deny a Grant, or its request for wider rights
-#[utoipa::path(post, path = "/api/grants/{grant}/deny", tag = "Grants", security(("login" = [])), params(("grant" = String, Path)),
+#[utoipa::path(post, path = "/api/grants/{grant}/deny", tag = "Grants", security(("login" = [])), params(("grant" = String, Path), Why),
     responses((status = 200, description = "The Grant", body = GrantInfo)))]
 async fn deny_grant(
     app: State,
     caller: Caller,
     Path(grant): Path<String>,
+    Query(Why { reason }): Query<Why>,
 ) -> Result<Json<GrantInfo>> {
-    info(&app, grants::deny(&app, &caller, &grant, None).await?)
+    info(
+        &app,
+        grants::deny(&app, &caller, &grant, None, &reason).await?,
+    )
 }

@@ -19,6 +19,7 @@ use crate::{
     locks::SubjectLocks,
     login::{Caller, Login},
     rate_limit::Limiter,
+    refusals::Refusals,
 };
 
 /// How the API server is named when the tunnel carries it. Every cluster's certificate has this name.
@@ -39,6 +40,7 @@ pub struct App {
     pub namespace: String,
     pub caches: Caches,
     pub login: Arc<Login>,
+    pub refusals: Refusals,
     pub limiter: Limiter,
     /// Held while a Grant is created, so that the count of its subject's Grants stays right.
     pub creations: SubjectLocks,
@@ -95,6 +97,7 @@ impl App {
                 .map_err(|error| Misconfigured(format!("--konnector-image: {error}")))?,
             login: Arc::new(Login::new(&flags, &url, service)?),
             policy: content_security_policy(&flags.icon_hosts)?,
+            refusals: Refusals::watch(service),
             limiter: Limiter::new(flags.rate_limit),
             creations: SubjectLocks::default(),
             trees: Arc::new(Semaphore::new(1)),

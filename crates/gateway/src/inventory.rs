@@ -16,6 +16,7 @@ use kbind_api::{
         Cluster, ClusterBindingInfo, Clusters, GrantInfo, GrantState, PendingGrant, SyncedApi,
     },
     iam::{Grant, Scope},
+    names::annotation,
 };
 use kube::ResourceExt;
 pub use retained::{Retained, retained};
@@ -117,7 +118,11 @@ impl Usage {
             }
             other => GRANT_WARNINGS.contains(&other) && condition.status == "True",
         });
+        let live = self.heartbeats.iter().filter(|beat| beat.is_live(now));
+        let troubles: Option<Vec<_>> = live.map(|beat| beat.not_syncing.as_ref()).collect();
         GrantInfo {
+            not_syncing: troubles.and_then(|all| all.first().copied().cloned()),
+            requested_by: grant.annotations().get(annotation::REQUESTED_BY).cloned(),
             name: grant.name_any(),
             export: spec.export_name.clone(),
             subject: spec.holder().subject.clone(),

@@ -20,6 +20,8 @@ mod login;
 mod metrics;
 mod portal;
 mod rate_limit;
+mod record;
+mod refusals;
 mod serving;
 
 use std::{error::Error, process::ExitCode, sync::Arc};

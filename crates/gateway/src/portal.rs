@@ -85,6 +85,7 @@ pub fn router(app: &App) -> Router<Arc<App>> {
             "/grants/{grant}/transfer",
             get(transfer::ask).post(transfer::transfer),
         )
+        .route("/grants/{grant}/dismiss", post(mine::dismiss))
         .route("/grants/{grant}/prune", post(mine::prune))
         .route("/grants/{grant}/approve", post(admin::approve))
         .route("/grants/{grant}/deny", post(admin::deny))

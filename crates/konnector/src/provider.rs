@@ -24,7 +24,7 @@ pub mod tunnel_tokens;
 pub use claims::{Claims, Listing, Mapped};
 pub use client::ProviderClient;
 pub use exports::Offer;
-pub use heartbeat::{Beat, Heartbeat};
+pub use heartbeat::{Beat, Heartbeat, Report};
 pub use probe::own_identity;
 pub use session::Session;
 pub use state::ConnectionState;

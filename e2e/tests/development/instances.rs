@@ -27,7 +27,8 @@ async fn an_idle_instance_ends_for_good_and_one_in_production_stays() -> Result<
     // That call has been rounded up by a minute at most, and the next one replaces it.
     let idle = Duration::from_secs(6);
     limit("idleTimeoutSeconds", idle.as_secs()).await?;
-    copy.runs(2).await?;
+    copy.eventually("the limit", |it| it["status"]["templateRevision"] == 2)
+        .await?;
     let mut last = Instant::now();
     holds(idle + idle / 2, "a call keeps it", async || {
         last = Instant::now();
@@ -46,17 +47,11 @@ async fn an_idle_instance_ends_for_good_and_one_in_production_stays() -> Result<
     for (resource, name) in [
         ("deployments.apps", "one"),
         ("secrets", "one-dev-control"),
+        ("persistentvolumeclaims", "one-dev-app"),
         ("services", "one-dev-app-control"),
     ] {
         provider.object(resource, here, name).gone().await?;
     }
-    let claim = provider.object("persistentvolumeclaims", here, "one-dev-app");
-    assert!(
-        claim
-            .try_get()
-            .await?
-            .is_none_or(|it| kbind_e2e::is_deleting(&it))
-    );
     says(
         &studio.kbind("call", "one")?.arg("log").fails().await?,
         "has ended",
@@ -80,7 +75,8 @@ async fn an_idle_instance_ends_for_good_and_one_in_production_stays() -> Result<
         &short.condition("Ready", "False", "Ended").await?,
         "its lifetime of 1s",
     );
-    live.runs(4).await?;
+    live.eventually("the limit", |it| it["status"]["templateRevision"] == 4)
+        .await?;
     provider
         .object("deployments.apps", here, "live")
         .get()

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use kbind_e2e::sources::folder;
 use kbind_e2e::{
-    Object, Process, Result, Run, Value, ensure, eventually, fixtures, items, json, repository,
-    scratch_dir, text,
+    Object, Process, Result, Run, Value, ensure, eventually, eventually_within, fixtures, items,
+    json, repository, scratch_dir, text,
 };
 
 use crate::agent::Agent;
@@ -255,13 +255,14 @@ async fn each_verb_of_the_sandbox_and_its_end(story: &Story<'_>, yaml: &str) -> 
     template
         .patch(json!({"spec": {"development": {"idleTimeoutSeconds": 5}}}))
         .await?;
-    let copy = story
-        .provider
-        .object("codingsandboxes.infrastructure.faros.sh", namespace, "try");
-    copy.runs(2).await?;
+    template.ready().await?;
     // This replaces the record of the last call, which was rounded up to a minute.
     sandbox.kbind("call")?.arg("status").output().await?;
-    sandbox.object.condition("Ready", "False", "Ended").await?;
+    eventually_within(Duration::from_mins(2), "its end", async || {
+        ensure!(sandbox.object.get().await?["status"]["phase"] == "Ended");
+        Ok(())
+    })
+    .await?;
     let claim = story
         .provider
         .object("persistentvolumeclaims", namespace, "try-dev-workspace");

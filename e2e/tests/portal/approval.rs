@@ -24,11 +24,16 @@ async fn an_admin_denies_then_approves_a_request_while_its_page_waits() -> Resul
     admin
         .sees("#approvals", "Write topics.portal.example.com")
         .await?;
+    admin.sees("#approvals", "Asked by carol").await?;
+    let denial = ".denial[action*='/queues-']";
     admin
-        .click("[action*='/queues-'] [formaction*=deny]")
+        .fill(&format!("{denial} input"), "Ask <b>finance</b> first")
         .await?;
+    admin.click(&format!("{denial} button")).await?;
     admin.sees("main", "The request is denied").await?;
-    user.sees("#progress", "Denied").await?;
+    user.sees("#progress", "Ask <b>finance</b> first").await?;
+    user.open(&format!("{url}/my")).await?;
+    user.sees(".refusal", "denied the request for").await?;
 
     user.open(&connect).await?;
     user.click("#bind").await?;
@@ -41,7 +46,12 @@ async fn an_admin_denies_then_approves_a_request_while_its_page_waits() -> Resul
     portal.review("admin").await?;
     admin.fill("[type=search]", "zebra").await?;
     admin.sees("#tenants", "No tenant matches").await?;
-    user.click("#progress button").await?;
+    user.sees("#progress", "Approved").await?;
+    user.open(&format!("{url}/my")).await?;
+    let news = user.sees("#holdings", "An admin has approved").await?;
+    assert!(!news.contains("denied"), "{news}");
+    user.click("a[href*='/queues/connect']").await?;
+    user.click("#bind").await?;
     user.sees("#curl", &format!("curl -fsS {url}/api/bundle/"))
         .await?;
     assert_eq!(user.complaints(&[url]).await?, [""; 0]);

@@ -164,3 +164,33 @@ async fn what_the_api_server_would_refuse_shows_at_its_field_and_a_deep_field_ha
     assert!(width.as_u64() > Some(200), "{width}");
     Ok(())
 }
+
+#[tokio::test]
+async fn the_search_leads_to_a_field_that_is_not_loaded_yet() -> Result<()> {
+    let Some(portal) = Portal::start().await? else {
+        return Ok(());
+    };
+    let within = |name: &str, inner| json!({"type": "object", "properties": {name: inner}});
+    let backup = within("target", within("bucketName", json!({"type": "string"})));
+    open(&portal, json!({"backup": backup}), json!({})).await?;
+    let browser = &portal.browser;
+    browser.fill("#finder input", "zebra").await?;
+    browser.sees("#finder", "No field matches").await?;
+    browser.fill("#finder input", "bucket").await?;
+    browser
+        .sees("#finder", "spec.backup.target.bucketName")
+        .await?;
+    portal.review("create-search").await?;
+    browser.click("#finder button").await?;
+    browser
+        .fill(
+            &format!("{} :focus", field("spec.backup.target.bucketName")),
+            "mine",
+        )
+        .await?;
+    assert_eq!(
+        portal.manifest().await?["spec"]["backup"]["target"]["bucketName"],
+        "mine"
+    );
+    portal.require_no_complaints().await
+}

@@ -12,6 +12,59 @@ use crate::iam::clusters::ClusterKey;
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Grants {
     pub grants: Vec<GrantInfo>,
+    /// What admins have denied or revoked of the caller's own in the last 30 days.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+}
+
+/// An admin's denial or revocation, which outlives its Grant so that the tenant hears of it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    pub grant: String,
+    pub export: String,
+    /// The Grant's owner.
+    pub subject: String,
+    #[serde(
+        rename = "consumerID",
+        default,
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub consumer_id: Option<String>,
+    pub kind: RefusalKind,
+    /// In the admin's words.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub enum RefusalKind {
+    Denied,
+    WideningDenied,
+    Revoked,
+}
+
+impl Refusal {
+    /// Completes "An admin has …".
+    pub fn what(&self) -> &'static str {
+        match self.kind {
+            RefusalKind::Denied => "denied the request for",
+            RefusalKind::WideningDenied => "denied the request for wider rights to",
+            RefusalKind::Revoked => "revoked the access to",
+        }
+    }
+
+    pub fn next_step(&self) -> &'static str {
+        match self.kind {
+            RefusalKind::Denied => "Talk to the provider's admins before you ask again.",
+            RefusalKind::WideningDenied => "The present rights stay in force.",
+            RefusalKind::Revoked => {
+                "The data is kept, and connecting again under the same cluster name finds it."
+            }
+        }
+    }
 }
 
 /// Credentials issued to one tenant for one Export.
@@ -57,6 +110,12 @@ pub struct GrantInfo {
     /// Whether a heartbeat came within two lease durations.
     #[serde(default)]
     pub live: bool,
+    /// While it is live and no binding in its clusters is Ready: the reason of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_syncing: Option<String>,
+    /// Who asked for its approval. It stays after that, until the tenant binds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_by: Option<String>,
 }
 
 impl GrantInfo {

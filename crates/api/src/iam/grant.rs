@@ -81,7 +81,7 @@ pub struct GrantSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Identity>,
     /// Has the issuer keep the terms as the Export has them. Leave out apis, conflictPolicy,
-    /// relatedResources, limits, endpoints, services, logs and retention then.
+    /// relatedResources, limits, endpoints, services, logs, verbs and retention then.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub follow: bool,
     /// The Export that the Grant was issued for.

@@ -145,6 +145,18 @@ impl Terms {
         self.retention.as_ref().map(Retention::duration)
     }
 
+    /// Some of the fields of [`Self::differences`], as people would call them.
+    pub fn in_words(fields: &[impl AsRef<str>]) -> String {
+        let words = fields.iter().map(|field| match field.as_ref() {
+            "apis" => "APIs",
+            "conflictPolicy" => "rules for names that are taken",
+            "relatedResources" => "rules for Secrets and ConfigMaps",
+            "services" => "Services",
+            other => other,
+        });
+        words.collect::<Vec<_>>().join(", ")
+    }
+
     /// The fields in which the two differ. The order of a list is no difference.
     pub fn differences(&self, other: &Self) -> Vec<&'static str> {
         fn same<T: PartialEq>(a: &[T], b: &[T]) -> bool {

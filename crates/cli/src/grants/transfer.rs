@@ -41,7 +41,7 @@ impl Transfer {
             grace_period_seconds: Some(grace),
             dry_run: true,
         };
-        let Grants { mut grants } = gateway.post(&path, &request).await?;
+        let Grants { mut grants, .. } = gateway.post(&path, &request).await?;
         grants.retain(|grant| grant.group.as_deref() != Some(group));
         if grants.is_empty() {
             screen::done(&format!("Team {group} has this tenant already"));

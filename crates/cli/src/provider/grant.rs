@@ -50,6 +50,14 @@ impl Approve {
                     "Cluster",
                     grant.spec.consumer_id.clone().unwrap_or_default(),
                 ),
+                (
+                    "Asked by",
+                    grant
+                        .annotations()
+                        .get(kbind_api::names::annotation::REQUESTED_BY)
+                        .cloned()
+                        .unwrap_or_default(),
+                ),
                 ("Export", grant.spec.export_name.clone()),
                 (
                     "Isolation",

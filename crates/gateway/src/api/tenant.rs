@@ -37,7 +37,10 @@ async fn transfer_tenant(
     let all = grants::transfer(&app, &caller, &grant, &request).await?;
     let infos = all.into_iter().map(|grant| Ok(info(&app, grant)?.0));
     let grants = infos.collect::<Result<_>>()?;
-    Ok(Json(Grants { grants }))
+    Ok(Json(Grants {
+        grants,
+        refusals: Vec::new(),
+    }))
 }
 
 /// Get a Grant's bundle again, without changing its terms

@@ -49,6 +49,8 @@ pub struct Heartbeat {
     pub cluster_uid: String,
     pub consumer_id: String,
     pub renewed: Timestamp,
+    /// Why none of its bindings is Ready. An earlier konnector does not say.
+    pub not_syncing: Option<String>,
     duration: SignedDuration,
     /// The fingerprint of each API with the `crdHash` in use.
     schemas: Box<[u64]>,
@@ -70,6 +72,7 @@ impl Heartbeat {
                     .unwrap_or(&cluster_uid),
             ),
             cluster_uid,
+            not_syncing: annotations.get(annotation::NOT_SYNCING).map(|it| short(it)),
             // A clock that runs ahead must not keep a dead cluster live.
             renewed: spec
                 .renew_time

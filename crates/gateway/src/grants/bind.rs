@@ -90,7 +90,20 @@ async fn try_issue(app: &Arc<App>, caller: &Caller, request: &BindRequest) -> Re
         )));
     }
 
-    let grant = upsert(app, &export, &identity, consumer_id, namespace).await?;
+    let annotate = |grant: &mut Grant| {
+        note_limit(grant, namespace);
+        let (key, asks) = (
+            names::annotation::REQUESTED_BY,
+            grant.spec.awaits_approval(),
+        );
+        grant.annotations_mut().remove(key);
+        grant
+            .annotations_mut()
+            .extend(asks.then(|| (key.to_owned(), caller.name().to_owned())));
+    };
+    let grant = upsert(app, &export, &identity, consumer_id, annotate).await?;
+    // Asking again has answered it. It is hidden while the Grant is there, so a failure can wait.
+    let _ = app.refusals.dismiss(caller, &grant.name_any()).await;
     if grant.spec.awaits_approval() {
         audit::record(app, &grant, Action::Requested, &caller.subject());
         await_cache(app, &grant).await;
@@ -167,7 +180,7 @@ async fn upsert(
     export: &Export,
     identity: &Identity,
     consumer_id: Option<&str>,
-    namespace: Option<&str>,
+    annotate: impl Fn(&mut Grant),
 ) -> Result<Grant> {
     let tenants = Tenants::of(&app.caches, consumer_id)?;
     let tenant = tenants.resolve(&identity.subject).map_err(transferred)?;
@@ -196,7 +209,7 @@ async fn upsert(
                 check_namesake(app, &spec)?;
                 let mut grant = Grant::new(&name, spec);
                 grant.begin_holders();
-                note_limit(&mut grant, namespace);
+                annotate(&mut grant);
                 limit::create(app, grant).await?
             }
             Some(old)
@@ -225,7 +238,7 @@ async fn upsert(
             Some(old) => {
                 let mut grant = old.clone();
                 grant.refresh(export, identity.clone());
-                note_limit(&mut grant, namespace);
+                annotate(&mut grant);
                 if grant.spec == old.spec && grant.annotations() == old.annotations() {
                     return Ok(old);
                 }

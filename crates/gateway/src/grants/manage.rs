@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use kbind_api::{
     catalog::Credentials,
-    gateway::{BindResponse, RotateRequest},
+    gateway::{BindResponse, RefusalKind, RotateRequest},
     iam::Grant,
     names,
 };
@@ -25,6 +25,7 @@ use crate::{
     app::App,
     error::{Error, Result, quoted},
     login::Caller,
+    refusals::check_reason,
 };
 
 const DEFAULT_GRACE_SECONDS: u32 = 3600;
@@ -152,10 +153,17 @@ pub async fn offer_again(app: &App, caller: &Caller, name: &str) -> Result<BindR
 }
 
 /// Returns the Grant, marked as deleted, and whether the issuer has confirmed that access has ended.
-pub async fn revoke(app: &App, caller: &Caller, name: &str) -> Result<(Grant, bool)> {
+pub async fn revoke(app: &App, caller: &Caller, name: &str, reason: &str) -> Result<(Grant, bool)> {
+    check_reason(reason)?;
     let grant = find_live(app, caller, name).await?;
     let removed = remove(app, caller, grant, Action::Revoked).await?;
-    removed.ok_or_else(|| contended(name))
+    let (grant, ended) = removed.ok_or_else(|| contended(name))?;
+    if !caller.owns(&grant.spec.holder().subject) {
+        app.refusals
+            .note(&grant, RefusalKind::Revoked, reason)
+            .await?;
+    }
+    Ok((grant, ended))
 }
 
 /// `None` if someone else wrote first.
@@ -208,7 +216,14 @@ pub async fn approve(app: &App, caller: &Caller, name: &str, seen: Option<&str>)
 }
 
 /// Deletes a Grant that was never approved. Of any other, drops the request for wider rights.
-pub async fn deny(app: &App, caller: &Caller, name: &str, seen: Option<&str>) -> Result<Grant> {
+pub async fn deny(
+    app: &App,
+    caller: &Caller,
+    name: &str,
+    seen: Option<&str>,
+    reason: &str,
+) -> Result<Grant> {
+    check_reason(reason)?;
     for _ in 0..ATTEMPTS {
         let mut grant = find_live(app, caller, name).await?;
         caller.require_admin("deny a request")?;
@@ -217,6 +232,9 @@ pub async fn deny(app: &App, caller: &Caller, name: &str, seen: Option<&str>) ->
             let removed = remove(app, caller, grant, Action::Denied).await?;
             removed.map(|(grant, _)| grant)
         } else if grant.spec.requested.take().is_some() {
+            grant
+                .annotations_mut()
+                .remove(names::annotation::REQUESTED_BY);
             decide(app, caller, &grant, Action::Denied).await?
         } else {
             return Err(Error::conflict(format!(
@@ -224,6 +242,12 @@ pub async fn deny(app: &App, caller: &Caller, name: &str, seen: Option<&str>) ->
             )));
         };
         if let Some(denied) = denied {
+            let kind = if denied.spec.is_approved() {
+                RefusalKind::WideningDenied
+            } else {
+                RefusalKind::Denied
+            };
+            app.refusals.note(&denied, kind, reason).await?;
             return Ok(denied);
         }
     }

@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use serde::Deserialize;
 
 use super::{
-    mine::{Arrival, Done, GrantCard},
+    mine::{Arrival, Done, GrantCard, Why},
     page::{Frame, Page, Viewer, render},
     text,
 };
@@ -272,7 +272,8 @@ pub async fn deny(
     Viewer(caller): Viewer,
     Path(grant): Path<String>,
     Query(Decision { seen }): Query<Decision>,
+    form: std::result::Result<axum::Form<Why>, axum::extract::rejection::FormRejection>,
 ) -> Result<Redirect> {
-    grants::deny(&app, &caller, &grant, seen.as_deref()).await?;
+    grants::deny(&app, &caller, &grant, seen.as_deref(), &Why::of(form)).await?;
     Ok(Redirect::to("/admin?done=denied"))
 }

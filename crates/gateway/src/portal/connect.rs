@@ -9,7 +9,8 @@ use axum::{
 use http::StatusCode;
 use jiff::Timestamp;
 use kbind_api::gateway::{
-    BindRequest, BindResponse, ExportDetail, GrantInfo, GrantState, Owner, RotateRequest, paths,
+    BindRequest, BindResponse, ExportDetail, GrantInfo, GrantState, Owner, Refusal, RotateRequest,
+    paths,
 };
 use kbind_bundle::review::{Kind, Permission, Terms};
 use kbind_client::rest::escape;
@@ -334,7 +335,10 @@ impl Progress {
 
 #[derive(Template)]
 #[template(path = "parts/withdrawn.html")]
-struct Withdrawn;
+struct Withdrawn {
+    grant: String,
+    refusal: Option<Refusal>,
+}
 
 #[derive(Deserialize)]
 pub struct Awaited {
@@ -348,9 +352,16 @@ pub async fn progress(
     Path(grant): Path<String>,
     Query(awaited): Query<Awaited>,
 ) -> Page {
+    let mut refusals = app.refusals.of(&app.caches, &caller).into_iter();
+    let refusal = refusals.find(|it| it.grant == grant);
     match Progress::of(&app, &caller, &grant, awaited.approval) {
-        Ok(progress) if progress.grant.state != GrantState::Revoking => render(&progress),
+        Ok(progress)
+            if progress.grant.state != GrantState::Revoking
+                && !(awaited.approval && refusal.is_some()) =>
+        {
+            render(&progress)
+        }
         Err(error @ Error { status, .. }) if status.is_server_error() => Err(error),
-        _ => render(&Withdrawn),
+        _ => render(&Withdrawn { grant, refusal }),
     }
 }

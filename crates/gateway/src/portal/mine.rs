@@ -1,17 +1,21 @@
 //! My services: what the caller and their teams have connected, and rotating and revoking it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use askama::Template;
 use axum::{
     Form,
-    extract::{Path, Query},
+    extract::{Path, Query, rejection::FormRejection},
     response::Redirect,
 };
 use jiff::Timestamp;
 use kbind_api::{
+    catalog::Limits,
     conditions::READY,
-    gateway::{Deletion, GrantInfo, GrantState},
+    gateway::{Deletion, GrantInfo, GrantState, Refusal},
     iam::Grant,
     names::annotation,
 };
@@ -50,7 +54,7 @@ pub struct GrantCard {
     pub is_suspended: bool,
     /// The consumer namespace that its last bundle was limited to, or nothing.
     pub limit: String,
-    limits: Vec<String>,
+    quota: Limits,
     /// By API.
     rows: Vec<(String, Vec<Arc<Row>>)>,
     /// Why some instances are not known.
@@ -84,6 +88,7 @@ impl GrantCard {
             GrantState::AwaitingApproval => ("Awaiting approval", "warn"),
             GrantState::Issuing if grant.warnings.contains_key(READY) => ("Not issued", "bad"),
             GrantState::Issuing => ("Issuing", "idle"),
+            GrantState::Ready if grant.not_syncing.is_some() => ("Not syncing", "warn"),
             GrantState::Ready if grant.live => ("Connected", "good"),
             GrantState::Ready if grant.last_heartbeat.is_some() => ("Offline", "bad"),
             GrantState::Ready => ("Not connected", "idle"),
@@ -104,13 +109,45 @@ impl GrantCard {
             total: rows.iter().map(|(_, rows)| rows.len()).sum(),
             seen: grants::fingerprint(&usage.grant),
             limit: limit.cloned().unwrap_or_default(),
-            limits: text::limits(usage.grant.spec.limits.unwrap_or_default()),
+            quota: usage.grant.spec.limits.unwrap_or_default(),
             is_suspended,
             rows,
             grant,
             state,
             list_errors,
         }
+    }
+
+    /// A sentence for each limit that a further order would run into.
+    fn limits_reached(&self) -> Vec<String> {
+        let (mut reached, mut namespaces) = (Vec::new(), BTreeSet::new());
+        for (api, rows) in &self.rows {
+            let mut counts = BTreeMap::<_, u32>::new();
+            for namespace in rows.iter().filter_map(|row| row.consumer_namespace()) {
+                *counts.entry(namespace).or_default() += 1;
+            }
+            let most = self.quota.objects_per_namespace.unwrap_or(u32::MAX);
+            let full = counts.iter().filter(|(_, count)| **count >= most).take(3);
+            reached.extend(full.map(|(namespace, _)| {
+                format!("The namespace {namespace} is at its limit of {most} for {api}. The provider refuses any more, and they do not show here.")
+            }));
+            namespaces.extend(counts.into_keys());
+        }
+        let most = self
+            .quota
+            .namespaces
+            .filter(|most| namespaces.len() >= *most as usize);
+        reached.extend(most.map(|most| {
+            format!("The limit on namespaces, which is {most}, is reached. The provider refuses an order in any other, and it does not show here.")
+        }));
+        reached
+    }
+
+    /// Whether an admin has agreed to a request, and its tenant has not bound since.
+    fn is_newly_approved(&self) -> bool {
+        self.grant.requested_by.is_some()
+            && self.grant.state == GrantState::Ready
+            && !self.grant.awaiting_approval
     }
 
     fn lines(&self, app: &App) -> Vec<Line> {
@@ -196,6 +233,7 @@ pub struct Arrival {
 struct List {
     frame: Frame,
     done: Option<Done>,
+    refusals: Vec<(Tile, Refusal)>,
     /// By the cluster's name.
     clusters: BTreeMap<Option<String>, Vec<(GrantCard, Vec<Line>)>>,
 }
@@ -219,6 +257,12 @@ pub async fn list(app: State, Viewer(caller): Viewer, Query(arrival): Query<Arri
     render(&List {
         frame: Frame::new(&app, Some(&caller), "my"),
         done: arrival.done,
+        refusals: app
+            .refusals
+            .of(&app.caches, &caller)
+            .into_iter()
+            .map(|it| (Tile::named(&app, &it.export), it))
+            .collect(),
         clusters,
     })
 }
@@ -263,12 +307,35 @@ pub async fn ask_revoke(app: State, Viewer(caller): Viewer, Path(grant): Path<St
     confirm(&app, &caller, &grant, true)
 }
 
-pub async fn revoke(
+/// An admin's reason for a denial or a revocation.
+#[derive(Deserialize)]
+pub struct Why {
+    reason: String,
+}
+
+impl Why {
+    /// A tenant's own form has no such field.
+    pub fn of(form: std::result::Result<Form<Self>, FormRejection>) -> String {
+        form.map(|Form(why)| why.reason).unwrap_or_default()
+    }
+}
+
+pub async fn dismiss(
     app: State,
     Viewer(caller): Viewer,
     Path(grant): Path<String>,
 ) -> Result<Redirect> {
-    let (grant, ended) = grants::revoke(&app, &caller, &grant).await?;
+    app.refusals.dismiss(&caller, &grant).await?;
+    Ok(Redirect::to("/my"))
+}
+
+pub async fn revoke(
+    app: State,
+    Viewer(caller): Viewer,
+    Path(grant): Path<String>,
+    form: std::result::Result<Form<Why>, FormRejection>,
+) -> Result<Redirect> {
+    let (grant, ended) = grants::revoke(&app, &caller, &grant, &Why::of(form)).await?;
     let done = match ended {
         false => "revoking",
         true if grant.spec.is_approved() || was_issued(&grant) => "revoked",

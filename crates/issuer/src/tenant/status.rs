@@ -119,7 +119,9 @@ impl Planner<'_> {
                 } else {
                     "bind again to follow, or have an admin run kbind admin reissue"
                 };
-                let fields = export.terms().differences(&grant.spec.terms()).join(", ");
+                let fields = kbind_api::iam::Terms::in_words(
+                    &export.terms().differences(&grant.spec.terms()),
+                );
                 (!fields.is_empty()).then(|| {
                     (
                         Reason::ExportChanged,

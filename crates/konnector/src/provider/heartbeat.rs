@@ -30,10 +30,18 @@ use crate::store::{CacheExt, Unconfirmed, resources};
 const DURATION: Duration = Duration::from_mins(1);
 const RENEWAL: Duration = Duration::from_secs(30);
 
+/// What the Lease tells the provider of this cluster.
+#[derive(PartialEq)]
+pub struct Report {
+    /// The hash of each bound API's schema, as JSON.
+    pub schemas: String,
+    /// Why no binding is Ready, if none is.
+    pub not_syncing: Option<String>,
+}
+
 /// What a renewal writes.
 pub struct Beat {
-    /// The hash of each bound API's schema, as JSON.
-    schemas: String,
+    report: Report,
     taken_back: bool,
     /// If not, the Lease is read only because someone else has renewed it.
     is_due: bool,
@@ -47,8 +55,8 @@ pub struct Heartbeat {
     lease_marker: Marker,
     /// The mark of the last renewal that was judged, or made.
     judged: RefCell<Option<String>>,
-    /// When it was last written, and with which schemas.
-    renewed: RefCell<Option<(Instant, String)>>,
+    /// When it was last written, and with what.
+    renewed: RefCell<Option<(Instant, Report)>>,
     /// Why the last renewal failed.
     refusal: RefCell<Option<Problem>>,
     unconfirmed: Unconfirmed,
@@ -192,12 +200,12 @@ impl Heartbeat {
 
     /// The beat that is due now, if one is. It leaves a mark for the time of the next one.
     /// `taken_back` ends a take-over.
-    pub fn next_beat(&self, schemas: String, taken_back: bool) -> Option<Beat> {
+    pub fn next_beat(&self, report: Report, taken_back: bool) -> Option<Beat> {
         self.is_removed.set(false);
         self.removals.set(0);
         let (now, lineage) = (Instant::now(), &self.provider.lineage);
         let renewed = self.renewed.borrow();
-        let unchanged = renewed.as_ref().filter(|(_, sent)| *sent == schemas);
+        let unchanged = renewed.as_ref().filter(|(_, sent)| *sent == report);
         let is_known = self.leases.knows(ALL_NAMESPACES);
         let is_outdated = (is_known && self.own().is_none()) || (taken_back && self.was_taken());
         let next = unchanged.map(|(time, _)| *time + RENEWAL);
@@ -210,7 +218,7 @@ impl Heartbeat {
         let is_news = seen.is_some() && seen != *self.judged.borrow();
         let is_due = next.is_none() || !lineage.is_trusted();
         ((is_due || is_news) && (is_known || !self.provider.has_fence)).then_some(Beat {
-            schemas,
+            report,
             taken_back,
             is_due,
         })

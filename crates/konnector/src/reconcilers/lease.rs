@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::execute::POLL;
 use crate::changes::Mark;
-use crate::provider::{Beat, Claims, ConnectionState, Heartbeat};
+use crate::provider::{Beat, Claims, ConnectionState, Heartbeat, Report};
 use crate::snapshot::{SharedSnapshot, Snapshot};
 
 enum Step {
@@ -63,8 +63,11 @@ fn plan(snapshot: &Snapshot, state: &ConnectionState) -> Option<(Rc<Heartbeat>, 
         let hashes: BTreeMap<_, _> = apis
             .filter_map(|api| Some((api, snapshot.crd(api)?.hash.as_ref()?)))
             .collect();
-        let schemas = json!(hashes).to_string();
-        Step::Renew(heartbeat.next_beat(schemas, snapshot.has_taken_back(state))?)
+        let report = Report {
+            schemas: json!(hashes).to_string(),
+            not_syncing: snapshot.bindings.why_none_is_ready(&state.name),
+        };
+        Step::Renew(heartbeat.next_beat(report, snapshot.has_taken_back(state))?)
     };
     Some((heartbeat.clone(), step))
 }

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use kbind_api::conditions::{self, READY, Reason};
 use kbind_api::core::Binding;
 use kbind_client::{Item, Key};
 use kbind_controller::Problem;
@@ -39,6 +40,15 @@ pub struct SettleAttempt {
     pub request: String,
     /// Why its last attempt failed.
     pub problem: Option<Problem>,
+}
+
+pub fn why_not_ready(binding: &Binding) -> Option<&str> {
+    let status = binding.status.as_ref();
+    match status.and_then(|it| conditions::find(&it.conditions, READY)) {
+        Some(ready) if ready.status == "True" => None,
+        Some(ready) => Some(&ready.reason),
+        None => Some(Reason::Pending.as_str()),
+    }
 }
 
 impl Bindings {
@@ -78,6 +88,16 @@ impl Bindings {
 
     pub fn any_uses(&self, connection: &str) -> bool {
         self.of_connection(connection).next().is_some()
+    }
+
+    /// The reason of the oldest that uses the Connection, unless one of those is Ready.
+    pub fn why_none_is_ready(&self, connection: &str) -> Option<String> {
+        let entries = self
+            .of_connection(connection)
+            .filter_map(|key| self.get(key));
+        let mut reasons = entries.map(|entry| why_not_ready(&entry.object));
+        let oldest = reasons.next().unwrap_or(Some("NoBinding"))?;
+        reasons.all(|it| it.is_some()).then(|| oldest.to_owned())
     }
 
     /// Those that use the Connection and are being deleted.

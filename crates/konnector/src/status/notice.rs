@@ -47,10 +47,10 @@ fn behind(binding: &Binding, notice: &Notice) -> Option<Problem> {
         services: notice.terms.services.clone(),
         ..Terms::default()
     };
-    let mut fields = notice.behind.join(", ");
+    let mut fields = Terms::in_words(&notice.behind);
     // Only a bundle's binding is meant to have all of the terms, and it has its Connection's name.
     if fields.is_empty() && binding.metadata.name.as_ref() == Some(&spec.connection_ref.name) {
-        fields = own.differences(&granted).join(", ");
+        fields = Terms::in_words(&own.differences(&granted));
     }
     let message = format!(
         "its bundle is behind: the service {} now has other {fields}; run `kbind bind` again, or ask the provider for a new bundle",

@@ -120,7 +120,7 @@ impl Heartbeat {
         if verdict == Verdict::Abstain || (verdict == Verdict::Renew && !beat.is_due) {
             return Ok(());
         }
-        let renewed = self.renew(lease, &beat.schemas, beat.taken_back).await;
+        let renewed = self.renew(lease, &beat.report, beat.taken_back).await;
         // Without an explicit consumer ID, the sync does not depend on a Lease that can be written.
         if verdict == Verdict::Challenge
             && renewed.as_ref().is_err_and(|problem| {
@@ -132,7 +132,7 @@ impl Heartbeat {
             self.provider.lineage.trust();
         }
         renewed?;
-        self.renewed.replace(Some((began, beat.schemas)));
+        self.renewed.replace(Some((began, beat.report)));
         if verdict == Verdict::Challenge {
             sleep(ANSWER).await;
             self.judge().await?;
@@ -143,7 +143,7 @@ impl Heartbeat {
     async fn renew(
         &self,
         mut lease: Lease,
-        schemas: &str,
+        report: &super::Report,
         taken_back: bool,
     ) -> Result<(), Problem> {
         lease.metadata.namespace = Some(self.provider.lease.namespace.to_string());
@@ -154,17 +154,25 @@ impl Heartbeat {
         let marks = [
             (annotation::CONNECTION, &*self.provider.name),
             (annotation::CONSUMER, &self.provider.consumer_id),
-            (annotation::SCHEMAS, schemas),
+            (annotation::SCHEMAS, &report.schemas),
             (annotation::READS_BY_NAME, "true"),
         ];
         lease
             .annotations_mut()
             .extend(marks.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let (marks, overdue) = (lease.annotations_mut(), annotation::TOKEN_OVERDUE);
-        if self.provider.is_token_overdue.get() {
-            marks.insert(overdue.to_owned(), "true".to_owned());
-        } else {
-            marks.remove(overdue);
+        let overdue = self
+            .provider
+            .is_token_overdue
+            .get()
+            .then(|| "true".to_owned());
+        for (name, value) in [
+            (annotation::TOKEN_OVERDUE, overdue),
+            (annotation::NOT_SYNCING, report.not_syncing.clone()),
+        ] {
+            lease.annotations_mut().remove(name);
+            lease
+                .annotations_mut()
+                .extend(value.map(|value| (name.to_owned(), value)));
         }
         if taken_back {
             lease.annotations_mut().remove(annotation::TAKEN_FROM);

@@ -13,6 +13,7 @@ use crate::changes::Mark;
 use crate::queues::add;
 use crate::routing::{self, Route};
 use crate::snapshot::Bound;
+use crate::snapshot::bindings::why_not_ready;
 
 impl Refresh<'_> {
     pub(super) fn load_binding(&mut self, key: &Key) {
@@ -32,6 +33,12 @@ impl Refresh<'_> {
         }
         self.snapshot.bindings.put(key, new.clone(), unreadable);
         self.stale.progress.insert(key.clone());
+        if let Some((_, new)) = pair.filter(|(old, new)| why_not_ready(old) != why_not_ready(new)) {
+            add(
+                &self.queues.leases,
+                &new.spec.connection_ref.name.as_str().into(),
+            );
+        }
         // It may be the ClusterBinding that `autoBind` keeps under its Connection's name.
         if key.namespace.is_empty() && self.snapshot.connection(&key.name).is_some() {
             self.add_connection(&key.name);
