@@ -22,8 +22,10 @@ use crate::tunnel::{Target, Verbs};
 
 /// A request ends before a file that would take it past this.
 const BATCH_BYTES: usize = 4 << 20;
-/// How soon a reload command that has failed is tried again. It doubles up to the second.
-const RETRIES: (Duration, Duration) = (Duration::from_secs(10), Duration::from_mins(5));
+/// With no change for this long, it checks that the workspace is still the one that it has filled.
+const CHECK: Duration = Duration::from_secs(10);
+/// The pause before a failed reload command is tried again doubles up to this.
+const LONGEST_RETRY: Duration = Duration::from_mins(5);
 
 #[derive(Args)]
 pub struct Dev {
@@ -92,6 +94,18 @@ impl Dev {
     }
 }
 
+fn news(synced: &Synced) -> String {
+    let deleted = Some(synced.deleted.len()).filter(|it| *it > 0);
+    format!(
+        "{} changed{}{}",
+        text::count(synced.changed.len(), "file"),
+        deleted
+            .map(|it| format!(", {it} deleted"))
+            .unwrap_or_default(),
+        if synced.restarted { ", restarted" } else { "" }
+    )
+}
+
 struct Component<'a> {
     verbs: &'a Verbs,
     source: &'a Source,
@@ -131,36 +145,41 @@ impl Component<'_> {
     }
 
     async fn follow(&self, path: &str, mut folder: Folder) -> Result<()> {
-        let (mut sent, mut retry, mut has_hinted) = (None::<Snapshot>, None::<Duration>, false);
+        let (mut sent, mut workspace, mut has_hinted) = (None::<Snapshot>, None, false);
+        // When a reload that has failed is due again, and how long that pause was.
+        let mut retry = None::<(Instant, Duration)>;
         loop {
             let now = match &sent {
-                Some(sent) => {
-                    folder
-                        .next_change(sent, retry.map(|wait| Instant::now() + wait))
-                        .await?
-                }
+                Some(sent) => folder.next_change(sent, Instant::now() + CHECK).await?,
                 None => folder.scan().await?,
             };
-            let synced = self.send(path, &folder, sent.as_ref(), &now).await?;
-            let (changed, deleted) = (synced.changed.len(), synced.deleted.len());
-            let news = [
-                (changed > 0 || sent.is_none())
-                    .then(|| format!("{} changed", text::count(changed, "file"))),
-                (deleted > 0).then(|| format!("{deleted} deleted")),
-                synced.restarted.then(|| "restarted".to_owned()),
-            ];
-            let news = news.into_iter().flatten().collect::<Vec<_>>().join(", ");
-            if let Some(error) = synced.reload_error {
-                let wait = retry.map_or(RETRIES.0, |wait| (wait * 2).min(RETRIES.1));
+            let reloads =
+                sent.as_ref() != Some(&now) || retry.is_some_and(|(due, _)| due <= Instant::now());
+            let restart = if reloads { self.restart } else { Restart::None };
+            let synced = self
+                .send(path, &folder, (sent.as_ref(), &now), restart)
+                .await?;
+            if std::mem::replace(&mut workspace, synced.workspace_id.clone()) != workspace
+                && sent.take().is_some()
+            {
+                screen::note(&format!(
+                    "{}The instance has a new workspace, so all files are sent again",
+                    self.prefix
+                ));
+                continue;
+            }
+            if let Some(error) = &synced.reload_error {
+                let wait = retry.map_or(CHECK, |(_, wait)| (wait * 2).min(LONGEST_RETRY));
                 screen::warn(&format!(
                     "{}The reload has failed, and is tried again in {} s or with the next change:",
                     self.prefix,
                     wait.as_secs()
                 ));
                 screen::relay(std::io::stderr(), format!("{error}\n").as_bytes())?;
-                retry = Some(wait);
-            } else if !news.is_empty() {
-                screen::done(&format!("{}{news}", self.prefix));
+                retry = Some((Instant::now() + wait, wait));
+            } else if reloads {
+                retry = None;
+                screen::done(&format!("{}{}", self.prefix, news(&synced)));
                 if sent.is_some() && !synced.restarted && !std::mem::replace(&mut has_hinted, true)
                 {
                     screen::note(
@@ -168,7 +187,6 @@ impl Component<'_> {
                     );
                 }
             }
-            retry = retry.filter(|_| !synced.restarted && !synced.reload_runs.is_empty());
             sent = Some(now);
         }
     }
@@ -178,8 +196,8 @@ impl Component<'_> {
         &self,
         path: &str,
         folder: &Folder,
-        sent: Option<&Snapshot>,
-        now: &Snapshot,
+        (sent, now): (Option<&Snapshot>, &Snapshot),
+        restart: Restart,
     ) -> Result<Synced> {
         let gone = sent
             .into_iter()
@@ -224,7 +242,7 @@ impl Component<'_> {
         }
         // The agent judges by one request whether a restart is due.
         batch.restart = if all.changed.is_empty() {
-            self.restart
+            restart
         } else {
             Restart::Always
         };

@@ -85,6 +85,11 @@ async fn dev_follows_a_folder_and_tries_a_failed_reload_again() -> Result<()> {
     pod.restart().await?;
     fs::write(project.join("deps.txt"), "after a new pod")?;
     prints(&first, "running with after a new pod").await?;
+    // A new pod has a new workspace if the Template mounts an emptyDir there.
+    for lost in [".faros-workspace-manifest.json", "stale"] {
+        fs::remove_file(pod.workspace.join(lost))?;
+    }
+    has(&pod, "stale", Some("")).await?;
     drop(first);
     fs::remove_file(project.join("stale"))?;
     let mut second = dev(&studio, &project, &["--restart"])?;

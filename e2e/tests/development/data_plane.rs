@@ -124,8 +124,7 @@ async fn a_tenant_calls_the_verbs_of_its_grant_on_its_own_instances_and_nothing_
 }
 
 #[tokio::test]
-async fn a_call_carries_the_control_token_and_an_upgrade_lasts_until_the_grant_is_revoked()
--> Result<()> {
+async fn no_token_reaches_the_app_and_an_upgrade_lasts_until_the_grant_is_revoked() -> Result<()> {
     let studio =
         Studio::open(json!({"dataPlane": {"endpoints": {"preview": {"upstreamPath": "/public"}}}}))
             .await?;
@@ -142,7 +141,7 @@ async fn a_call_carries_the_control_token_and_an_upgrade_lasts_until_the_grant_i
     socket.read_to_string(&mut seen).await?;
     says(&seen, "GET /public/a%20b?x=1 HTTP/1.1");
     assert!(
-        seen.contains(&pod.token) && !seen.contains("mine") && !seen.contains(&token),
+        !seen.contains(&pod.token) && !seen.contains("mine") && !seen.contains(&token),
         "{seen}"
     );
 
@@ -184,6 +183,13 @@ async fn a_reference_that_a_tenant_shapes_leads_only_to_what_the_instance_owns()
     let metadata = json!({"name": "providers-own", "namespace": copy.namespace()});
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"token": "private"}});
     studio.world.provider.create(&secret).await?;
+    let owner = json!({"apiVersion": "infrastructure.faros.sh/v1alpha1", "kind": copy.get().await?["kind"], "name": "one", "uid": copy.uid().await?});
+    let its_own = json!({"metadata": {"name": "owned", "ownerReferences": [owner]}, "stringData": {"token": "its own"}});
+    studio
+        .world
+        .provider
+        .create(&kbind_e2e::merged(secret, its_own))
+        .await?;
     let client = Client::new(
         &(tunnel_url() + &path_of(&studio, &copy)),
         Some(&token(&studio, "alice").await?),
@@ -209,7 +215,7 @@ async fn a_reference_that_a_tenant_shapes_leads_only_to_what_the_instance_owns()
             409,
             "does not belong to this",
         ),
-        (json!({"secret": null}), 200, "GET / HTTP/1.1"),
+        (json!({"secret": "owned"}), 200, "control-token: its own"),
     ] {
         order.patch(json!({"spec": spec})).await?;
         eventually(words, async || {

@@ -9,7 +9,7 @@ use crate::{says, verbs};
 
 #[tokio::test]
 async fn an_idle_instance_ends_for_good_and_one_in_production_stays() -> Result<()> {
-    let studio = Studio::open(json!({})).await?;
+    let studio = Studio::open(json!({"development": {"idleTimeoutSeconds": 0}})).await?;
     let (order, copy, _pod) = studio.develop("one").await?;
     let (provider, here, app) = (
         &studio.world.provider,
@@ -24,7 +24,12 @@ async fn an_idle_instance_ends_for_good_and_one_in_production_stays() -> Result<
             .await
     };
     app.get("/process").await?.ok()?;
-    // That call has been rounded up by a minute at most, and the next one replaces it.
+    // A call is recorded for a limit that may come later. It is rounded up, until the next replaces it.
+    let secret = provider
+        .object("secrets", here, "one-dev-control")
+        .get()
+        .await?;
+    assert!(secret["metadata"]["annotations"]["templates.kbind.io/last-activity"].is_string());
     let idle = Duration::from_secs(6);
     limit("idleTimeoutSeconds", idle.as_secs()).await?;
     copy.eventually("the limit", |it| it["status"]["templateRevision"] == 2)
@@ -114,7 +119,7 @@ async fn no_edit_changes_the_mode_of_an_instance() -> Result<()> {
     };
 
     // The CRD's rule does not see this, since the field was absent.
-    let (bare, _) = studio.order("bare", Value::Null).await?;
+    let (bare, edited) = studio.order("bare", Value::Null).await?;
     assert_eq!(containers("bare").await?, 1);
     bare.eventually("a status", |it| it["status"]["phase"] == "Pending")
         .await?;
@@ -122,6 +127,19 @@ async fn no_edit_changes_the_mode_of_an_instance() -> Result<()> {
         .await?;
     says(
         &bare.condition("Ready", "False", "InvalidValues").await?,
+        "cannot be changed",
+    );
+    // A restore drops the status, and with it the record of the mode.
+    edited
+        .request(
+            "PATCH",
+            "/status",
+            Some(&json!({"status": {"kbind": null, "conditions": null}})),
+        )
+        .await?
+        .ok()?;
+    says(
+        &edited.condition("Ready", "False", "InvalidValues").await?,
         "cannot be changed",
     );
 

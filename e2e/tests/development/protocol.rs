@@ -52,6 +52,7 @@ async fn a_sync_that_is_refused_changes_nothing() -> Result<()> {
     let studio = Studio::open(json!({})).await?;
     let (_, copy, pod) = studio.develop("one").await?;
     let (app, outside) = (verbs(&studio, &copy).await?, scratch_dir("outside")?);
+    fs::create_dir_all(pod.workspace.join("folder/cache"))?;
     app.post("/sync", revision(2, &[("a", "1"), ("folder/b", "2")]))
         .await?
         .ok()?;
@@ -79,11 +80,7 @@ async fn a_sync_that_is_refused_changes_nothing() -> Result<()> {
             409,
             "symbolic link",
         ),
-        (
-            json!({"files": files(&[("a", "changed"), ("folder", "")])}),
-            409,
-            "is not a file",
-        ),
+        (with("folder"), 409, "is not a file"),
         (
             json!({"files": files(&[("a", &"x".repeat(17 << 20))])}),
             413,

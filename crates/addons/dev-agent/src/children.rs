@@ -88,8 +88,13 @@ impl Child {
 /// Kills every descendant, also those that have left their group. Each round kills the children, whose
 /// own then become ours.
 pub async fn kill_all() {
+    kill_all_but(&[]).await;
+}
+
+pub async fn kill_all_but(spared: &[Pid]) {
     for _ in 0..500 {
-        let children = own_children();
+        let mut children = own_children();
+        children.retain(|pid| !spared.contains(pid));
         if children.is_empty() {
             return;
         }
@@ -101,7 +106,7 @@ pub async fn kill_all() {
     }
 }
 
-fn own_children() -> Vec<Pid> {
+pub fn own_children() -> Vec<Pid> {
     let own = std::process::id().to_string();
     let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let children = processes.filter_map(|entry| {

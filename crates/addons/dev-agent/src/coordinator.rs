@@ -140,8 +140,8 @@ async fn set_env(State(coordinator): Shared, body: Body) -> Result<Json<Value>> 
             || SECRET_WORDS.split(' ').any(|it| upper.contains(it))
         {
             "looks like a secret, which belongs in a Secret"
-        } else if value.contains('\0') || value.len() > 32 << 10 {
-            "has a value with a NUL, or of more than 32 KiB"
+        } else if value.contains('\0') {
+            "has a NUL in its value"
         } else {
             continue;
         };

@@ -33,6 +33,8 @@ pub const RELOAD: &str = "/reload";
 pub const ENV: &str = "/env";
 pub const LOGS: &str = "/logs";
 
+/// With much more, no program could be started.
+const MAX_ENV_BYTES: usize = 96 << 10;
 /// From SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -159,7 +161,21 @@ async fn restart(State(supervisor): Shared) -> Result<Json<()>> {
 
 /// A new container would not have these variables, so only the process is restarted.
 async fn set_env(State(supervisor): Shared, Json(given): Json<Env>) -> Result<Json<()>> {
-    lock(&supervisor.env).extend(given.env);
+    {
+        let mut env = lock(&supervisor.env);
+        let all: BTreeMap<_, _> = env.clone().into_iter().chain(given.env).collect();
+        if all
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + 16)
+            .sum::<usize>()
+            > MAX_ENV_BYTES
+        {
+            return Err(http::too_large(
+                "the variables would have more than 96 KiB together",
+            ));
+        }
+        *env = all;
+    }
     if given.restart {
         detached(supervisor.restart()).await?;
     }
@@ -179,6 +195,7 @@ async fn reload(
     let work = async move {
         let _turn = supervisor.turn.lock().await;
         supervisor.log.say(&format!("running {command}"));
+        let earlier = children::own_children();
         let (child, output) = supervisor.shell(&command)?;
         let code = timeout(within, child.exit_code()).await;
         child.signal_group(Some(Signal::SIGKILL));
@@ -187,6 +204,7 @@ async fn reload(
             Ok(code) => format!("exited with the code {code}"),
             Err(_) => "was stopped, since the reload commands have 5 minutes".to_owned(),
         };
+        children::kill_all_but(&earlier).await;
         let last = timeout(Duration::from_secs(1), output).await.ok();
         let last = last.and_then(std::result::Result::ok).unwrap_or_default();
         supervisor.log.say(&format!("{command} {how}"));

@@ -135,7 +135,7 @@ impl Instance<'_> {
             return Ok(DONE);
         }
         let mut history = History::of(&self.json);
-        let mode = self.check_mode(&mut history);
+        let mode = self.check_mode(&mut history, &children);
         let is_development = mode.is_ok() && history.development;
         if is_development && let Some(why) = self.why_ended(&children).await? {
             self.end(&why, &children).await?;

@@ -62,7 +62,7 @@ impl Component {
     /// The folder of the project whose files are this component's, or `.` for all of it.
     pub fn folder<'a>(&'a self, name: &'a str) -> &'a str {
         let given = self.workspace_path.as_deref().filter(|it| !it.is_empty());
-        given.map_or(name, |it| it.trim_start_matches("./").trim_end_matches('/'))
+        given.map_or(name, |it| it.trim_end_matches('/').trim_start_matches("./"))
     }
 }
 

@@ -29,6 +29,9 @@ pub struct Origin {
     /// Whether it has left the graph, and stays for its data.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub kept: bool,
+    /// Whether it was made for an instance in development mode, and so may be deleted when that ends.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub development: bool,
     /// For a Job: a hash of its manifest without our marks.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub manifest: String,

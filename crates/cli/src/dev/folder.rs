@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -28,8 +29,9 @@ const PAUSE: Duration = Duration::from_millis(150);
 /// An editor may save in several steps.
 const SETTLING: Duration = Duration::from_millis(30);
 
-/// The size and the time of each file, by its path within the component.
-pub type Snapshot = BTreeMap<String, (u64, Option<SystemTime>)>;
+/// The size of each file and the time of its last change, which no copy preserves, by its path within
+/// the component.
+pub type Snapshot = BTreeMap<String, (u64, i64, i64)>;
 
 pub struct Folder {
     root: PathBuf,
@@ -106,7 +108,7 @@ fn walk(root: &Path, source: &Source) -> Result<(Snapshot, Vec<String>)> {
             _ if !metadata.is_file() => "it is a symbolic link, or no ordinary file",
             _ if metadata.len() > MAX_FILE_BYTES => "it is larger than 8 MiB",
             Some(path) => {
-                let stamp = (metadata.len(), metadata.modified().ok());
+                let stamp = (metadata.len(), metadata.ctime(), metadata.ctime_nsec());
                 files.extend(within(source, path).map(|path| (path.to_owned(), stamp)));
                 if files.len() > MAX_FILES {
                     return Err(Failure::new(format!(
@@ -155,14 +157,10 @@ impl Folder {
     }
 
     /// Waits until the files differ from `known`, or until the deadline.
-    pub async fn next_change(
-        &mut self,
-        known: &Snapshot,
-        deadline: Option<Instant>,
-    ) -> Result<Snapshot> {
+    pub async fn next_change(&mut self, known: &Snapshot, deadline: Instant) -> Result<Snapshot> {
         loop {
             let began = Instant::now();
-            if self.scan().await? != *known || deadline.is_some_and(|it| it <= began) {
+            if self.scan().await? != *known || deadline <= began {
                 sleep(SETTLING).await;
                 return self.scan().await;
             }

@@ -68,6 +68,9 @@ pub struct Synced {
     pub restarted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reload_error: Option<String>,
+    /// kbind's own, for a mirror. It changes when the workspace has been replaced by an empty one.
+    #[serde(rename = "workspaceID", skip_serializing_if = "Option::is_none")]
+    pub workspace_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_revision: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

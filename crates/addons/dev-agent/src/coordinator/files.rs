@@ -83,8 +83,7 @@ impl Files {
                 break;
             };
             self.refuse_links([step])?;
-            let is_emptied = || folders_of(deleted).any(|it| it == path);
-            if step == path && !found.is_file() && !is_emptied() {
+            if step == path && !found.is_file() && !self.is_emptied(path, deleted) {
                 return Err(conflict(format!(
                     "{path} is not a file in the workspace; delete it first"
                 )));
@@ -95,6 +94,19 @@ impl Files {
             }
         }
         Ok(())
+    }
+
+    /// Whether a folder goes with these paths.
+    fn is_emptied(&self, folder: &str, deleted: &BTreeSet<String>) -> bool {
+        let is_folder =
+            folder.len() <= MAX_PATH && self.metadata(folder).is_some_and(|it| it.is_dir());
+        let names = if is_folder {
+            self.names(folder)
+        } else {
+            Vec::new()
+        };
+        let mut paths = names.iter().map(|name| format!("{folder}/{name}"));
+        !names.is_empty() && paths.all(|it| deleted.contains(&it) || self.is_emptied(&it, deleted))
     }
 
     /// The content of a regular file.
@@ -162,8 +174,4 @@ impl Files {
             self.write(path, &json)
         }
     }
-}
-
-fn folders_of(paths: &BTreeSet<String>) -> impl Iterator<Item = &str> {
-    paths.iter().flat_map(|path| folders(path))
 }

@@ -2,7 +2,7 @@
 //! program is restarted.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -37,6 +37,9 @@ pub struct Manifest {
     pub source_digest: String,
     files: BTreeSet<String>,
     pending_reload_commands: Vec<String>,
+    /// See [`Synced::workspace_id`].
+    #[serde(rename = "workspaceID", skip_serializing_if = "Option::is_none")]
+    workspace_id: Option<String>,
 }
 
 impl Manifest {
@@ -149,8 +152,12 @@ impl Coordinator {
         }
         mirrored.retain(|path| !change.deleted.contains(path));
         mirrored.extend(change.files.keys().cloned());
-        let synced = self.apply(change).await?;
+        let mut synced = self.apply(change).await?;
         self.state.save(MIRRORED, &mirrored)?;
+        let mut manifest = self.manifest();
+        let new = || kbind_dev::digest([format!("{:?}", SystemTime::now())]);
+        synced.workspace_id = Some(manifest.workspace_id.get_or_insert_with(new).clone());
+        self.workspace.save(MANIFEST, &manifest)?;
         Ok(synced)
     }
 

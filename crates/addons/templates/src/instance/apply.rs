@@ -135,6 +135,7 @@ impl Destination<'_> {
         let ours = live.as_ref().filter(|live| live.belongs_to(parent.object));
         let mut origin = parent.origin(&kind.kind, &name, None);
         origin.revision.clone_from(&self.instance.revision.id);
+        origin.development = self.history.development;
         data::want(
             &mut origin,
             ours.and_then(|o| o.origin.as_ref()),

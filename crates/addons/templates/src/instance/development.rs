@@ -29,13 +29,22 @@ pub fn fill_token(manifest: &mut Value, live: Option<&Row>) -> Result<(), Failur
 }
 
 impl Instance<'_> {
-    /// The CRD's own rule does not see an edit that adds the whole spec, or removes it.
-    pub(super) fn check_mode(&self, history: &mut History) -> Result<(), FieldError> {
+    /// The CRD's own rule does not see an edit that adds the whole spec, or removes it. After a restore
+    /// only the children say in which mode they were made.
+    pub(super) fn check_mode(
+        &self,
+        history: &mut History,
+        children: &[Child<'_>],
+    ) -> Result<(), FieldError> {
         let is_asked = is_asked_for(&self.json["spec"]);
-        if history.revision.id.is_empty() {
-            history.development = is_asked;
-        } else if history.development != is_asked {
-            let problem = "cannot be changed; put it back, and order another instance";
+        let mut origins = children.iter().filter_map(|it| it.object.origin.as_ref());
+        if origins.any(|origin| !origin.development) {
+            history.development = false;
+        } else if history.revision.id.is_empty() {
+            history.development |= is_asked;
+        }
+        if history.development != is_asked {
+            let problem = "cannot be changed; undo the edit, and order another instance";
             return Err(FieldError::new("spec.farosMode", problem));
         }
         Ok(())
@@ -73,9 +82,9 @@ impl Instance<'_> {
         let idle_until = |secret: Option<&Row>| {
             let activity =
                 secret.and_then(|it| it.annotations.get(annotation::ACTIVITY)?.parse().ok());
-            // A Secret that is made again has lost the record.
+            // A Secret that is made again has no record, and one from a backup has an old one.
             let since = activity
-                .or(secret.and_then(|it| it.created))
+                .max(secret.and_then(|it| it.created))
                 .unwrap_or_else(Timestamp::now);
             after(since, limits.idle_timeout_seconds)
         };
@@ -119,7 +128,13 @@ impl Instance<'_> {
             lag: Aside::Done,
             ..Verdict::new(Phase::Failed, Reason::Ended, message)
         };
-        let status = verdict.status(&self.json, Some(&self.revision.blueprint), Map::new());
+        let mut fields = Map::new();
+        History {
+            development: true,
+            ..History::default()
+        }
+        .write(&mut fields);
+        let status = verdict.status(&self.json, Some(&self.revision.blueprint), fields);
         let objects = &self.compiled.objects;
         objects
             .set_status(self.parent.object, &self.json["status"], &status)

@@ -42,7 +42,11 @@ impl History {
 
     pub fn write(&self, status: &mut Map<String, Value>) {
         status.remove(HISTORY);
-        if !self.jobs.is_empty() || !self.data.is_empty() || !self.revision.is_empty() {
+        if !self.jobs.is_empty()
+            || !self.data.is_empty()
+            || !self.revision.is_empty()
+            || self.development
+        {
             status.insert(HISTORY.to_owned(), json!(self));
         }
     }

@@ -27,14 +27,7 @@ pub fn stripped(written: &Value, inputs: Value) -> Value {
     manifest["spec"]["replicas"] = 1.into();
     manifest["spec"]["strategy"] = json!({"type": "Recreate"});
     if let Some(container) = manifest["spec"]["template"]["spec"]["containers"][0].as_object_mut() {
-        let dropped = [
-            "image",
-            "imagePullPolicy",
-            "command",
-            "args",
-            "lifecycle",
-            "securityContext",
-        ];
+        let dropped = ["image", "command", "args", "lifecycle", "securityContext"];
         container.retain(|field, _| !dropped.contains(&&**field) && !field.ends_with("Probe"));
     }
     resource
@@ -148,8 +141,10 @@ pub fn complete(manifest: &mut Value, component: &Component) {
         "name": "faros-exec-runner", "env": [variable(env::WORKDIR, dir)],
         "volumeMounts": [bin, workspace, mount("faros-exec-tmp", "/tmp")],
     });
-    if let Some(resources) = app.get("resources") {
-        runner["resources"] = resources.clone();
+    for field in ["resources", "imagePullPolicy"] {
+        if let Some(value) = app.get(field) {
+            runner[field] = value.clone();
+        }
     }
     for (container, flag, port) in [
         (&mut app, "--runtime-supervisor", SUPERVISOR_PORT),

@@ -30,13 +30,14 @@ pub fn is_name(text: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
 }
 
-/// Whether any server could read a step of `path` as the way up, however often it decodes it.
+/// Whether any server could read a step of `path` as the way up. No path is rightly encoded four times.
 fn climbs(path: &str) -> bool {
-    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let decoded = decode(&decode(&decode(path)));
     let mut steps = decoded
         .split(['/', '\\'])
-        .map(|it| it.split([';', '?', '#', '\0']).next());
-    steps.any(|it| it.is_some_and(|it| it.trim() == "..")) || (decoded != path && climbs(&decoded))
+        .filter_map(|it| it.split([';', '?', '#', '\0']).next());
+    steps.any(|it| it.trim() == "..") || decode(&decoded) != decoded
 }
 
 impl Address {

@@ -231,6 +231,16 @@ impl<'a> Instance<'a> {
         Ok(found)
     }
 
+    /// The agent's token must not reach the developer's own program.
+    fn may_have_token(&self, service: &str) -> bool {
+        let status = self.status();
+        let secret = data_plane::at(status, &self.template.plane.token_secret_path);
+        let is_agents = status[NETWORK_PHASE].is_string()
+            && secret.get("name").unwrap_or(secret) == &status[CONTROL_SECRET]["name"];
+        let mut components = status["components"].as_object().into_iter().flatten();
+        !is_agents || components.any(|(_, it)| it["controlServiceRef"]["name"] == service)
+    }
+
     /// Where a verb goes. Asking counts as activity.
     pub async fn upstream(&self, endpoint: &Endpoint, port: &str) -> Result<Upstream, Refused> {
         let plane = &self.template.plane;
@@ -255,7 +265,7 @@ impl<'a> Instance<'a> {
             .ok_or_else(|| refused(&format!("it has no TCP port {port}")))?
             .port;
         let mut token = None;
-        if !plane.token_secret_path.is_empty() {
+        if !plane.token_secret_path.is_empty() && self.may_have_token(service.name()) {
             let secret = self.follow(&secrets, &plane.token_secret_path).await?;
             let data: Value = secret.parse_field("data").unwrap_or_default();
             let bytes = data[TOKEN_KEY]
@@ -279,10 +289,15 @@ impl<'a> Instance<'a> {
     pub async fn record_activity(&self) -> Result<(), Refused> {
         let (status, idle) = (self.status(), i64::from(self.template.idle_seconds));
         let secret = status[CONTROL_SECRET]["name"].as_str();
-        let Some(secret) = secret.filter(|_| idle > 0 && status[NETWORK_PHASE].is_string()) else {
+        let Some(secret) = secret.filter(|_| status[NETWORK_PHASE].is_string()) else {
             return Ok(());
         };
-        let step = (idle / 20).clamp(1, 60);
+        // The instance's own revision may have a limit, or the next one, even if the latest has none.
+        let step = if idle == 0 {
+            60
+        } else {
+            (idle / 20).clamp(1, 60)
+        };
         let time = Timestamp::from_second((Timestamp::now().as_second() / step + 1) * step).ok();
         let patch = json!({"metadata": {"annotations": {annotation::ACTIVITY: time}}});
         let secrets = Api::of::<core::Secret>(self.client, SERVER);
