@@ -831,7 +831,7 @@ spec:
               follow:
                 description: |-
                   Has the issuer keep the terms as the Export has them. Leave out apis, conflictPolicy,
-                  relatedResources, limits, endpoints, services, logs and retention then.
+                  relatedResources, limits, endpoints, services, logs, verbs and retention then.
                 type: boolean
               identity:
                 description: |-
