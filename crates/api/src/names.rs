@@ -67,7 +67,7 @@ pub mod annotation {
     pub const SCHEMA_HASH: &str = "core.kbind.io/schema-hash";
     /// On the Lease: a JSON object from API name to the `crdHash` in use.
     pub const SCHEMAS: &str = "core.kbind.io/schemas";
-    /// On the Lease, while no binding of its Connection is Ready: the reason of the oldest.
+    /// On the Lease, while a binding of its Connection is refused or none is Ready: the reason of one.
     pub const NOT_SYNCING: &str = "core.kbind.io/not-syncing";
     /// On a Grant: who asked for the approval, until its tenant next binds.
     pub const REQUESTED_BY: &str = "iam.kbind.io/requested-by";

@@ -77,6 +77,8 @@ enum Command {
     )]
     Bind(consumer::Bind),
     /// Show what is bound here, and what is failing
+    ///
+    /// It also names a few objects that are not Ready, for up to 20 APIs of up to 1,000 objects each.
     #[command(after_help = "Examples:
   kbind status
   kbind status postgres -o json")]
@@ -160,7 +162,7 @@ enum Command {
     Dev(crate::dev::Dev),
     /// Run a command in the workspace of a development instance
     ///
-    /// Its output comes when it has ended, and its exit code becomes this program's. A command that reaches its time limit gives 124.
+    /// It gets no standard input. Its output comes when it has ended, and its exit code becomes this program's. A command that reaches its time limit gives 124.
     #[command(after_help = "Examples:
   kbind exec sandbox/try -n shop -- npm test
   kbind exec app/shop --component api --seconds 120 -- make check")]

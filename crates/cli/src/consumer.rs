@@ -11,6 +11,7 @@ pub mod services;
 pub mod status;
 mod unbind;
 mod uninstall;
+mod unready;
 mod upgrade;
 
 pub use bind::Bind;

@@ -40,6 +40,9 @@ pub struct Dev {
     /// Restart the program after every change, for one that does not reload by itself
     #[arg(long)]
     restart: bool,
+    /// Go ahead although the folder has none of the files that were sent before, and delete those
+    #[arg(long)]
+    replace: bool,
 }
 
 /// What a component calls a file of the project, if that is one of its own.
@@ -74,6 +77,7 @@ impl Dev {
             let component = Component {
                 verbs: &verbs,
                 source,
+                replace: self.replace,
                 prefix: if components.len() > 1 {
                     format!("[{}] ", source.name)
                 } else {
@@ -112,6 +116,7 @@ struct Component<'a> {
     /// Begins each line about it.
     prefix: String,
     restart: Restart,
+    replace: bool,
 }
 
 impl Component<'_> {
@@ -171,10 +176,14 @@ impl Component<'_> {
             if let Some(error) = &synced.reload_error {
                 let wait = retry.map_or(CHECK, |(_, wait)| (wait * 2).min(LONGEST_RETRY));
                 screen::warn(&format!(
-                    "{}The reload has failed, and is tried again in {} s or with the next change:",
+                    "{}{}. The reload has failed, and is tried again in {} s or with the next change:",
                     self.prefix,
+                    news(&synced),
                     wait.as_secs()
                 ));
+                // Its output is among the logs, if the service offers those.
+                let has_logs = self.verbs.path(Some(&self.source.name), "log").is_ok();
+                let error = error.lines().next().filter(|_| has_logs).unwrap_or(error);
                 screen::relay(std::io::stderr(), format!("{error}\n").as_bytes())?;
                 retry = Some((Instant::now() + wait, wait));
             } else if reloads {
@@ -207,6 +216,7 @@ impl Component<'_> {
             delete_paths: gone.cloned().collect(),
             mirror: Some(Mirror {
                 paths: sent.is_none().then(|| now.keys().cloned().collect()),
+                replace: self.replace,
             }),
             ..Sync::default()
         };

@@ -183,6 +183,9 @@ impl Gateway {
             // Anything but a path could lead the token to another host.
             Some(path) if path.starts_with('/') => path,
             None if answer.pending => {
+                if let Some(denial) = &answer.denied {
+                    crate::screen::warn(&denial.describe());
+                }
                 return Err(Failure::new(format!(
                     "the request {grant} waits for approval by the provider's admin"
                 ))

@@ -103,8 +103,12 @@ fn list(all: &wire::Grants, had_any: bool, output: &Output) -> Result<()> {
             grant.consumer_id.clone().unwrap_or_default(),
             owner(grant),
             format!(
-                "{:?}{}",
-                grant.state,
+                "{}{}",
+                if grant.suspended {
+                    "Suspended".to_owned()
+                } else {
+                    format!("{:?}", grant.state)
+                },
                 if asks {
                     ", more rights await approval"
                 } else {
@@ -145,24 +149,13 @@ fn list(all: &wire::Grants, had_any: bool, output: &Output) -> Result<()> {
         }
         if let Some(reason) = &grant.not_syncing {
             screen::warn(&format!(
-                "{}: its cluster's binding is not Ready ({reason}); `kbind status` there says why",
+                "{}: a binding in its cluster is not Ready ({reason}); `kbind status` there says why",
                 grant.name
             ));
         }
     }
     for refusal in &all.refusals {
-        let reason = Some(&refusal.reason).filter(|it| !it.is_empty());
-        screen::warn(&format!(
-            "An admin has {} {} ({}), {} ago. {}{}",
-            refusal.what(),
-            refusal.export,
-            refusal.grant,
-            text::age(refusal.at),
-            reason
-                .map(|it| format!("Their reason: “{it}” "))
-                .unwrap_or_default(),
-            refusal.next_step()
-        ));
+        screen::warn(&refusal.describe());
     }
     Ok(())
 }
@@ -203,7 +196,7 @@ impl Deny {
             grant.export
         );
         if self.consent.ask(&question)? {
-            let path = self.why.added_to(paths::grant(&grant.name) + "/deny");
+            let path = self.why.added_to(paths::deny(&grant.name));
             gateway.post::<GrantInfo>(&path, &()).await?;
             screen::done(&format!("Denied {}", grant.name));
         }

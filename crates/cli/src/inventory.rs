@@ -35,7 +35,11 @@ pub async fn clusters(output: &Output, global: &Global) -> Result<()> {
                 .unwrap_or_else(|| cluster.uid.clone()),
             binding.export.clone(),
             binding.identity.clone().unwrap_or_default(),
-            format!("{}{outdated}", if binding.live { "Live" } else { "Silent" }),
+            match &binding.not_syncing {
+                _ if !binding.live => format!("Silent{outdated}"),
+                Some(reason) => format!("Live, not Ready ({reason}){outdated}"),
+                None => format!("Live{outdated}"),
+            },
             binding
                 .apis
                 .iter()

@@ -54,6 +54,8 @@ pub enum Admin {
   kbind admin usage -o csv > usage.csv")]
     Usage(usage::Usage),
     /// Approve a Grant, or list those that wait
+    ///
+    /// To deny a request, log in at the gateway as an admin and run `kbind grants deny`.
     #[command(after_help = "Examples:
   kbind admin approve
   kbind admin approve postgres-3f9a1c07be")]

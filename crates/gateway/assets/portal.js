@@ -95,6 +95,20 @@ async function extend(group, pointer) {
 }
 
 /**
+ * Loads a group's fields, unless they are there or on their way. After a failure it can be tried again.
+ * @param {HTMLElement} group
+ */
+async function fill(group) {
+  const pointer = group.dataset.load;
+  delete group.dataset.load;
+  if (!pointer) return;
+  await extend(group, pointer).catch((error) => {
+    Object.assign(group, { open: false }).dataset.load = pointer;
+    throw error;
+  });
+}
+
+/**
  * The controls directly within one.
  * @param {Element} element
  * @returns {HTMLElement[]}
@@ -154,9 +168,7 @@ function reveal(control) {
 async function goTo(path) {
   let [control] = all("#builder");
   for (const name of path.split(/\[\]|\.\*/)[0].split(".")) {
-    const pointer = control.dataset.load;
-    if (pointer) await extend(control, pointer);
-    delete control.dataset.load;
+    await fill(control);
     control = controls(control).find((child) => child.dataset.name === name) ?? control;
   }
   reveal(control);
@@ -321,7 +333,7 @@ function poll(element) {
   if (!refresh) return;
   window.setTimeout(async () => {
     const inUse = () =>
-      element.contains(document.activeElement) || element.querySelector("form:hover, input:not([type=hidden]):not(:placeholder-shown)") || !getSelection()?.isCollapsed;
+      element.contains(document.activeElement) || element.querySelector("form:hover") || !getSelection()?.isCollapsed;
     // A page that fetches itself keeps its filter.
     const { href } = location;
     let fresh = null;
@@ -406,14 +418,7 @@ document.addEventListener("click", ({ target }) => {
 document.addEventListener(
   "toggle",
   ({ target: group }) => {
-    if (!(group instanceof HTMLDetailsElement && group.open && group.dataset.load)) return;
-    const pointer = group.dataset.load;
-    delete group.dataset.load;
-    extend(group, pointer).catch((error) => {
-      // Opening it again tries again.
-      Object.assign(group, { open: false }).dataset.load = pointer;
-      toast(error);
-    });
+    if (group instanceof HTMLDetailsElement && group.open) fill(group).catch(toast);
   },
   true,
 );

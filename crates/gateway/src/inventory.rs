@@ -118,10 +118,10 @@ impl Usage {
             }
             other => GRANT_WARNINGS.contains(&other) && condition.status == "True",
         });
-        let live = self.heartbeats.iter().filter(|beat| beat.is_live(now));
-        let troubles: Option<Vec<_>> = live.map(|beat| beat.not_syncing.as_ref()).collect();
+        let mut live = self.heartbeats.iter().filter(|beat| beat.is_live(now));
         GrantInfo {
-            not_syncing: troubles.and_then(|all| all.first().copied().cloned()),
+            not_syncing: live.find_map(|beat| beat.not_syncing.clone()),
+            suspended: state == GrantState::AwaitingApproval && grant.is_suspended(),
             requested_by: grant.annotations().get(annotation::REQUESTED_BY).cloned(),
             name: grant.name_any(),
             export: spec.export_name.clone(),
@@ -171,6 +171,7 @@ impl Usage {
             boundary_namespace: self.home().map(str::to_owned),
             last_heartbeat: beat.renewed,
             live: beat.is_live(now),
+            not_syncing: beat.not_syncing.clone(),
             apis: apis.collect::<Result<_>>()?,
         })
     }

@@ -1,7 +1,7 @@
 //! `kbind dev`, `kbind exec`, `kbind call` and their tools in `kbind mcp`.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
 use kbind_e2e::development::{Pod, Studio};
@@ -77,6 +77,11 @@ async fn dev_follows_a_folder_and_tries_a_failed_reload_again() -> Result<()> {
     fs::write(project.join("src"), "a file now")?;
     has(&pod, "src", Some("a file now")).await?;
     prints(&first, "add --restart").await?;
+    let inode = || anyhow::Ok(fs::metadata(pod.workspace.join("src"))?.ino());
+    let watched = inode()?;
+    fs::write(project.join("src"), "short")?;
+    has(&pod, "src", Some("short")).await?;
+    assert_eq!(inode()?, watched);
     fs::write(project.join("deps.txt"), "broken")?;
     prints(&first, "`sh install.sh` exited with the code 1").await?;
     fs::write(pod.workspace.join("mended"), "")?;
@@ -152,6 +157,11 @@ async fn dev_starts_from_the_scaffold_and_refuses_what_would_leak_or_lose_files(
     };
     says(&refusal(&moved, &["--init"]).await?, "is not empty");
     says(&refusal(&project, &[]).await?, "No such file");
+    says(&refusal(&moved.join("app"), &[]).await?, "pass --replace");
+    pod.read("run.sh")?;
+    let replacing = dev(&studio, &moved.join("app"), &["--replace"])?;
+    prints(&replacing, "1 deleted").await?;
+    drop(replacing);
     says(
         &refusal(Path::new("/"), &[]).await?,
         "holds your home folder",

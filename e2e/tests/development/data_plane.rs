@@ -62,16 +62,7 @@ async fn a_tenant_calls_the_verbs_of_its_grant_on_its_own_instances_and_nothing_
     let (studio, other) = tokio::try_join!(Studio::open(spec), Studio::open(json!({})))?;
     let ((_, copy, _pod), (_, foreign, _other)) =
         tokio::try_join!(studio.develop("one"), other.develop("one"))?;
-    let (production, live) = studio.order("live", json!({"image": "a"})).await?;
-    let deployment = studio
-        .world
-        .provider
-        .object("deployments.apps", live.namespace(), "live");
-    deployment.exists().await?;
-    deployment
-        .set_status(json!({"replicas": 1, "readyReplicas": 1}))
-        .await?;
-    production.ready().await?;
+    let (_, live) = studio.order("live", json!({"image": "a"})).await?;
     let review = studio
         .alice
         .kbind(["catalog", studio.template.name()])?
@@ -113,7 +104,7 @@ async fn a_tenant_calls_the_verbs_of_its_grant_on_its_own_instances_and_nothing_
     }
     let secret = format!("/dataplane/namespaces/{}/secrets/one", copy.namespace());
     for (instance, code, words) in [
-        (secret, 404, "no secrets"),
+        (secret, 404, "no secrets with verbs"),
         (path_of(&other, &foreign), 403, "tenant has no namespace"),
         (path_of(&studio, &live), 409, "farosMode: development"),
         ("/dataplane/instances/one".into(), 401, "API server accepts"),

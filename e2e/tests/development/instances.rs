@@ -62,6 +62,14 @@ async fn an_idle_instance_ends_for_good_and_one_in_production_stays() -> Result<
         "has ended",
     );
 
+    says(
+        &studio
+            .alice
+            .kbind(["status", studio.template.name()])?
+            .ok()
+            .await?,
+        "/one is not Ready: this development instance has ended",
+    );
     limit("idleTimeoutSeconds", 0).await?;
     order.patch(json!({"spec": {"image": "b"}})).await?;
     copy.eventually("the edit", |it| it["status"]["observedGeneration"] == 2)
@@ -283,5 +291,14 @@ async fn each_mistake_in_a_template_is_told_with_its_place() -> Result<()> {
             words,
         );
     }
+    studio
+        .template
+        .patch(json!({"spec": verb(json!({"servicePath": "status.serviceRfe"}))}))
+        .await?;
+    let caveat = studio
+        .template
+        .condition("FullySupported", "False", "NotSupported")
+        .await?;
+    says(&caveat, "The verb preview cannot work");
     Ok(())
 }

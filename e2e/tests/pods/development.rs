@@ -79,11 +79,14 @@ async fn from_a_folder_to_a_live_change(story: &Story<'_>) -> Result<()> {
         json!({"farosMode": "development"}),
     )
     .await?;
-    let server = "require('http').createServer((_, it) => it.end(require('fs').readFileSync('greeting'))).listen(process.env.PORT)";
+    let server = |text: &str| {
+        format!(
+            "require('http').createServer((_, it) => it.end('{text}')).listen(process.env.PORT)"
+        )
+    };
     let project = folder(&[
-        ("package.json", &package("node server.js")),
-        ("server.js", server),
-        ("greeting", "Hello"),
+        ("package.json", &package("node --watch server.js")),
+        ("server.js", &server("Hello")),
     ])?;
     for index in 0..2000 {
         fs::write(
@@ -104,14 +107,18 @@ async fn from_a_folder_to_a_live_change(story: &Story<'_>) -> Result<()> {
     };
     app.answers("preview", "Hello").await?;
     prints("restarted", 1).await?;
-    let began = Instant::now();
-    fs::write(project.join("greeting"), "Goodbye")?;
-    prints("1 file changed", 1).await?;
-    eprintln!(
-        "a save was in the pod after at most {:.1?}",
-        began.elapsed()
-    );
-    app.answers("preview", "Goodbye").await?;
+    for (saves, text) in [(1, "Again"), (2, "Goodbye")] {
+        // Node begins to watch a moment after it has loaded a file.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let began = Instant::now();
+        fs::write(project.join("server.js"), server(text))?;
+        prints("1 file changed", saves).await?;
+        eprintln!(
+            "a save was in the pod after at most {:.1?}",
+            began.elapsed()
+        );
+        app.answers("preview", text).await?;
+    }
 
     fs::write(project.join("package.json"), "{")?;
     prints(
@@ -126,7 +133,12 @@ async fn from_a_folder_to_a_live_change(story: &Story<'_>) -> Result<()> {
     )?;
     prints("\nmended\n", 1).await?;
 
-    // A program reaches the same verbs through the proxy, with no link.
+    through_the_proxy(story, &app).await?;
+    app.object.delete().await
+}
+
+/// A program reaches the same verbs with no link.
+async fn through_the_proxy(story: &Story<'_>, app: &Instance<'_>) -> Result<()> {
     let is_its = |it: &Value| it["spec"]["exportName"] == "node-app";
     let (grant, url) = (
         story.provider.find("grants.iam.kbind.io", is_its).await?,
@@ -162,8 +174,7 @@ async fn from_a_folder_to_a_live_change(story: &Story<'_>) -> Result<()> {
         ensure!(answer == "Goodbye", "{answer}");
         Ok(())
     })
-    .await?;
-    app.object.delete().await
+    .await
 }
 
 async fn each_verb_of_the_worker(story: &Story<'_>, yaml: &str) -> Result<()> {

@@ -1,9 +1,7 @@
 //! An action does what its page showed, once, and a page says what has happened.
 
 use kbind_api::names;
-use kbind_e2e::{
-    Cluster, Environment, Object, Result, User, Widgets, World, json, resources::EXPORTS, samples,
-};
+use kbind_e2e::{Object, Result, Widgets, json, resources::EXPORTS, samples};
 
 use crate::Portal;
 
@@ -124,6 +122,12 @@ async fn a_request_that_has_widened_is_not_approved_and_a_suspension_is_no_reque
     assert!(!browser.sees(&form, "Resume").await?.contains("Deny"));
     browser.sees("#tenants", "Suspended").await?;
     portal.review("admin-suspended").await?;
+    let dana =
+        kbind_e2e::gateway::Client::new(portal.gateway.url(), Some(&provider.user_token("dana")?));
+    let denial = dana
+        .post(&format!("/api/grants/{}/deny", grant.name()), json!({}))
+        .await?;
+    assert_eq!(denial.code, 409);
     portal.open("/my").await?;
     browser.sees(".holding", "An admin has suspended").await?;
     browser.sees(".holding", "Up to 9 namespaces").await?;
@@ -159,8 +163,12 @@ async fn a_deleted_instance_and_a_withdrawn_api_do_not_look_well() -> Result<()>
     browser.click("a[href*=orders]").await?;
     browser.sees("h1", "Ready").await?;
     copy.delete().await?;
-    browser.sees(".outdated", "may have been deleted").await?;
-    assert_eq!(browser.sees("h1", "").await?, "orders");
+    assert!(
+        !browser
+            .sees("#instance", "Deleted")
+            .await?
+            .contains("Ready")
+    );
     portal.review("instance-gone").await?;
 
     portal.open("/my").await?;
@@ -170,96 +178,5 @@ async fn a_deleted_instance_and_a_withdrawn_api_do_not_look_well() -> Result<()>
         .sees(".holding", "its instances cannot be listed")
         .await?;
     grant.delete().await?;
-    provider.object(EXPORTS, "", &widgets.export).delete().await
-}
-
-#[tokio::test]
-async fn a_cluster_is_connected_only_once_it_syncs_and_hears_of_a_limit_and_a_revocation()
--> Result<()> {
-    let Some(portal) = Portal::start().await? else {
-        return Ok(());
-    };
-    let (browser, provider, url) = (&portal.browser, &portal.provider, portal.gateway.url());
-    let (consumer, _konnector) = Environment::consumer().start([Cluster::konnector]).await?;
-    let world = World {
-        provider: provider.clone(),
-        consumer: consumer.clone(),
-        url: url.to_owned(),
-    };
-    let widgets = world
-        .offer(|_| json!({"limits": {"objectsPerNamespace": 1}}))
-        .await?;
-    let grant = world.bind(&widgets.export).await?;
-    portal.open("/my").await?;
-    browser.click("summary").await?;
-    browser
-        .fill("[name=token]", &provider.user_token("alice")?)
-        .await?;
-    browser.click("form[action='/login'] button").await?;
-    let card = format!(".holding:has(a[href*='{}'])", grant.name());
-    browser.sees(&card, "Connected").await?;
-    let mut order = widgets.manifest("first", &json!({}));
-    order["metadata"]["namespace"] = "default".into();
-    consumer.create(&order).await?;
-    browser
-        .sees(&card, "The namespace default is at its limit of 1")
-        .await?;
-
-    let binding = consumer.object("clusterbindings.core.kbind.io", "", grant.name());
-    binding.patch(json!({"spec": {"suspend": true}})).await?;
-    assert!(
-        !browser
-            .sees(&card, "is not Ready (Suspended)")
-            .await?
-            .contains("Connected")
-    );
-    portal.review("my-not-syncing").await?;
-    let progress = world
-        .caller("alice")?
-        .get(&format!("/grants/{}/progress", grant.name()))
-        .await?
-        .ok()?;
-    assert!(
-        kbind_e2e::text(&progress).contains("Not syncing yet"),
-        "{progress}"
-    );
-
-    let (alice, dana) = (world.user("alice").await?, world.user("dana").await?);
-    let revoke = |reason: &str| {
-        dana.kbind([
-            "grants",
-            "revoke",
-            grant.name(),
-            "--yes",
-            "--reason",
-            reason,
-        ])
-    };
-    assert!(
-        revoke(&"x".repeat(501))?
-            .fails()
-            .await?
-            .contains("nothing was changed")
-    );
-    revoke("Cost & size")?.ok().await?;
-    let refusal = format!(".refusal[action*='{}']", grant.name());
-    browser.sees(&refusal, "Cost & size").await?;
-    portal.review("my-revoked").await?;
-    let told = async |user: &User| {
-        anyhow::Ok(
-            user.kbind(["grants"])?
-                .output()
-                .await?
-                .stderr
-                .contains("revoked the access"),
-        )
-    };
-    assert!(told(&alice).await? && !told(&world.user("carol").await?).await?);
-    browser.click(&format!("{refusal} button")).await?;
-    kbind_e2e::eventually("its dismissal", async || {
-        kbind_e2e::ensure!(!told(&alice).await?);
-        Ok(())
-    })
-    .await?;
     provider.object(EXPORTS, "", &widgets.export).delete().await
 }

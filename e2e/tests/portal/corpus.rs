@@ -81,6 +81,10 @@ async fn the_form_gives_back_each_real_example_and_the_largest_schema_can_be_bro
     browser
         .sees("#fields", "spec.remoteWrite[].tlsConfig.ca.secret")
         .await?;
+    browser.page.refresh().await?;
+    browser
+        .sees("#fields", "spec.remoteWrite[].tlsConfig.ca.secret")
+        .await?;
     browser.click("#fields summary").await?;
     browser.sees("#fields .inside", "optional").await?;
     portal.review("corpus-search").await?;

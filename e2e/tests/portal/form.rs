@@ -194,3 +194,54 @@ async fn the_search_leads_to_a_field_that_is_not_loaded_yet() -> Result<()> {
     );
     portal.require_no_complaints().await
 }
+
+#[tokio::test]
+async fn a_failed_update_gives_no_old_manifest_and_the_history_counts_what_it_leaves_out()
+-> Result<()> {
+    let Some(portal) = Portal::start().await? else {
+        return Ok(());
+    };
+    let fields: Value = (0..230)
+        .map(|n| (format!("f{n}"), json!({"type": "string"})))
+        .collect();
+    let (widgets, _) = open(&portal, fields, json!({})).await?;
+    let browser = &portal.browser;
+    browser.page.delete_all_cookies().await?;
+    browser
+        .fill(
+            &format!("{} :is(input, textarea)", field("metadata.name")),
+            "second",
+        )
+        .await?;
+    for button in ["[data-copy=manifest]", "[data-save=manifest]"] {
+        browser.sees("#toast", "Your login has ended").await?;
+        browser
+            .script("document.querySelector('#toast').replaceChildren()")
+            .await?;
+        browser.click(button).await?;
+    }
+    browser.sees("#toast", "Your login has ended").await?;
+
+    let path = format!("/services/{}/history", widgets.export);
+    portal.open(&path).await?;
+    portal.sign_in("ivy", "").await?;
+    let shows = async |words: &str| {
+        kbind_e2e::eventually(words, async || {
+            portal.open(&path).await?;
+            kbind_e2e::ensure!(browser.sees("main", "").await?.contains(words));
+            Ok(())
+        })
+        .await
+    };
+    shows("field added").await?;
+    let emptied = json!([{"op": "add", "path": SPEC, "value": {"type": "object"}}]);
+    portal.provider.crd(&widgets.api()).patch(emptied).await?;
+    shows("field removed").await?;
+    browser.sees(".timeline > li", "more").await?;
+    browser.emulate(375, 800, "light").await?;
+    let height = browser
+        .script("return document.querySelector('.timeline h2').offsetHeight")
+        .await?;
+    assert!(height.as_u64() < Some(40), "{height}");
+    Ok(())
+}

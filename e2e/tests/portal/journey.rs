@@ -112,7 +112,18 @@ async fn a_user_finds_a_service_connects_it_creates_an_instance_and_revokes() ->
     browser
         .sees("#retained", &format!("{subject} prod-eu {home} Database 1"))
         .await?;
+    filter_what_is_retained(&portal).await?;
     portal.require_no_complaints().await
+}
+
+async fn filter_what_is_retained(portal: &Portal) -> Result<()> {
+    let browser = &portal.browser;
+    browser.fill("[type=search]", "zebra").await?;
+    browser.sees("#tenants", "No tenant matches").await?;
+    assert!(!browser.sees("#retained", "").await?.contains("prod-eu"));
+    browser.fill("[type=search]", "prod-eu").await?;
+    browser.sees("#retained", "prod-eu").await?;
+    Ok(())
 }
 
 async fn approve_a_cluster(portal: &Portal) -> Result<()> {

@@ -13,6 +13,7 @@ mod hostile;
 mod journey;
 mod many_groups;
 mod owners;
+mod refusals;
 
 use kbind_e2e::{
     Cluster, Environment, Result, Service, Value, ensure, gateway::Client, oidc::IdentityProvider,
@@ -92,6 +93,13 @@ impl Portal {
             .sees("nav[aria-label=Main]", "My services")
             .await
             .map(drop)
+    }
+
+    /// From the login page, with a token of the provider's cluster.
+    async fn sign_in_with(&self, token: &str) -> Result<()> {
+        self.browser.click("summary").await?;
+        self.browser.fill("[name=token]", token).await?;
+        self.browser.click("form[action='/login'] button").await
     }
 
     /// Requires that the page fits a phone, and saves screenshots if asked.

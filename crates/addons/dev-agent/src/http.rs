@@ -71,7 +71,8 @@ pub async fn read<T: DeserializeOwned>(mut body: Body, limit: usize) -> Result<T
         )));
     }
     let json = if bytes.is_empty() { b"{}" } else { &*bytes };
-    serde_json::from_slice(json).map_err(|error| bad(format!("the body is not valid: {error}")))
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
+        .map_err(|error| bad(format!("the body is not valid: {error}")))
 }
 
 /// Does `work` to its end, even if the client leaves.

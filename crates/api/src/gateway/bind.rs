@@ -44,6 +44,9 @@ pub struct BindRequest {
 #[serde(rename_all = "camelCase")]
 pub struct BindResponse {
     pub grant: String,
+    /// While it is pending: the denial of the request before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub denied: Option<super::Refusal>,
     /// A path that serves the bundle once.
     #[serde(rename = "pickupURL", default, skip_serializing_if = "Option::is_none")]
     pub pickup_url: Option<String>,

@@ -56,6 +56,22 @@ impl Refusal {
         }
     }
 
+    /// All of it, in plain text.
+    pub fn describe(&self) -> String {
+        let reason = Some(&self.reason).filter(|it| !it.is_empty());
+        format!(
+            "An admin has {} {} ({}) on {}{}. {}",
+            self.what(),
+            self.export,
+            self.grant,
+            self.at.strftime("%Y-%m-%d"),
+            reason
+                .map(|it| format!(", with the reason “{it}”"))
+                .unwrap_or_default(),
+            self.next_step()
+        )
+    }
+
     pub fn next_step(&self) -> &'static str {
         match self.kind {
             RefusalKind::Denied => "Talk to the provider's admins before you ask again.",
@@ -110,9 +126,12 @@ pub struct GrantInfo {
     /// Whether a heartbeat came within two lease durations.
     #[serde(default)]
     pub live: bool,
-    /// While it is live and no binding in its clusters is Ready: the reason of one.
+    /// While it is live, and a binding in one of its clusters is not Ready: the reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_syncing: Option<String>,
+    /// Whether it awaits approval because an admin has taken away rights that it had.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
     /// Who asked for its approval. It stays after that, until the tenant binds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requested_by: Option<String>,

@@ -49,6 +49,9 @@ pub struct ClusterBindingInfo {
     #[schema(value_type = String, format = DateTime)]
     pub last_heartbeat: Timestamp,
     pub live: bool,
+    /// The reason of a binding there that is not Ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_syncing: Option<String>,
     pub apis: Vec<SyncedApi>,
 }
 

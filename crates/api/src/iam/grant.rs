@@ -297,6 +297,16 @@ impl Grant {
                 .is_some_and(|status| conditions::is_ready_now(&self.metadata, &status.conditions))
     }
 
+    /// Whether an admin has taken away rights that it had. The issuer names a home namespace only
+    /// once a Grant has been approved.
+    pub fn is_suspended(&self) -> bool {
+        !self.spec.is_approved()
+            && self
+                .status
+                .as_ref()
+                .is_some_and(|it| it.namespace.is_some())
+    }
+
     /// The isolation of the credentials; unknown until the issuer has applied its default.
     pub fn isolation(&self) -> Option<Isolation> {
         match &self.status {

@@ -104,6 +104,9 @@ impl Status {
         for report in &reports {
             draw(page.gap(), report);
         }
+        for sentence in super::unready::describe(&cluster, &bindings, namespace).await {
+            page.item("", Tone::Warn, &sentence);
+        }
         page.print()?;
         // Status outlives the konnector that wrote it.
         if let Ok(Some(konnector)) = Workload::find(&cluster, Konnector::NAME).await

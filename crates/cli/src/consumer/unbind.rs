@@ -238,7 +238,7 @@ async fn list_deletions(
         );
     }
     Ok(format!(
-        "Unbind, and delete {objects} with the data behind? This cannot be undone."
+        "Unbind, and delete {objects} with the data behind? Unless the service has a retention, this cannot be undone."
     ))
 }
 

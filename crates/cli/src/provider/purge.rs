@@ -48,6 +48,13 @@ impl Purge {
             survey.grants_of(hash),
             survey.targets(&cluster, hash).await?,
         );
+        if targets.is_empty()
+            && !grants.contains(tenant)
+            && !tenant.starts_with(&names::home_namespace(hash))
+        {
+            return Err(Failure::new(format!("nothing of {tenant} is left to purge"))
+                .next("Its tenant's other Grants are in use. `kbind admin purge` lists what is retained."));
+        }
         if targets.is_empty() || grants.contains(tenant) {
             return Err(Failure::new(format!(
                 "the tenant {} still has a Grant, so its data is in use",
@@ -259,6 +266,10 @@ async fn list(cluster: &Cluster, survey: &Survey) -> Result<()> {
             owner(namespaces),
             text::some_of(&served, 5, served.len()),
             text::some_of(&apis, 3, apis.len()),
+            namespaces
+                .iter()
+                .find_map(|it| TenantNamespace::of(&it.metadata)?.consumer_id)
+                .unwrap_or_default(),
         ]);
     }
     if rows.is_empty() {
@@ -270,6 +281,7 @@ async fn list(cluster: &Cluster, survey: &Survey) -> Result<()> {
         "SUBJECT",
         "CONSUMER NAMESPACES",
         "ONLY THESE APIS",
+        "CLUSTER",
     ];
     Page::data().table("", header, rows).print()?;
     screen::tip("See what one holds with `kbind admin purge TENANT --dry-run`");

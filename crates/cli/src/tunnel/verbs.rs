@@ -141,7 +141,7 @@ impl Verbs {
                     "several components have the verb {verb}: {}",
                     all.join(", ")
                 ))
-                .next("Name the component."))
+                .next("Name the component: with --component, as COMPONENT/VERB, or in the argument component of a tool."))
             }
         }
     }

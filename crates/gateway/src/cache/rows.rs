@@ -49,7 +49,7 @@ pub struct Heartbeat {
     pub cluster_uid: String,
     pub consumer_id: String,
     pub renewed: Timestamp,
-    /// Why none of its bindings is Ready. An earlier konnector does not say.
+    /// Why one of its bindings is not Ready. An earlier konnector does not say.
     pub not_syncing: Option<String>,
     duration: SignedDuration,
     /// The fingerprint of each API with the `crdHash` in use.

@@ -34,9 +34,11 @@ pub struct Issued {
 }
 
 pub async fn bind(app: &Arc<App>, caller: &Caller, request: &BindRequest) -> Result<BindResponse> {
+    let refusals = app.refusals.of(&app.caches, caller);
     let Issued { grant, bundle } = issue(app, caller, request).await?;
     if bundle.is_none() {
         return Ok(BindResponse {
+            denied: refusals.into_iter().find(|it| it.grant == grant.name_any()),
             grant: grant.name_any(),
             pickup_url: None,
             expires_at: None,

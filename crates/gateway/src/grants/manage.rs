@@ -156,14 +156,8 @@ pub async fn offer_again(app: &App, caller: &Caller, name: &str) -> Result<BindR
 pub async fn revoke(app: &App, caller: &Caller, name: &str, reason: &str) -> Result<(Grant, bool)> {
     check_reason(reason)?;
     let grant = find_live(app, caller, name).await?;
-    let removed = remove(app, caller, grant, Action::Revoked).await?;
-    let (grant, ended) = removed.ok_or_else(|| contended(name))?;
-    if !caller.owns(&grant.spec.holder().subject) {
-        app.refusals
-            .note(&grant, RefusalKind::Revoked, reason)
-            .await?;
-    }
-    Ok((grant, ended))
+    let removed = remove(app, caller, grant, Action::Revoked, reason).await?;
+    removed.ok_or_else(|| contended(name))
 }
 
 /// `None` if someone else wrote first.
@@ -172,6 +166,7 @@ async fn remove(
     caller: &Caller,
     mut grant: Grant,
     action: Action,
+    reason: &str,
 ) -> Result<Option<(Grant, bool)>> {
     let (name, uid) = (grant.name_any(), grant.uid());
     // Without this, a cache that has not yet seen the Grant would pass for one that saw it go.
@@ -189,6 +184,17 @@ async fn remove(
         Err(failure) if failure.class() == Class::NotFound => return Err(unknown(&name)),
         Err(failure) if failure.is_conflict() => return Ok(None),
         Err(failure) => return Err(Error::cluster("delete the Grant", &failure)),
+    }
+    if (caller.admin && caller.subject() != grant.spec.holder().subject)
+        || matches!(action, Action::Denied)
+    {
+        let had_rights = grant.spec.is_approved() || grant.is_suspended();
+        let kind = if had_rights {
+            RefusalKind::Revoked
+        } else {
+            RefusalKind::Denied
+        };
+        app.refusals.note(&grant, kind, reason).await?;
     }
     let gone = app.caches.grants.until(&name, |seen| {
         seen.is_none_or(|seen| seen.uid() != uid).then_some(())
@@ -228,8 +234,12 @@ pub async fn deny(
         let mut grant = find_live(app, caller, name).await?;
         caller.require_admin("deny a request")?;
         check_seen(&grant, seen, REQUEST_CHANGED)?;
-        let denied = if !grant.spec.is_approved() {
-            let removed = remove(app, caller, grant, Action::Denied).await?;
+        let denied = if grant.is_suspended() {
+            return Err(Error::conflict(format!(
+                "Grant {name} is suspended, and is no request; approve it to resume it, or revoke it"
+            )));
+        } else if !grant.spec.is_approved() {
+            let removed = remove(app, caller, grant, Action::Denied, reason).await?;
             removed.map(|(grant, _)| grant)
         } else if grant.spec.requested.take().is_some() {
             grant
@@ -242,12 +252,11 @@ pub async fn deny(
             )));
         };
         if let Some(denied) = denied {
-            let kind = if denied.spec.is_approved() {
-                RefusalKind::WideningDenied
-            } else {
-                RefusalKind::Denied
-            };
-            app.refusals.note(&denied, kind, reason).await?;
+            if denied.spec.is_approved() {
+                app.refusals
+                    .note(&denied, RefusalKind::WideningDenied, reason)
+                    .await?;
+            }
             return Ok(denied);
         }
     }

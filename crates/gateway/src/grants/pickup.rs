@@ -50,6 +50,11 @@ pub(super) async fn offer(
     ];
     edit(app, grant, |grant| {
         grant.annotations_mut().extend(marks.clone());
+        if !grant.spec.awaits_approval() {
+            grant
+                .annotations_mut()
+                .remove(names::annotation::REQUESTED_BY);
+        }
         Ok(())
     })
     .await?;
@@ -58,6 +63,7 @@ pub(super) async fn offer(
         .unwrap_or_default();
     Ok(BindResponse {
         grant: name,
+        denied: None,
         pickup_url: Some(paths::bundle(&token) + &query),
         expires_at: Some(expiry),
         server: Some(app.external_address.clone()),

@@ -139,7 +139,7 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
     let live = usages
         .iter()
         .flat_map(|usage| &usage.heartbeats)
-        .filter(|beat| beat.is_live(now));
+        .filter(|beat| beat.is_live(now) && beat.not_syncing.is_none());
     let figures = [
         (
             usages

@@ -108,6 +108,7 @@ struct Questions<'a> {
     teams: Vec<&'a str>,
     clusters: std::collections::BTreeSet<String>,
     review: Review,
+    refusals: Vec<Refusal>,
     problem: Option<String>,
 }
 
@@ -127,7 +128,10 @@ fn questions(
     // A revoked Grant leaves these, and its cluster's name gets the data back.
     let mut namespaces = app.caches.namespaces.all()?;
     namespaces.retain(|namespace| namespace.holder().is_some_and(|it| caller.owns(it)));
+    let mut refusals = app.refusals.of(&app.caches, caller);
+    refusals.retain(|it| it.export == detail.export.name);
     render(&Questions {
+        refusals,
         frame: Frame::new(app, Some(caller), "catalog"),
         tile: Tile::of(app, &export),
         answers,
@@ -336,7 +340,8 @@ impl Progress {
 #[derive(Template)]
 #[template(path = "parts/withdrawn.html")]
 struct Withdrawn {
-    grant: String,
+    /// Where to look once more, since the record of a refusal follows a moment after its Grant has gone.
+    again: Option<String>,
     refusal: Option<Refusal>,
 }
 
@@ -344,6 +349,8 @@ struct Withdrawn {
 pub struct Awaited {
     #[serde(default)]
     approval: bool,
+    #[serde(default)]
+    last: bool,
 }
 
 pub async fn progress(
@@ -362,6 +369,15 @@ pub async fn progress(
             render(&progress)
         }
         Err(error @ Error { status, .. }) if status.is_server_error() => Err(error),
-        _ => render(&Withdrawn { grant, refusal }),
+        _ => render(&Withdrawn {
+            again: (!awaited.last).then(|| {
+                format!(
+                    "/grants/{}/progress?approval={}&last=true",
+                    escape(&grant),
+                    awaited.approval
+                )
+            }),
+            refusal,
+        }),
     }
 }

@@ -96,6 +96,8 @@ struct Detail {
     follow_logs: Option<String>,
     /// The command that sends it a folder, if it is in development mode.
     develop: Option<String>,
+    /// The command that calls a verb, with the verbs of its Grant.
+    call: Option<String>,
 }
 
 #[derive(Template)]
@@ -108,7 +110,7 @@ pub async fn logs(
     app: State,
     Viewer(caller): Viewer,
     Path((grant, api, name)): Path<(String, String, String)>,
-    Query(Place { namespace }): Query<Place>,
+    Query(Place { namespace, .. }): Query<Place>,
 ) -> Page {
     let object = ObjectRef {
         namespace,
@@ -136,6 +138,31 @@ pub struct Place {
     /// The instance's namespace at the provider.
     #[serde(default)]
     namespace: String,
+    /// Whether the page that asks has shown it.
+    #[serde(default)]
+    shown: bool,
+}
+
+#[derive(Template)]
+#[template(path = "parts/deleted.html")]
+struct Deleted {
+    name: String,
+}
+
+async fn read(
+    app: &App,
+    resource: &kube::api::ApiResource,
+    key: &Key,
+) -> crate::error::Result<Option<Object>> {
+    let instances = Api::new(&app.client, resource, manager::GATEWAY);
+    // Every other tenant's page waits for the permit that this request holds.
+    let read = tokio::time::timeout(std::time::Duration::from_secs(5), instances.get(key)).await;
+    match read.unwrap_or_else(|_| Err(Failure::timed_out())) {
+        Err(failure) if failure.class() == Class::NotFound => Ok(None),
+        found => found.map_err(|failure| {
+            Error::unavailable(format!("cannot read the instance from the provider's API server ({failure}); try again shortly"))
+        }),
+    }
 }
 
 pub async fn show(
@@ -164,24 +191,15 @@ pub async fn show(
             .iter()
             .any(|row| row.key == key)
     {
-        return Err(unknown());
+        let is_listed = app.caches.objects(&api).is_some() && usage.home().is_some();
+        return if place.shown && is_listed {
+            render(&Deleted { name })
+        } else {
+            Err(unknown())
+        };
     }
     let resource = &catalog::definition(&app.caches, &api)?.resource;
-    let instances = Api::new(&app.client, resource, manager::GATEWAY);
-    // Every other tenant's page waits for the permit that this request holds.
-    let object = tokio::time::timeout(
-        std::time::Duration::from_secs(5),
-        instances.get::<Object>(&key),
-    )
-    .await
-    .unwrap_or_else(|_| Err(Failure::timed_out()))
-    .map_err(|failure| match failure.class() {
-        Class::NotFound => unknown(),
-        _ => Error::unavailable(format!(
-            "cannot read the instance from the provider's API server ({failure}); try again shortly"
-        )),
-    })?
-    .ok_or_else(unknown)?;
+    let object = read(&app, resource, &key).await?.ok_or_else(unknown)?;
 
     let (row, values) = (Row::of(&object, &[]), view_values(&object));
     let fill = |cells: &[Cell]| -> Vec<_> {
@@ -206,6 +224,13 @@ pub async fn show(
             .iter()
             .any(|rule| rule.api == api)
             .then(|| format!("kbind port-forward {target}")),
+        call: spec.verbs.first().map(|verb| {
+            format!(
+                "kbind call {target} {}\n# The verbs: {}",
+                text::shell(verb),
+                text::shorten(&spec.verbs.join(", ").replace(char::is_control, " "), 2000)
+            )
+        }),
         develop: (kbind_api::templates::development::is_asked_for(&values["spec"])
             && !spec.verbs.is_empty())
         .then(|| format!("kbind dev {target}")),

@@ -14,9 +14,8 @@ use axum::{
 use jiff::Timestamp;
 use kbind_api::{
     catalog::Limits,
-    conditions::READY,
+    conditions::{OUT_OF_DATE, READY},
     gateway::{Deletion, GrantInfo, GrantState, Refusal},
-    iam::Grant,
     names::annotation,
 };
 use kube::ResourceExt;
@@ -50,8 +49,6 @@ pub struct GrantCard {
     pub total: usize,
     /// See [`grants::fingerprint`].
     pub seen: String,
-    /// An admin has taken away rights that it had.
-    pub is_suspended: bool,
     /// The consumer namespace that its last bundle was limited to, or nothing.
     pub limit: String,
     quota: Limits,
@@ -70,20 +67,11 @@ struct Line {
     cells: Vec<FilledCell>,
 }
 
-/// The issuer names a home namespace only once a Grant has been approved.
-fn was_issued(grant: &Grant) -> bool {
-    grant
-        .status
-        .as_ref()
-        .is_some_and(|it| it.namespace.is_some())
-}
-
 impl GrantCard {
     pub fn of(app: &App, usage: &Usage) -> Self {
         let grant = usage.info(Timestamp::now());
-        let is_suspended = grant.state == GrantState::AwaitingApproval && was_issued(&usage.grant);
         let state = match grant.state {
-            _ if is_suspended => ("Suspended", "bad"),
+            _ if grant.suspended => ("Suspended", "bad"),
             GrantState::Revoking => ("Revoking", "warn"),
             GrantState::AwaitingApproval => ("Awaiting approval", "warn"),
             GrantState::Issuing if grant.warnings.contains_key(READY) => ("Not issued", "bad"),
@@ -110,7 +98,6 @@ impl GrantCard {
             seen: grants::fingerprint(&usage.grant),
             limit: limit.cloned().unwrap_or_default(),
             quota: usage.grant.spec.limits.unwrap_or_default(),
-            is_suspended,
             rows,
             grant,
             state,
@@ -148,6 +135,7 @@ impl GrantCard {
         self.grant.requested_by.is_some()
             && self.grant.state == GrantState::Ready
             && !self.grant.awaiting_approval
+            && !self.grant.warnings.contains_key(OUT_OF_DATE)
     }
 
     fn lines(&self, app: &App) -> Vec<Line> {
@@ -175,7 +163,7 @@ impl GrantCard {
 
     /// Whether it has never given any right.
     pub fn is_request(&self) -> bool {
-        self.grant.state == GrantState::AwaitingApproval && !self.is_suspended
+        self.grant.state == GrantState::AwaitingApproval && !self.grant.suspended
     }
 
     /// The Connect page, filled in for this Grant.
@@ -273,6 +261,8 @@ struct Confirm {
     frame: Frame,
     card: GrantCard,
     revoke: bool,
+    /// Whether the tenant will be told of it as an admin's decision.
+    takes_reason: bool,
     back: &'static str,
 }
 
@@ -293,6 +283,7 @@ fn confirm(app: &App, caller: &Caller, grant: &str, revoke: bool) -> Page {
     let back = home(caller, &card.grant.subject);
     render(&Confirm {
         frame: Frame::new(app, Some(caller), &back[1..]),
+        takes_reason: revoke && caller.admin && caller.subject() != card.grant.subject,
         card,
         revoke,
         back,
@@ -338,7 +329,7 @@ pub async fn revoke(
     let (grant, ended) = grants::revoke(&app, &caller, &grant, &Why::of(form)).await?;
     let done = match ended {
         false => "revoking",
-        true if grant.spec.is_approved() || was_issued(&grant) => "revoked",
+        true if grant.spec.is_approved() || grant.is_suspended() => "revoked",
         true => "withdrawn",
     };
     Ok(Redirect::to(&format!(

@@ -149,12 +149,14 @@ pub fn count(number: usize, noun: &str) -> String {
 /// Each limit that is set, as in `Up to 20 namespaces`.
 pub fn limits(limits: Limits) -> Vec<String> {
     let limits = [
-        (limits.namespaces, "namespaces"),
-        (limits.objects_per_namespace, "objects in each namespace"),
+        (limits.namespaces, "namespace", ""),
+        (limits.objects_per_namespace, "object", " in each namespace"),
     ];
     let set = limits.into_iter();
-    set.filter_map(|(limit, of)| Some(format!("Up to {} {of}", limit?)))
-        .collect()
+    set.filter_map(|(limit, noun, place)| {
+        Some(format!("Up to {}{place}", count(limit? as usize, noun)))
+    })
+    .collect()
 }
 
 /// As in `5 minutes`.

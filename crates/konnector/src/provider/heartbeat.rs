@@ -35,7 +35,7 @@ const RENEWAL: Duration = Duration::from_secs(30);
 pub struct Report {
     /// The hash of each bound API's schema, as JSON.
     pub schemas: String,
-    /// Why no binding is Ready, if none is.
+    /// Why a binding is not Ready.
     pub not_syncing: Option<String>,
 }
 

@@ -65,7 +65,7 @@ fn plan(snapshot: &Snapshot, state: &ConnectionState) -> Option<(Rc<Heartbeat>, 
             .collect();
         let report = Report {
             schemas: json!(hashes).to_string(),
-            not_syncing: snapshot.bindings.why_none_is_ready(&state.name),
+            not_syncing: snapshot.bindings.why_not_syncing(&state.name),
         };
         Step::Renew(heartbeat.next_beat(report, snapshot.has_taken_back(state))?)
     };

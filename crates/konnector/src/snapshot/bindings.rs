@@ -24,6 +24,8 @@ pub struct Bindings {
     by_connection_and_api: Index<(Arc<str>, Arc<str>), Key>,
     /// Those that are being deleted, by Connection.
     leaving: Index<Arc<str>, Key>,
+    /// Those that stay, and are neither Ready nor on their way, by Connection.
+    refused: Index<Arc<str>, Key>,
 }
 
 pub struct BindingEntry {
@@ -90,14 +92,19 @@ impl Bindings {
         self.of_connection(connection).next().is_some()
     }
 
-    /// The reason of the oldest that uses the Connection, unless one of those is Ready.
-    pub fn why_none_is_ready(&self, connection: &str) -> Option<String> {
-        let entries = self
-            .of_connection(connection)
-            .filter_map(|key| self.get(key));
-        let mut reasons = entries.map(|entry| why_not_ready(&entry.object));
-        let oldest = reasons.next().unwrap_or(Some("NoBinding"))?;
-        reasons.all(|it| it.is_some()).then(|| oldest.to_owned())
+    /// The reason of one that uses the Connection and is refused. One that is only on its way counts
+    /// while none is Ready, so that each new one does not cost two writes of the Lease.
+    pub fn why_not_syncing(&self, connection: &str) -> Option<String> {
+        let reason = |key| why_not_ready(&self.get(key)?.object);
+        let refused = self.refused.get(connection).find_map(reason);
+        let waiting = || match self.of_connection(connection).next() {
+            None => Some("NoBinding"),
+            Some(oldest) => reason(oldest).filter(|_| {
+                self.of_connection(connection)
+                    .all(|key| reason(key).is_some())
+            }),
+        };
+        refused.or_else(waiting).map(str::to_owned)
     }
 
     /// Those that use the Connection and are being deleted.
@@ -148,6 +155,12 @@ impl Bindings {
         }
         self.by_connection
             .set(connection.clone(), ranked, is_member);
+        let is_refused = why_not_ready(binding).is_some_and(|it| it != Reason::Pending.as_str());
+        self.refused.set(
+            connection.clone(),
+            key.clone(),
+            is_member && is_refused && !binding.is_deleting(),
+        );
         self.leaving
             .set(connection, key, is_member && binding.is_deleting());
     }

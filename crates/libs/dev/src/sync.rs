@@ -26,6 +26,8 @@ pub struct Mirror {
     /// All paths of the folder. Files that came from it earlier, and that it now lacks, are deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paths: Option<Vec<String>>,
+    /// Whether that may delete every one of them, which is what a wrong folder would do.
+    pub replace: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

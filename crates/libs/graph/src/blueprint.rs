@@ -78,6 +78,7 @@ impl Blueprint {
         if !data_plane.verbs().is_empty() && settings.get(platform::TUNNEL_USER).is_none() {
             caveats.push("The verbs of spec.dataPlane need the tunnel: set tunnel.enabled in the provider's chart.".to_owned());
         }
+        caveats.extend(data_plane::dead_ends(&data_plane, spec));
         let schema = published_schema(spec, development.is_some());
         let defaults = groups::with_defaults(&schema, &graph);
         presence::assess(&mut graph.resources, spec, &defaults, settings);

@@ -66,6 +66,46 @@ fn check(endpoint: &Endpoint, plane: &DataPlane) -> Result<(), &'static str> {
     }
 }
 
+/// A sentence for each verb whose `servicePath` no instance's status will have.
+pub fn dead_ends(plane: &DataPlane, spec: &TemplateSpec) -> Vec<String> {
+    let config = spec.backend_config.as_ref().unwrap_or(&Value::Null);
+    let components = spec
+        .development
+        .as_ref()
+        .map_or(&Value::Null, |it| &it["components"]);
+    let is_reported = |path: &str| {
+        let fields: Vec<_> = path
+            .strip_prefix("status.")
+            .unwrap_or(path)
+            .split('.')
+            .collect();
+        // An expression may give a whole map.
+        let step = |node: &'_ Value, field: &&str| {
+            if node.is_string() {
+                node.clone()
+            } else {
+                node[*field].clone()
+            }
+        };
+        matches!(fields[..], ["components", name, "controlServiceRef"] if components.get(name).is_some())
+            || !fields
+                .iter()
+                .fold(config["status"].clone(), |node, field| step(&node, field))
+                .is_null()
+    };
+    let endpoints = plane
+        .all_endpoints()
+        .filter(|(.., it)| !it.from_status && !is_reported(&it.service_path));
+    let sentences = endpoints.map(|(component, verb, it)| {
+        format!(
+            "The verb {} cannot work: no status has {}.",
+            data_plane::term(component, verb),
+            it.service_path
+        )
+    });
+    sentences.take(5).collect()
+}
+
 /// The verbs that tenants are offered.
 pub fn offered(plane: &DataPlane, spec: &TemplateSpec) -> Result<Vec<String>, FieldError> {
     let declared = plane.verbs();

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use cap_std::fs::{Dir, Metadata};
+use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -122,8 +122,23 @@ impl Files {
             && self.read(path).is_some_and(|it| it == content)
     }
 
-    /// A program that watches the file never sees half of it.
+    /// A file that exists is written in place, since a watcher such as Node's loses one that is replaced.
     pub fn write(&self, path: &str, content: &[u8]) -> io::Result<()> {
+        let is_own = self
+            .metadata(path)
+            .is_some_and(|it| it.is_file() && it.nlink() == 1);
+        let existing = is_own.then(|| self.0.open_with(path, OpenOptions::new().write(true)).ok());
+        let Some(mut file) = existing.flatten() else {
+            return self.replace(path, content);
+        };
+        let written = file
+            .write_all(content)
+            .and_then(|()| file.set_len(content.len() as u64));
+        written.map_err(|error| io::Error::other(format!("cannot write {path}: {error}")))
+    }
+
+    /// Nobody sees half of the file, even after a crash.
+    fn replace(&self, path: &str, content: &[u8]) -> io::Result<()> {
         let write = || {
             let folder = folders(path).next_back().unwrap_or(".");
             self.0.create_dir_all(folder)?;
@@ -171,7 +186,7 @@ impl Files {
         if self.has(path, &json) {
             Ok(())
         } else {
-            self.write(path, &json)
+            self.replace(path, &json)
         }
     }
 }

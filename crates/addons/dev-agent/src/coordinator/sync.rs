@@ -146,6 +146,17 @@ impl Coordinator {
                 .collect::<Result<BTreeSet<_>>>()?;
             let is_file =
                 |path: &&String| self.workspace.metadata(path).is_none_or(|it| !it.is_dir());
+            let mut present = mirrored
+                .iter()
+                .filter(|it| self.workspace.metadata(it).is_some());
+            if let Some(file) = present
+                .next()
+                .filter(|_| !mirror.replace && mirrored.is_disjoint(&paths))
+            {
+                return Err(conflict(format!(
+                    "this folder has none of the files that were sent before, such as {file}; if it is the right one, pass --replace to delete those"
+                )));
+            }
             change
                 .deleted
                 .extend(mirrored.difference(&paths).filter(is_file).cloned());

@@ -119,6 +119,9 @@ pub async fn call(
     let instance = Instance::find(server, who, address, &request).await?;
     let verb = verb(&instance.template.plane, address, request.method())?;
     instance.check_term(address)?;
+    if let Verb::Proxy(endpoint) | Verb::Exec(_, endpoint) = verb {
+        instance.check_mode(endpoint)?;
+    }
     let mut answer = match verb {
         Verb::Status => {
             instance.record_activity().await?;

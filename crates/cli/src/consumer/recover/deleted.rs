@@ -46,9 +46,10 @@ impl<'a> Deleted<'a> {
         bindings.retain(|binding| binding.apis().any(may_have));
         match only {
             Some(only) if bindings.is_empty() => Err(Failure::new(format!(
-                "the provider keeps no deleted object {only}"
+                "no binding here knows of a deleted object {only}"
             ))
-            .next("Give it as NAMESPACE/NAME. `kbind status` lists those that it keeps.")),
+            .next("Give it as NAMESPACE/NAME. `kbind status` lists those that the provider keeps.")
+.next("If you have unbound its service, `kbind instances` shows whether it is still kept. Bind again, and then recover it.")),
             _ => Ok(Self { bindings, only }),
         }
     }

@@ -15,7 +15,7 @@ use kbind_api::conditions::{self, Condition, READY, Reason};
 use kbind_api::iam::Grant;
 use kbind_api::names::label;
 use kbind_api::templates::data_plane::{self, Endpoint};
-use kbind_api::templates::development::{CONTROL_SECRET, NETWORK_PHASE, TOKEN_KEY};
+use kbind_api::templates::development::{CONTROL_SECRET, NETWORK_PHASE, TOKEN_KEY, is_asked_for};
 use kbind_api::templates::{self, GROUP, annotation};
 use kbind_api::tunnel::SERVER;
 use kbind_client::owners::Owner;
@@ -89,7 +89,9 @@ impl<'a> Instance<'a> {
         let no_verbs = || {
             Refused::new(
                 StatusCode::NOT_FOUND,
-                format!("you have no {resource} with verbs here"),
+                format!(
+                    "there is no {resource} with verbs here, or this token is for another service's Grant"
+                ),
             )
         };
         let forbidden = |message| Refused::new(StatusCode::FORBIDDEN, message);
@@ -183,17 +185,34 @@ impl<'a> Instance<'a> {
 
     fn at(&self, path: &str) -> Result<&Value, Refused> {
         let found = Some(data_plane::at(self.status(), path)).filter(|it| !it.is_null());
-        found.ok_or_else(|| {
-            let is_production =
-                self.status()[NETWORK_PHASE].is_null() && self.status()["phase"] == "Ready";
-            let hint = if is_production {
-                "; this verb may need an instance with farosMode: development"
-            } else {
-                ""
-            };
-            self.why_not_ready()
-                .unwrap_or_else(|| conflict(format!("the instance has no {path}{hint}")))
-        })
+        let absent = || conflict(format!("the instance has no {path}"));
+        found.ok_or_else(|| self.why_not_ready().unwrap_or_else(absent))
+    }
+
+    /// Refuses a verb whose references only development mode fills in.
+    pub fn check_mode(&self, endpoint: &Endpoint) -> Result<(), Refused> {
+        let (spec, paths) = (
+            &self.object["spec"],
+            [
+                &endpoint.service_path,
+                &self.template.plane.token_secret_path,
+            ],
+        );
+        let values = if self.grant.is_some() {
+            spec
+        } else {
+            &spec["values"]
+        };
+        let is_lacking = |path: &&String| {
+            (path.ends_with(CONTROL_SECRET) || path.ends_with("controlServiceRef"))
+                && data_plane::at(self.status(), path).is_null()
+        };
+        if self.template.has_development && !is_asked_for(values) && paths.iter().any(is_lacking) {
+            return Err(conflict(
+                "this instance is in production, and the verb needs one with farosMode: development",
+            ));
+        }
+        Ok(())
     }
 
     /// The object that the status names at `path`.

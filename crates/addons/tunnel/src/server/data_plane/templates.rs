@@ -15,6 +15,7 @@ const BY_API: &str = "api";
 pub struct Template {
     pub resource: ApiResource,
     pub plane: DataPlane,
+    pub has_development: bool,
     /// Zero if its instances never end for being idle.
     pub idle_seconds: u32,
 }
@@ -64,6 +65,9 @@ fn accepted(template: &Object) -> Option<Template> {
     (!plane.verbs().is_empty()).then(|| Template {
         resource: Api::resource_named(&api.api_version(), &api.kind, &api.resource),
         plane,
+        has_development: development
+            .as_ref()
+            .is_some_and(|it| !it.components.is_empty()),
         idle_seconds: development.map_or(0, |it| it.idle_timeout_seconds),
     })
 }
