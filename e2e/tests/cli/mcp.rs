@@ -25,7 +25,8 @@ async fn an_agent_goes_from_listing_to_deletion() -> Result<()> {
     let mut agent = Agent::start(bound.alice.kbind("mcp")?).await?;
     assert_eq!(
         agent.tools().await?.join(" "),
-        "list_templates describe_template list_instances get_instance get_logs provision update_instance delete_instance"
+        "list_templates describe_template list_instances get_instance get_logs dev_logs \
+         provision update_instance delete_instance dev_sync dev_restart dev_exec"
     );
 
     let found = agent
@@ -185,7 +186,7 @@ async fn a_mistake_is_explained_to_the_agent_and_changes_nothing() -> Result<()>
         )
         .await?;
     let reader = Agent::start(bound.alice.kbind("mcp --read-only")?).await?;
-    assert_eq!(reader.tools().await?.len(), 5);
+    assert_eq!(reader.tools().await?.len(), 6);
     assert!(
         reader
             .call("delete_instance", shop(name, json!({"confirm": true})))

@@ -68,7 +68,13 @@ async fn what_one_of_two_grants_leaves_is_listed_and_purged_and_nothing_else_is(
     let listed = admin.kbind("admin purge")?.ok().await?;
     assert_eq!(
         row(&listed, home),
-        [home, "kubernetes#alice", "default", &revoked.api]
+        [
+            home,
+            "kubernetes#alice",
+            "default",
+            &revoked.api,
+            &revoked.name
+        ]
     );
 
     let retained = alice

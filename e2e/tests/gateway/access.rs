@@ -323,7 +323,7 @@ async fn the_catalog_holds_only_ready_exports_that_are_open_to_the_caller() -> R
 }
 
 /// As [`ROUTES`], for the portal. 303 for nobody is the way to the login page.
-const PAGES: [(&str, [u16; 5]); 23] = [
+const PAGES: [(&str, [u16; 5]); 24] = [
     (
         "GET /grants/{grant}/instances/a.example.com/db/logs",
         [303, 409, 409, 404, 403],
@@ -358,6 +358,7 @@ const PAGES: [(&str, [u16; 5]); 23] = [
     ("GET /grants/{grant}/progress", [401, 200, 200, 200, 200]),
     ("POST /grants/{grant}/approve", [303, 403, 403, 404, 303]),
     ("POST /grants/{grant}/deny", [303, 403, 403, 404, 409]),
+    ("POST /grants/{grant}/dismiss", [303; 5]),
     ("POST /grants/{grant}/revoke", [303, 303, 303, 404, 303]),
 ];
 
@@ -381,7 +382,9 @@ async fn every_page_answers_each_kind_of_caller_as_the_table_says() -> Result<()
             let response = request.send().await?;
             seen.push(response.status().as_u16());
             let served = response.status() == 200;
-            let shown = response.text().await?.contains(&widgets.export);
+            // The address that a caller has asked for tells it nothing.
+            let page = response.text().await?.replace(path, "");
+            let shown = page.contains(&widgets.export);
             assert!(
                 !(served && shown && ["nobody", "carol"].contains(&caller)),
                 "{route} as {caller}"

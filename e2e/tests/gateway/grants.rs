@@ -88,8 +88,10 @@ async fn under_manual_approval_new_and_wider_rights_wait_for_an_admin() -> Resul
         .await_export(&widgets, "alice", |export| export["approval"] == "Manual")
         .await?;
     let request = json!({"export": widgets.export, "approved": true});
-    let ask = async || {
-        let asked = alice.post("/api/bind", request.clone()).await?;
+    let ask = async |last_denial: Option<&str>| {
+        let mut asked = alice.post("/api/bind", request.clone()).await?;
+        let denied = asked.body.as_object_mut().unwrap().remove("denied");
+        assert_eq!(denied.as_ref().map(|it| text(&it["kind"])), last_denial);
         ensure!(
             asked.code == 202
                 && asked.body == json!({"grant": asked.body["grant"], "pending": true}),
@@ -97,7 +99,7 @@ async fn under_manual_approval_new_and_wider_rights_wait_for_an_admin() -> Resul
         );
         Ok(format!("/api/grants/{}", text(&asked.body["grant"])))
     };
-    let grant = ask().await?;
+    let grant = ask(None).await?;
     let decide = async |how| dana.post(&format!("{grant}/{how}"), json!({})).await?.ok();
 
     refused(
@@ -107,20 +109,20 @@ async fn under_manual_approval_new_and_wider_rights_wait_for_an_admin() -> Resul
     )?;
     decide("deny").await?;
     refused(&alice.get(&grant).await?, 404, "no Grant")?;
-    ask().await?;
+    ask(Some("Denied")).await?;
     assert_eq!(alice.get(&grant).await?.body["state"], "AwaitingApproval");
     decide("approve").await?;
     let tenant = provider.redeem(&alice.bind(request.clone()).await?).await?;
 
     let more = add_api(&provider, &widgets).await?;
-    ask().await?;
+    ask(None).await?;
     assert_eq!(probe(&tenant).await?, 200);
     let denied = decide("deny").await?;
     assert_eq!(
         (&denied["apis"], &denied["awaitingApproval"]),
         (&json!([widgets.api()]), &Value::Null)
     );
-    ask().await?;
+    ask(Some("WideningDenied")).await?;
     assert_eq!(
         decide("approve").await?["apis"],
         json!([widgets.api(), more.api()])

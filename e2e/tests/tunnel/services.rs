@@ -65,6 +65,12 @@ async fn a_service_has_the_tcp_ports_and_its_bare_name_in_secrets_and_goes_with_
         "postgresql://db-rw:5432/app"
     );
     assert_eq!(secret.secret_value("other").await?, data["other"]);
+    order
+        .binding
+        .eventually("counts the order", |it| {
+            it["status"]["boundAPIs"][0]["syncedCount"] == 1
+        })
+        .await?;
     let (quiet, slice) = (
         Duration::from_secs(2),
         consumer.object(SLICES, here, "db-rw-kbind"),
