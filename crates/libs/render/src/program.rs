@@ -181,6 +181,8 @@ impl Program {
                 .env("HOME", &home)
                 .env("TMPDIR", &home);
             command.env("GOMEMLIMIT", format!("{}MiB", limits.memory_mib / 2));
+            // By default a short run spends a quarter of its time on collecting a heap of a few MiB.
+            command.env("GOGC", "400");
         }
         command
             .args(args)

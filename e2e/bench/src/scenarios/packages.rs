@@ -18,6 +18,8 @@ use crate::{
 const APPS: &str = "/apis/kappctrl.k14s.io/v1alpha1";
 const RUNS: &str = "kbind_packages_program_runs_total";
 const APPS_PER_NAMESPACE: usize = 10;
+/// A round takes a few seconds, in which a shared machine's speed can change by a third.
+const ROUNDS: usize = 5;
 
 fn namespace(number: usize) -> String {
     format!("team-{}", number / APPS_PER_NAMESPACE)
@@ -128,6 +130,36 @@ pub async fn run(flags: &Flags) -> Result<()> {
 
 async fn measure(flags: &Flags, programs: &[&'static str]) -> Result<()> {
     let count = flags.count(200);
+    let mut rounds = Vec::new();
+    for round in 0..ROUNDS {
+        let (ours, made) = settle(flags, programs, count, round == 0).await?;
+        let (bare, direct) = (
+            bare(programs, count).await?,
+            direct(flags, programs, count, &made).await?,
+        );
+        note(
+            "settled in",
+            format!("{ours:.2?}, against {bare:.2?} of programs and {direct:.2?} of writes"),
+        );
+        rounds.push(ours.div_duration_f64(bare + direct));
+    }
+    rounds.sort_by(f64::total_cmp);
+    judge(
+        "to those two, in the median round",
+        rounds[ROUNDS / 2],
+        "×",
+        Target::AtMost(1.3),
+    );
+    Ok(())
+}
+
+/// The time from the service's start until all Apps are Ready, and what it has made.
+async fn settle(
+    flags: &Flags,
+    programs: &[&'static str],
+    count: usize,
+    judges_cost: bool,
+) -> Result<(Duration, Vec<(&'static str, Value)>)> {
     let (cluster, mut service) = stage(flags, programs, count).await?;
     let observer = Observer::start(&Client::admin(&cluster).await?, format!("{APPS}/apps")).await?;
     let (mark, began) = (cluster.audit_mark()?, Instant::now());
@@ -135,7 +167,25 @@ async fn measure(flags: &Flags, programs: &[&'static str]) -> Result<()> {
         observer.until(|seen| seen.ready.len() == count),
         service.restart()
     )?;
-    let usage = Usage::of(&mut service)?;
+    if judges_cost {
+        judge_cost(&cluster, &mut service, mark, count).await?;
+    }
+    let mut made = Vec::new();
+    for resource in [packages::APPS, "configmaps", "secrets"] {
+        let objects = cluster.list(resource, "", "").await?;
+        made.extend(objects.into_iter().map(|object| (resource, object)));
+    }
+    Ok((ready - began, made))
+}
+
+/// What the Apps have cost since `mark`, and what they cost at rest.
+async fn judge_cost(
+    cluster: &Cluster,
+    service: &mut Service,
+    mark: kbind_e2e::AuditMark,
+    count: usize,
+) -> Result<()> {
+    let usage = Usage::of(service)?;
     usage.idle().await?;
     let user = service.user();
     let writes = |mark| {
@@ -173,33 +223,6 @@ async fn measure(flags: &Flags, programs: &[&'static str]) -> Result<()> {
         usage.peak_mib()?,
         "MiB",
         Target::AtMost(64.0),
-    );
-    let mut made = Vec::new();
-    for resource in [packages::APPS, "configmaps", "secrets"] {
-        made.extend(
-            cluster
-                .list(resource, "", "")
-                .await?
-                .into_iter()
-                .map(|object| (resource, object)),
-        );
-    }
-    drop((observer, service, cluster));
-
-    let (ours, programs, direct) = (
-        ready - began,
-        bare(programs, count).await?,
-        direct(flags, programs, count, &made).await?,
-    );
-    note(
-        "settled in",
-        format!("{ours:.2?}, against {programs:.2?} of programs and {direct:.2?} of writes"),
-    );
-    judge(
-        "to those two",
-        ours.div_duration_f64(programs + direct),
-        "×",
-        Target::AtMost(1.3),
     );
     Ok(())
 }

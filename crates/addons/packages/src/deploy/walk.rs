@@ -13,7 +13,7 @@ use super::order::{Action, Order};
 use super::write::{self, Writes};
 use crate::error::{Reason, Result};
 
-const AT_ONCE: usize = 5;
+const AT_ONCE: usize = 10;
 
 pub struct Change {
     pub action: Action,
