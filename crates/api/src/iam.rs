@@ -7,6 +7,8 @@ mod grant;
 pub mod holders;
 mod identity;
 mod notice;
+pub mod offboarding;
+pub mod reissue;
 pub mod released;
 pub mod retained;
 mod terms;

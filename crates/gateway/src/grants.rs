@@ -8,9 +8,11 @@ mod bind;
 pub mod keys;
 mod limit;
 mod manage;
+mod offboard;
 pub mod owners;
 mod pickup;
 mod prune;
+pub mod reissue;
 mod tenant;
 pub mod token;
 mod transfer;
@@ -26,8 +28,12 @@ use kbind_api::{
 };
 use kbind_bundle::{Bundle, Credentials};
 use kbind_client::{Class, Failure};
-use kube::{Api, ResourceExt, api::PostParams};
+use kube::{
+    Api, ResourceExt,
+    api::{ListParams, PostParams},
+};
 pub use manage::{approve, deny, find, fingerprint, offer_again, revoke, rotate};
+pub use offboard::offboard;
 pub use pickup::{hand_over, peek, pick_up};
 pub use prune::prune;
 use tokio::time::timeout;
@@ -87,6 +93,15 @@ async fn read(app: &App, name: &str) -> Result<Option<Grant>> {
         Err(failure) if failure.class() == Class::NotFound => Ok(None),
         Err(failure) => Err(Error::cluster("read the Grant", &failure)),
     }
+}
+
+/// Those that are not being revoked, from the API server: the cache may lack one that was bound a moment ago.
+async fn list(app: &App) -> Result<Vec<Grant>> {
+    let listed = api(app).list(&ListParams::default()).await;
+    let listed = listed.map_err(|error| Error::cluster("list the Grants", &error.into()))?;
+    let mut grants = listed.items;
+    grants.retain(|it| it.metadata.deletion_timestamp.is_none());
+    Ok(grants)
 }
 
 /// Writes a Grant that was read, or a new one. `None` if someone else wrote first.

@@ -235,7 +235,7 @@ impl Login {
                 "this is a token of the provider's cluster, which works until that cluster ends it",
             )
         })?;
-        self.logouts.end(&caller.subject(), session).await?;
+        self.logouts.end(&caller.subject(), Some(session)).await?;
         tracing::info!(subject = caller.subject(), "signed out");
         Ok(())
     }

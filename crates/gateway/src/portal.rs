@@ -13,7 +13,9 @@ mod instance;
 mod keys;
 mod manifest;
 mod mine;
+mod offboard;
 mod page;
+mod reissue;
 mod service;
 mod text;
 mod transfer;
@@ -90,4 +92,12 @@ pub fn router(app: &App) -> Router<Arc<App>> {
         .route("/grants/{grant}/approve", post(admin::approve))
         .route("/grants/{grant}/deny", post(admin::deny))
         .route("/admin", get(admin::overview))
+        .route(
+            "/admin/offboard",
+            get(offboard::ask).post(offboard::offboard),
+        )
+        .route(
+            "/admin/reissue/{export}",
+            get(reissue::ask).post(reissue::reissue),
+        )
 }

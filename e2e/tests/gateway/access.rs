@@ -323,7 +323,7 @@ async fn the_catalog_holds_only_ready_exports_that_are_open_to_the_caller() -> R
 }
 
 /// As [`ROUTES`], for the portal. 303 for nobody is the way to the login page.
-const PAGES: [(&str, [u16; 5]); 24] = [
+const PAGES: [(&str, [u16; 5]); 28] = [
     (
         "GET /grants/{grant}/instances/a.example.com/db/logs",
         [303, 409, 409, 404, 403],
@@ -331,6 +331,10 @@ const PAGES: [(&str, [u16; 5]); 24] = [
     ("GET /", [200; 5]),
     ("GET /my", [303, 200, 200, 200, 200]),
     ("GET /admin", [303, 403, 403, 403, 200]),
+    ("GET /admin/offboard", [303, 403, 403, 403, 200]),
+    ("POST /admin/offboard", [303, 403, 403, 403, 303]),
+    ("GET /admin/reissue/{export}", [303, 403, 403, 403, 200]),
+    ("POST /admin/reissue/{export}", [303, 403, 403, 403, 409]),
     ("GET /services/{export}", [303, 200, 200, 404, 404]),
     ("GET /services/{export}/schema", [303, 200, 200, 404, 404]),
     (
@@ -377,7 +381,7 @@ async fn every_page_answers_each_kind_of_caller_as_the_table_says() -> Result<()
             let (method, path) = route.split_once(' ').unwrap();
             let mut request = client(&provider, caller)?.request(method, path)?;
             if method == "POST" && !path.contains("/create") {
-                request = request.form(&[("group", "team-a"), ("grace", "60")]);
+                request = request.form(&[("group", "team-a"), ("grace", "60"), ("subject", "i#x")]);
             }
             let response = request.send().await?;
             seen.push(response.status().as_u16());

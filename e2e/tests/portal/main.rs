@@ -3,6 +3,7 @@
 //! With `KBIND_SCREENSHOTS=DIR`, each page is saved there in light, in dark and at a phone's width.
 
 mod actions;
+mod admin;
 mod approval;
 mod browser;
 mod contract;

@@ -214,3 +214,51 @@ async fn a_refused_login_connect_or_widening_says_why_and_keeps_what_was_typed()
     );
     tokio::try_join!(grant.delete(), export.delete()).map(drop)
 }
+
+#[tokio::test]
+async fn the_form_comes_back_at_the_limit_of_grants_and_during_a_revocation() -> Result<()> {
+    let Some(portal) = Portal::start().await? else {
+        return Ok(());
+    };
+    let (browser, provider) = (&portal.browser, &portal.provider);
+    let flags = [
+        "--oidc-mock",
+        "--kubernetes-auth",
+        "--max-grants-per-subject=1",
+    ];
+    let gateway = provider.gateway().args(flags).start().await?;
+    let form = format!("{}/services/buckets/connect", gateway.url());
+    let connect = async |cluster| {
+        browser.open(&form).await?;
+        browser.fill("[name=cluster]", cluster).await?;
+        browser.click("#bind").await
+    };
+    let is_refused = async |cluster, words| {
+        connect(cluster).await?;
+        browser.sees(".notice.bad", words).await?;
+        browser
+            .sees(&format!("[name=cluster][value={cluster}]"), "")
+            .await
+    };
+    browser.open(&form).await?;
+    portal
+        .sign_in_with(&provider.account_token("default", "limited").await?)
+        .await?;
+    browser.sees("#bind", "").await?;
+    connect("only").await?;
+    browser.sees("#curl", "curl").await?;
+    is_refused("another", "reached the limit of 1").await?;
+
+    let grant = provider
+        .find(GRANTS, |it| it["spec"]["consumerID"] == "only")
+        .await?;
+    let hold =
+        json!([{"op": "add", "path": "/metadata/finalizers/-", "value": "example.com/hold"}]);
+    grant.patch(hold).await?;
+    grant.delete().await?;
+    is_refused("only", "still being revoked").await?;
+    grant
+        .patch(json!({"metadata": {"finalizers": null}}))
+        .await
+        .map(drop)
+}

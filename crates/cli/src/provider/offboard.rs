@@ -4,9 +4,8 @@ use clap::Args;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kbind_api::iam::Grant;
-use kbind_api::iam::holders::Holds;
+use kbind_api::iam::offboarding::{login_caveat, person};
 use kbind_api::logouts::{CONFIG_MAP, Logouts};
-use kbind_api::names::annotation::{CODES, PICKUP_BY, PICKUP_EXPIRY, PICKUP_SHA256};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -26,14 +25,6 @@ pub struct Offboard {
     subject: String,
     #[command(flatten)]
     consent: Consent,
-}
-
-fn person(text: &str) -> Result<String, &'static str> {
-    match text.trim().split_once('#') {
-        _ if text.trim().starts_with("group:") => Err("that is a team; revoke its Grants instead"),
-        Some((issuer, user)) if !issuer.is_empty() && !user.is_empty() => Ok(text.trim().into()),
-        _ => Err("use the whole subject, such as https://id.example.com#alice or kubernetes#alice"),
-    }
 }
 
 impl Offboard {
@@ -105,23 +96,17 @@ async fn registers(cluster: &Cluster) -> Result<Vec<ConfigMap>> {
     Ok(maps)
 }
 
-/// Ends a pickup URL and the codes that the person got and has not used.
 async fn withdraw_offers(cluster: &Cluster, grant: &Grant, subject: &str) -> Result<()> {
-    let mut marks = json!({});
-    if grant
-        .annotations()
-        .get(PICKUP_BY)
-        .is_some_and(|by| by == subject)
-    {
-        marks = json!({PICKUP_BY: null, PICKUP_SHA256: null, PICKUP_EXPIRY: null});
-    }
     let mut without = grant.clone();
-    without.withdraw_codes(Some(subject));
-    if without.annotations() != grant.annotations() {
-        marks[CODES] = json!(without.annotations().get(CODES));
-    }
-    if marks == json!({}) {
+    if !without.withdraw_offers(subject) {
         return Ok(());
+    }
+    let mut marks = json!({});
+    for (key, old) in grant.annotations() {
+        let new = without.annotations().get(key);
+        if new != Some(old) {
+            marks[key] = json!(new);
+        }
     }
     // Without the version, a code that was spent meanwhile would be good again.
     let metadata = json!({"annotations": marks, "resourceVersion": grant.resource_version()});
@@ -133,34 +118,10 @@ async fn withdraw_offers(cluster: &Cluster, grant: &Grant, subject: &str) -> Res
 
 /// Lists what the person could still have.
 fn remainder(subject: &str, grants: &[Grant]) -> Result<()> {
-    let (issuer, _) = subject.split_once('#').unwrap_or_default();
-    let teams = format!("group:{issuer}#");
-    let mut rows = Vec::new();
-    for grant in grants {
-        let (name, identity) = (grant.name_any(), grant.spec.holder());
-        if !identity.subject.starts_with(&teams) {
-            continue;
-        }
-        let row = |what: &str, command: String| {
-            let team = identity.team().unwrap_or_default();
-            [name.clone(), team.to_owned(), what.to_owned(), command]
-        };
-        for key in grant
-            .spec
-            .clusters
-            .iter()
-            .filter(|it| it.added_by.as_deref() == Some(subject))
-        {
-            let remove = format!("kbind clusters remove {name} {}", key.public_key);
-            rows.push(row("a cluster that they enrolled", remove));
-        }
-        let rotate = format!("kbind grants rotate {name} --grace 0s");
-        match grant.is_held_by(subject) {
-            Holds::Yes => rows.push(row("its token", rotate)),
-            Holds::Perhaps => rows.push(row("perhaps its token, which has no record", rotate)),
-            Holds::No => {}
-        }
-    }
+    let rows = grants.iter().flat_map(|grant| grant.remainders(subject));
+    let rows: Vec<_> = rows
+        .map(|it| [it.grant, it.team, it.what.to_owned(), it.remedy])
+        .collect();
     if rows.is_empty() {
         screen::done("They hold no credentials of a team");
     } else {
@@ -169,10 +130,6 @@ fn remainder(subject: &str, grants: &[Grant]) -> Result<()> {
         page.heading("Could still have").table("  ", header, rows);
         page.gap().print()?;
     }
-    screen::note(if issuer == "kubernetes" {
-        "Their token of this cluster is a login for as long as they have the ClusterRole kbind-user"
-    } else {
-        "They can log in again until the identity provider refuses them"
-    });
+    screen::note(login_caveat(subject));
     Ok(())
 }

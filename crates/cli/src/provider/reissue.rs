@@ -2,10 +2,10 @@
 
 use clap::Args;
 use kbind_api::catalog::Export;
-use kbind_api::iam::{Grant, Terms};
+use kbind_api::iam::Grant;
+use kbind_api::iam::reissue::Standing;
 use kbind_client::Class;
 use kube::ResourceExt;
-use serde_json::{Value, json};
 
 use super::SEE_CHECK;
 use crate::cluster::{Cluster, Ref};
@@ -30,38 +30,35 @@ impl Reissue {
     pub async fn run(self, global: &Global) -> Result<()> {
         let (cluster, name) = (super::connect(global).await?, &self.export);
         let export = ready_export(&cluster, name).await?;
-        let (terms, mut grants) = (export.terms(), cluster.list_as::<Grant>(None, "").await?);
+        let mut grants = cluster.list_as::<Grant>(None, "").await?;
         grants
             .retain(|it| it.spec.export_name == *name && it.metadata.deletion_timestamp.is_none());
         let (mut page, mut behind, mut withdrawn) = (Page::data(), Vec::new(), Vec::new());
         for grant in &grants {
             let title = format!("{} of {}", grant.name_any(), grant.spec.holder().subject);
-            let changes = changes(&grant.spec.terms(), &terms);
-            // Whoever is no longer admitted must not gain by this.
-            if !export.admits(grant.spec.holder()) {
-                let (tone, fate) = if self.revoke_withdrawn {
-                    withdrawn.push(grant);
-                    (Tone::Bad, "is revoked, and its data is kept")
-                } else {
-                    (
-                        Tone::Warn,
-                        "is left as it is; --revoke-withdrawn revokes it",
-                    )
-                };
-                page.heading(&title).item(
-                    "  ",
-                    tone,
-                    &format!("The Export no longer admits its owner, so it {fate}"),
-                );
-            } else if !grant.can_follow(&export) {
-                page.heading(&title).item(
-                    "  ",
-                    Tone::Warn,
-                    "It has another isolation, which only a new Grant can change",
-                );
-            } else if !changes.is_empty() {
-                page.heading(&title).fields("  ", &changes);
-                behind.push(grant);
+            match grant.standing(&export) {
+                Standing::Current => {}
+                Standing::Behind(changes) => {
+                    page.heading(&title).fields("  ", &changes);
+                    behind.push(grant);
+                }
+                Standing::Withdrawn => {
+                    let (tone, fate) = if self.revoke_withdrawn {
+                        withdrawn.push(grant);
+                        (Tone::Bad, "is revoked, and its data is kept")
+                    } else {
+                        (
+                            Tone::Warn,
+                            "is left as it is; --revoke-withdrawn revokes it",
+                        )
+                    };
+                    let line = format!("The Export no longer admits its owner, so it {fate}");
+                    page.heading(&title).item("  ", tone, &line);
+                }
+                Standing::OtherIsolation => {
+                    let line = "It has another isolation, which only a new Grant can change";
+                    page.heading(&title).item("  ", Tone::Warn, line);
+                }
             }
         }
         page.gap().print()?;
@@ -80,11 +77,10 @@ impl Reissue {
             return Ok(());
         }
         for grant in &behind {
-            let mut spec = grant.spec.clone();
-            spec.set_terms(terms.clone());
-            spec.requested = None;
+            let mut new = Grant::clone(grant);
+            new.reissue(&export);
             cluster
-                .replace_spec(*grant, &spec)
+                .replace_spec(*grant, &new.spec)
                 .await
                 .map_err(|failure| {
                     if failure.has_class(Class::Invalid) {
@@ -138,21 +134,4 @@ async fn ready_export(cluster: &Cluster, name: &str) -> Result<Export> {
         .suggest(name, names.iter().map(String::as_str))
         .next("`kubectl get exports` lists them.")),
     }
-}
-
-/// Each field that differs, with what it has and what it gets.
-fn changes(old: &Terms, new: &Terms) -> Vec<(&'static str, String)> {
-    let (before, after) = (json!(old), json!(new));
-    let shown = |value: &Value| match value {
-        Value::Null => "none".to_owned(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    };
-    let change = |field| {
-        (
-            field,
-            format!("{} → {}", shown(&before[field]), shown(&after[field])),
-        )
-    };
-    old.differences(new).into_iter().map(change).collect()
 }

@@ -15,6 +15,7 @@ pub enum Action {
     Applied,
     Approved,
     Denied,
+    Reissued,
     Rotated,
     Enrolled,
     KeyRemoved,

@@ -6,12 +6,12 @@ use kbind_api::{
     gateway::TransferRequest,
     iam::{Grant, Identity},
 };
-use kube::{ResourceExt, api::ListParams};
+use kube::ResourceExt;
 
 use super::{
-    ATTEMPTS, api,
+    ATTEMPTS,
     audit::{self, Action},
-    await_cache, edit, limit,
+    await_cache, edit, limit, list,
     manage::{find_live, grace_period},
     pickup,
     tenant::Tenants,
@@ -51,17 +51,13 @@ pub async fn transfer(
     Err(super::contended(name))
 }
 
-/// From the API server, since the cache may lack a Grant that was bound a moment ago.
 async fn of_tenant(app: &App, named: &Grant) -> Result<Vec<Grant>> {
-    let listed = api(app).list(&ListParams::default()).await;
-    let mut grants = listed
-        .map_err(|error| Error::cluster("list the Grants", &error.into()))?
-        .items;
+    let mut grants = list(app).await?;
     let (subject, id) = (
         &named.spec.identity.subject,
         named.spec.consumer_id.as_deref(),
     );
-    grants.retain(|it| it.belongs_to(subject, id) && it.metadata.deletion_timestamp.is_none());
+    grants.retain(|it| it.belongs_to(subject, id));
     Ok(grants)
 }
 

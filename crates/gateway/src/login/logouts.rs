@@ -46,12 +46,16 @@ impl Register {
         }
     }
 
-    pub async fn end(&self, subject: &str, session: &Session) -> Result<()> {
+    /// Ends one login, or with `None` all that the subject has now.
+    pub async fn end(&self, subject: &str, session: Option<&Session>) -> Result<()> {
         let now = Timestamp::now().as_second();
         let ended = self.record.edit(|data| {
             let mut logouts = Logouts(data);
             logouts.prune(now, self.longest);
-            logouts.end(subject, session, now);
+            match session {
+                Some(session) => logouts.end(subject, session, now),
+                None => logouts.end_all(subject, now),
+            }
             logouts.0
         });
         ended

@@ -8,7 +8,12 @@ use axum::{
     response::Redirect,
 };
 use jiff::Timestamp;
-use kbind_api::{conditions::STALE, gateway::GrantState, iam::Terms, names};
+use kbind_api::{
+    conditions::STALE,
+    gateway::GrantState,
+    iam::{Terms, reissue::Standing},
+    names,
+};
 use kbind_bundle::review::{self, selector_text};
 use kube::ResourceExt;
 use serde::Deserialize;
@@ -68,6 +73,8 @@ struct Overview<'a> {
     outdated: Vec<Outdated<'a>>,
     /// Exports that need an edit, and why.
     faults: Vec<(String, String)>,
+    /// Exports, with the number of their Grants that differ from them.
+    differing: BTreeMap<&'a str, usize>,
 }
 
 pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<Arrival>) -> Page {
@@ -135,12 +142,28 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
     }
     tenants.sort_by_key(|(card, _)| (card.tenant(), &card.grant.consumer_id));
 
+    render(&Overview {
+        frame: Frame::new(&app, Some(&caller), "admin"),
+        done: arrival.done,
+        query: &arrival.q,
+        retained: by_tenant(&inventory::retained(&app.caches, &caller)?, &arrival.q),
+        faults: faults(&app)?,
+        differing: differing(&app, &usages)?,
+        figures: figures(&usages, &cards, requests.len()),
+        requests,
+        tenants,
+        stale,
+        outdated,
+    })
+}
+
+fn figures(usages: &[Usage], cards: &[GrantCard], requests: usize) -> [(usize, &'static str); 4] {
     let now = Timestamp::now();
     let live = usages
         .iter()
         .flat_map(|usage| &usage.heartbeats)
         .filter(|beat| beat.is_live(now) && beat.not_syncing.is_none());
-    let figures = [
+    [
         (
             usages
                 .iter()
@@ -156,20 +179,8 @@ pub async fn overview(app: State, Viewer(caller): Viewer, Query(arrival): Query<
             "Connected clusters",
         ),
         (cards.iter().map(|card| card.total).sum(), "Instances"),
-        (requests.len(), "Open requests"),
-    ];
-    render(&Overview {
-        frame: Frame::new(&app, Some(&caller), "admin"),
-        done: arrival.done,
-        query: &arrival.q,
-        retained: by_tenant(&inventory::retained(&app.caches, &caller)?, &arrival.q),
-        faults: faults(&app)?,
-        figures,
-        requests,
-        tenants,
-        stale,
-        outdated,
-    })
+        (requests, "Open requests"),
+    ]
 }
 
 /// What credentials under these terms may do at the provider.
@@ -235,6 +246,20 @@ fn by_tenant(objects: &[inventory::Retained], query: &str) -> Vec<Retained> {
         )
     };
     retained.into_values().filter(is_meant).collect()
+}
+
+fn differing<'a>(app: &App, usages: &'a [Usage]) -> Result<BTreeMap<&'a str, usize>> {
+    let mut counts = BTreeMap::new();
+    for Usage { grant, .. } in usages {
+        let name = grant.spec.export_name.as_str();
+        let export = app.caches.exports.get(name)?;
+        if grant.metadata.deletion_timestamp.is_none()
+            && export.is_some_and(|it| it.is_ready() && grant.standing(&it) != Standing::Current)
+        {
+            *counts.entry(name).or_default() += 1;
+        }
+    }
+    Ok(counts)
 }
 
 fn faults(app: &App) -> Result<Vec<(String, String)>> {

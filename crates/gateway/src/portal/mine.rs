@@ -182,6 +182,8 @@ pub enum Done {
     Approved,
     Denied,
     Pruned,
+    Reissued,
+    Offboarded,
 }
 
 impl Done {
@@ -205,6 +207,12 @@ impl Done {
             Self::Approved => "Approved. The tenant can now fetch the bundle.",
             Self::Denied => "The request is denied.",
             Self::Pruned => "The instance is being deleted for good.",
+            Self::Reissued => {
+                "The Grants have the new terms. A change of the APIs, or of the rules for Secrets or Services, also needs a new bundle in each cluster."
+            }
+            Self::Offboarded => {
+                "Their logins have ended, and their own Grants are revoked. The data is kept."
+            }
         }
     }
 }
