@@ -1,5 +1,6 @@
 # A PostgreSQL that apps reach through the tunnel, with TLS from end to end.
-# Needs templates.enabled, secretgen.enabled and tunnel.enabled in the provider's chart.
+# Needs templates.enabled, secretgen.enabled and tunnel.enabled in the provider's chart,
+# and tunnel.enabled in the konnector's.
 apiVersion: infrastructure.faros.sh/v1alpha1
 kind: Template
 metadata:
@@ -24,6 +25,8 @@ spec:
         default: 1
         minimum: 1
         maximum: 100
+        x-kubernetes-validations:
+          - {rule: self >= oldSelf, message: a volume cannot shrink}
   sampleValues:
     storageGiB: 1
   agent:

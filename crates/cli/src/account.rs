@@ -42,7 +42,7 @@ pub struct Login {
 impl Login {
     pub async fn run(self, global: &Global) -> Result<()> {
         // A damaged file is reported before anyone types a password.
-        Config::load()?;
+        let config = Config::load()?;
         let address = match &self.url {
             Some(url) => Address::parse(url)?,
             None => address(global)?,
@@ -52,7 +52,7 @@ impl Login {
                 "{address} is plain HTTP: others on the network can read your token"
             ));
         }
-        let gateway = Gateway::new(address, global)?;
+        let gateway = Gateway::new(address.clone(), config.authority(&address), global)?;
         let provider: Provider = gateway.get(paths::PROVIDER).await?;
         let token = match self.token {
             Some(token) if token == "-" => input::bytes(Path::new("-"))?,
@@ -78,7 +78,8 @@ impl Login {
             "Check the token: it may have expired, or be for another cluster.",
         );
         let me: Me = gateway.get(paths::ME).await?;
-        Config::edit(|config| config.remember(&gateway.address, token.expose_secret()))?;
+        let authority = gateway.authority.as_deref();
+        Config::edit(|config| config.remember(&address, token.expose_secret(), authority))?;
         let who = me.display_name.unwrap_or(me.subject);
         screen::done(&format!("Logged in to {} as {who}", provider.name));
         if variable_token().is_some() {
@@ -93,7 +94,8 @@ impl Login {
 
 /// Ends the saved login at the gateway. A failure keeps it saved, so that it can be tried again.
 async fn end_login(address: &Address, token: SecretString, global: &Global) -> Result<()> {
-    let gateway = Gateway::new(address.clone(), global)?.with_token(token, "");
+    let gateway = Gateway::new(address.clone(), Config::load()?.authority(address), global)?;
+    let gateway = gateway.with_token(token, "");
     match gateway.delete(paths::SESSION).await {
         Err(failure) if failure.is(404) || failure.is(405) || failure.is(409) => {
             screen::note(
@@ -165,14 +167,17 @@ pub async fn whoami(output: &Output, global: &Global) -> Result<()> {
 
 /// The gateway that the user means, with their token.
 pub fn session(global: &Global) -> Result<Gateway> {
-    let gateway = Gateway::new(address(global)?, global)?;
+    let address = address(global)?;
     if let Some(token) = variable_token() {
+        let gateway = Gateway::new(address, None, global)?;
         let next =
             format!("Put a fresh token into {TOKEN_VARIABLE}, or unset it to use your login.");
         return Ok(gateway.with_token(bearer(&token)?, &next));
     }
-    let login = format!("`kbind login {}`", gateway.address);
-    match Config::load()?.token(&gateway.address) {
+    let config = Config::load()?;
+    let gateway = Gateway::new(address.clone(), config.authority(&address), global)?;
+    let login = format!("`kbind login {address}`");
+    match config.token(&gateway.address) {
         Some(token) => {
             Ok(gateway.with_token(bearer(token)?, &format!("Log in again with {login}.")))
         }

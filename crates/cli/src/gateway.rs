@@ -34,6 +34,8 @@ const PROXY_HEADER: usize = 8000;
 
 pub struct Gateway {
     pub address: Address,
+    /// The private CA that is trusted in place of the system's, as PEM.
+    pub authority: Option<String>,
     client: Client,
     /// For how long a request is tried again.
     patience: Duration,
@@ -55,7 +57,15 @@ fn proxy(address: &Address) -> Result<Option<Proxy>> {
 }
 
 impl Gateway {
-    pub fn new(address: Address, global: &Global) -> Result<Self> {
+    /// `saved` is the CA to trust unless the user names one.
+    pub fn new(address: Address, saved: Option<&String>, global: &Global) -> Result<Self> {
+        let given = global
+            .ca_file
+            .as_deref()
+            .map(input::certificates)
+            .transpose()?;
+        let given = given.map(|pem| String::from_utf8_lossy(&pem).into_owned());
+        let authority = given.or_else(|| saved.cloned());
         let mut client = Client::builder()
             .user_agent(concat!("kbind/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
@@ -65,8 +75,8 @@ impl Gateway {
             Some(proxy) => client.proxy(proxy),
             None => client.no_proxy(),
         };
-        if let Some(path) = &global.ca_file {
-            let roots = Certificate::from_pem_bundle(&input::certificates(path)?);
+        if let Some(pem) = &authority {
+            let roots = Certificate::from_pem_bundle(pem.as_bytes());
             client = client.tls_certs_only(roots.unwrap_or_default());
         } else if address.to_string().starts_with("http:") {
             // Needs no roots, which a bare container lacks.
@@ -78,6 +88,7 @@ impl Gateway {
         })?;
         Ok(Self {
             address,
+            authority,
             client,
             patience: REQUEST_TIMEOUT.min(global.timeout),
             token: None,

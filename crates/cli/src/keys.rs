@@ -11,6 +11,7 @@ use crate::failure::{Failure, Result, tolerate};
 use crate::gateway::Gateway;
 use crate::options::{self, Consent, Global, Output};
 use crate::screen::{self, table};
+use crate::wait::{self, Poll};
 use crate::{account, inventory};
 
 #[derive(Args)]
@@ -24,14 +25,24 @@ impl PrintKey {
     pub async fn run(self, global: &Global) -> Result<()> {
         let cluster = Cluster::connect(global).await?;
         let found = tolerate(&[403], Workload::find(&cluster, "kbind-konnector").await)?;
-        let home = self
-            .konnector_namespace
-            .or(found.flatten().as_ref().map(Workload::namespace));
+        let found = found.flatten().as_ref().map(Workload::namespace);
+        let is_installed = found.is_some()
+            && self
+                .konnector_namespace
+                .as_ref()
+                .is_none_or(|it| Some(it) == found.as_ref());
+        let home = self.konnector_namespace.or(found);
         let home = home.as_deref().unwrap_or(DEFAULT_NAMESPACE);
-        let key = published(&cluster, home).await?.ok_or_else(|| {
-            Failure::new(format!("the context {} has no key in the namespace {home}", cluster.context))
-                .next("A konnector makes one when it starts. Install or upgrade it with `kbind connect` or its Helm chart.")
-        })?;
+        let next = "`kbind check` shows whether the konnector runs.";
+        let key = wait::until("the konnector's key", global.timeout, next, async || {
+            match published(&cluster, home).await? {
+                Some(key) => Ok(Poll::Done(key)),
+                None if is_installed => Ok(Poll::Pending("the konnector has not made it yet".into())),
+                None => Err(Failure::new(format!("the context {} has no key in the namespace {home}", cluster.context))
+                    .next("Choose the consumer with --context, or install its konnector with `kbind connect` or the Helm chart.")),
+            }
+        })
+        .await?;
         screen::print(&format!("{key}\n"))
     }
 }

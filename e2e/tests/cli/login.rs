@@ -244,5 +244,11 @@ async fn a_gateway_that_cannot_be_reached_or_trusted_says_what_to_do() -> Result
         .arg(user.write("ca.pem", saved_on_windows)?)
         .ok()
         .await?;
+    // The CA is kept for as long as the login is.
+    user.write("ca.pem", "")?;
+    says(&user.kbind("whoami")?.ok().await?, &[&secure]);
+    login(&secure)?.ok().await?;
+    user.kbind("logout")?.ok().await?;
+    says(&login(&secure)?.fails().await?, &["--ca-file"]);
     Ok(())
 }

@@ -166,3 +166,75 @@ async fn an_orphaning_deletion_leaves_the_resources() -> Result<()> {
     .await?;
     offer.map("a").stays(QUIET, "there", |_| true).await
 }
+
+#[tokio::test]
+async fn a_deletion_is_told_by_check_and_cancelled_without_loss() -> Result<()> {
+    let cluster = provider().await?;
+    let offer = Offer::ready(&cluster, &[note()]).await?;
+    let order = offer.order("a", json!({"text": "1"})).await?;
+    order.ready().await?;
+    let (template, map) = (offer.apply().await?, offer.map("a").uid().await?);
+    template.delete().await?;
+    let advice = template.condition("Ready", "False", "DrainingObjects");
+    assert!(advice.await?.contains("remove its finalizer"));
+    let checked = cluster.kbind(["check"])?.output().await?.stdout;
+    let told = format!("{} is being deleted", offer.name);
+    assert!(checked.contains(&told), "{checked}");
+
+    template
+        .patch(json!({"metadata": {"finalizers": null}}))
+        .await?;
+    template.gone().await?;
+    offer.apply().await?.ready().await?;
+    let late = async || offer.order("late", json!({"text": "2"})).await;
+    let late = kbind_e2e::eventually("a new order", late).await?;
+    late.ready().await?;
+    order.patch(json!({"spec": {"text": "3"}})).await?;
+    has_text(&offer.map("a"), "3").await?;
+    assert_eq!(offer.map("a").uid().await?, map);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mistyped_rule_for_a_service_shows_before_it_is_applied() -> Result<()> {
+    let cluster = provider().await?;
+    let service = json!({"id": "service", "template": {
+        "apiVersion": "v1", "kind": "Service", "metadata": {"name": "${schema.metadata.name}-db"},
+        "spec": {"ports": [{"port": 5432}]},
+    }});
+    let mut offer = Offer::draft(&cluster, &[service]).await?;
+    let api = offer.api();
+    let terms = |name| json!({"services": [{"api": api, "name": name}]});
+    let preview = async |offer: &Offer, command| {
+        let run = cluster.kbind(["template", command, "-"])?;
+        let output = run.stdin(offer.manifest.to_string()).output().await?;
+        anyhow::Ok(output.stdout + &output.stderr)
+    };
+    offer.spec()["export"] = terms("{.metadata.name}-db");
+    let is_accepted = |it: &Value| it["status"]["accepted"].is_string();
+    offer
+        .apply()
+        .await?
+        .eventually("accepted", is_accepted)
+        .await?;
+    let follower =
+        kbind_e2e::samples::grant(&offer.name, "i#a", &offer.name, json!({"follow": true}));
+    let follower = cluster.apply(&follower).await?;
+    for (command, absent) in [("render", "names the Service"), ("plan", "new terms")] {
+        let said = preview(&offer, command).await?;
+        assert!(
+            said.contains(&offer.name) && !said.contains(absent),
+            "{said}"
+        );
+    }
+
+    offer.spec()["export"] = terms("{.metadata.name}-pg");
+    let said = preview(&offer, "render").await?;
+    assert!(said.contains("names the Service"), "{said}");
+    let said = preview(&offer, "plan").await?;
+    assert!(
+        said.contains("which 1 Grant will follow") && said.contains("-pg"),
+        "{said}"
+    );
+    follower.delete().await
+}

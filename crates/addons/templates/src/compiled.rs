@@ -211,8 +211,13 @@ async fn watch<T, F: Future<Output = Result<T, Failure>>>(
         kind: name,
     } = kind;
     let Some((resource, capabilities)) = find_kind(&caches.client, api_version, name).await? else {
+        let remedy = if api_version.starts_with("secretgen.k14s.io/") {
+            ", which secretgen.enabled in the provider's chart does"
+        } else {
+            ""
+        };
         return Ok(Err(format!(
-            "the provider's cluster does not serve {name} in {api_version}; its CRD must be installed"
+            "the provider's cluster does not serve {name} in {api_version}; its CRD must be installed{remedy}"
         )));
     };
     if capabilities.scope != Scope::Namespaced {

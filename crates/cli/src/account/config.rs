@@ -20,6 +20,9 @@ pub struct Config {
     /// By gateway URL. Go writes an empty map as null.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tokens: Option<BTreeMap<String, String>>,
+    /// The private CA of a login as PEM, by gateway URL.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    authorities: BTreeMap<String, String>,
     /// What another version wrote, kept as it is.
     #[serde(flatten)]
     other: Map<String, Value>,
@@ -42,9 +45,15 @@ impl Config {
             .map(|(_, token)| token.as_str())
     }
 
-    /// Keeps the token, and makes its gateway the default.
-    pub fn remember(&mut self, gateway: &Address, token: &str) {
+    pub fn authority(&self, gateway: &Address) -> Option<&String> {
+        self.authorities.get(&gateway.to_string())
+    }
+
+    /// Keeps the login, and makes its gateway the default.
+    pub fn remember(&mut self, gateway: &Address, token: &str, authority: Option<&str>) {
         self.forget(gateway);
+        self.authorities
+            .extend(authority.map(|pem| (gateway.to_string(), pem.to_owned())));
         self.tokens
             .get_or_insert_default()
             .insert(gateway.to_string(), token.to_owned());
@@ -54,6 +63,7 @@ impl Config {
     /// Whether there was a token to forget.
     pub fn forget(&mut self, gateway: &Address) -> bool {
         let known = self.token(gateway).is_some();
+        self.authorities.remove(&gateway.to_string());
         self.tokens
             .get_or_insert_default()
             .retain(|url, _| !gateway.is(url));
@@ -164,7 +174,7 @@ mod tests {
     fn an_edit_keeps_other_logins_and_unknown_fields() {
         let tokens = json!({"https://a.example.com/": "old", "https://b": "b"});
         let (_folder, path) = file(json!({"tokens": tokens, "later": 1}).to_string());
-        Config::edit_at(&path, |config| config.remember(&gateway(), "new")).unwrap();
+        Config::edit_at(&path, |config| config.remember(&gateway(), "new", None)).unwrap();
         let saved: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         let tokens = json!({"https://a.example.com": "new", "https://b": "b"});
         assert_eq!(

@@ -1,15 +1,17 @@
-//! Checks of a provider: its services, its Exports and its Grants.
+//! Checks of a provider: its services, its Templates, its Exports and its Grants.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kbind_api::catalog::{Export, Isolation};
 use kbind_api::conditions;
 use kbind_api::iam::Grant;
 use kbind_api::names::{annotation, label};
+use kbind_api::templates::Template;
 use kube::ResourceExt;
 
 use super::Report;
 use crate::cluster::Cluster;
 use crate::consumer::Readiness;
+use crate::failure::tolerate;
 use crate::options::Side;
 use crate::provider::publish::missing_pacto;
 use crate::screen::text;
@@ -61,12 +63,13 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
         super::optional(report, cluster, name).await;
     }
 
+    templates(report, cluster).await;
     report.begin("Exports");
     if let Some(exports) = report.attempt(cluster.list_as::<Export>(None, "").await) {
         if exports.is_empty() {
             report.warn(
                 "Nothing is on offer",
-                "Offer a CRD with `kbind admin publish CRD`.",
+                "Offer a CRD with `kbind admin publish CRD`, or apply a Template.",
             );
         }
         for export in exports {
@@ -127,6 +130,31 @@ pub async fn check(report: &mut Report, cluster: &Cluster) {
                 format!("{name} is {}: {}", condition.type_, condition.message),
                 &describe,
             );
+        }
+    }
+}
+
+/// A Template that is not Ready may have no Export that could say so.
+async fn templates(report: &mut Report, cluster: &Cluster) {
+    let listed = tolerate(&[404], cluster.list_as::<Template>(None, "").await);
+    let templates = report.attempt(listed).flatten().unwrap_or_default();
+    if !templates.is_empty() {
+        report.begin("Templates");
+    }
+    for template in templates {
+        let name = template.name_any();
+        let conditions = template.status.unwrap_or_default().conditions;
+        let Readiness { ready, message, .. } = Readiness::of(&template.metadata, &conditions);
+        let describe = format!("See `kubectl describe template {name}`.");
+        if template.metadata.deletion_timestamp.is_some() {
+            report.warn(
+                format!("{name} is being deleted, and takes no new orders"),
+                describe,
+            );
+        } else if ready {
+            report.pass(format!("{name} is Ready"));
+        } else {
+            report.fail(format!("{name} is not Ready: {message}"), describe);
         }
     }
 }

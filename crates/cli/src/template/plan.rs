@@ -1,19 +1,22 @@
 //! `template plan`: what applying a file would do to each live instance.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::Args;
-use kbind_api::templates::{Rollout, Template};
+use kbind_api::catalog::Export;
+use kbind_api::iam::{Grant, Terms};
+use kbind_api::templates::{Rollout, Template, TemplateSpec};
 use kbind_graph::rollout::{Effects, Lag, Loss, Revisions, effects};
 use kbind_graph::{Blueprint, FieldError, Settings, Source, manifest, publish};
-use kube::CustomResourceExt;
+use kube::{CustomResourceExt, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::file;
 use super::fleet::{Fleet, Member, Place};
-use crate::cluster::Cluster;
-use crate::failure::{Failure, Result};
+use crate::cluster::{self, Cluster};
+use crate::failure::{Failure, Result, tolerate};
 use crate::options::{Global, Output};
 use crate::screen::{self, Page, Tone, text};
 
@@ -30,6 +33,12 @@ struct Report {
     template: String,
     /// The number that the file has or would get.
     revision: u32,
+    /// What changes in the terms of its Export, by field.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    terms: BTreeMap<&'static str, String>,
+    /// The Grants that take those terms at once.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    followers: Vec<String>,
     instances: Vec<Line>,
 }
 
@@ -89,6 +98,8 @@ async fn plan(cluster: &Cluster, template: &Value) -> Result<Report> {
     let mut report = Report {
         template: name.to_owned(),
         revision: 1,
+        terms: BTreeMap::new(),
+        followers: Vec::new(),
         instances: Vec::new(),
     };
     let Some(fleet) = Fleet::read(cluster, name).await? else {
@@ -103,13 +114,22 @@ async fn plan(cluster: &Cluster, template: &Value) -> Result<Report> {
     };
     let (_, blueprint) = file::compile(template, &fleet.settings).map_err(mistake)?;
     let (typed, definition) = (file::typed(template, &spec), spec.definition());
+    let accepted = fleet.accepted()?;
     if !fleet.stored.iter().any(|it| it.definition == definition) {
-        if let Some((_, old)) = fleet.accepted()? {
-            publish::check_edit(&old, &blueprint, &typed).map_err(mistake)?;
+        if let Some((_, old)) = &accepted {
+            publish::check_edit(old, &blueprint, &typed).map_err(mistake)?;
         }
         check_manifests(cluster, &blueprint).await?;
     }
     publish::next_crd(&blueprint, &typed, fleet.crd.as_ref(), &[]).map_err(mistake)?;
+    let new = terms(&blueprint, &spec)?;
+    // The edit may be what mends the provider's Template.
+    if let Some(Ok(old)) = accepted.map(|(_, old)| terms(&old, &fleet.template.spec)) {
+        report.terms.extend(old.changes(&new));
+    }
+    if !report.terms.is_empty() {
+        report.followers = followers(cluster, name).await?;
+    }
     let revisions = fleet.revisions(&spec, blueprint);
     report.revision = revisions.latest().number();
     let lines = fleet
@@ -118,6 +138,20 @@ async fn plan(cluster: &Cluster, template: &Value) -> Result<Report> {
         .map(|it| line(&revisions, spec.rollout, it));
     report.instances.extend(lines);
     Ok(report)
+}
+
+fn terms(blueprint: &Blueprint, spec: &TemplateSpec) -> Result<Terms> {
+    let export = publish::export(blueprint, spec);
+    let export = export.map_err(|error| file::mistake(&blueprint.name, &error))?;
+    Ok(cluster::decode::<Export>(export)?.terms())
+}
+
+/// There are none where the provider has no Grants, or the user may not list them.
+async fn followers(cluster: &Cluster, export: &str) -> Result<Vec<String>> {
+    let grants = tolerate(&[403, 404], cluster.list_as::<Grant>(None, "").await)?;
+    let grants = grants.into_iter().flatten();
+    let following = grants.filter(|it| it.spec.follow && it.spec.export_name == export);
+    Ok(following.map(|it| it.name_any()).collect())
 }
 
 async fn check_manifests(cluster: &Cluster, blueprint: &Blueprint) -> Result<()> {
@@ -189,6 +223,17 @@ fn draw(page: &mut Page, report: &Report) {
         "Template {}, as revision {}",
         report.template, report.revision
     ));
+    if !report.terms.is_empty() {
+        let title = match report.followers.len() {
+            0 => "Its Export gets new terms".to_owned(),
+            count => format!(
+                "Its Export gets new terms, which {} will follow at once",
+                text::count(count, "Grant")
+            ),
+        };
+        page.item("  ", Tone::Warn, &title)
+            .fields("      ", &Vec::from_iter(report.terms.clone()));
+    }
     for line in &report.instances {
         let (tone, verdict) = match line.outcome {
             Outcome::Unchanged => continue,

@@ -58,8 +58,11 @@ impl Render {
                 continue;
             }
             let rendered = self.instance(&blueprint, &spec, given.as_ref());
-            let rendered =
-                rendered.and_then(|instance| preview(&blueprint, &instance, &mut remarks));
+            let rendered = rendered.and_then(|instance| {
+                let made = preview(&blueprint, &instance, &mut remarks)?;
+                warn_of_unmade_services(&spec, &instance, &made);
+                Ok(made)
+            });
             manifests.extend(rendered.map_err(|error| {
                 Failure::new(format!("Template {name}: {error}"))
                     .next("Correct the Template, or give other values with --values FILE.")
@@ -175,4 +178,26 @@ fn preview(
         unresolved.map(|why| format!("Shown as written, since {} here: {}", why.problem, why.path)),
     );
     run.status().1.map_or(Ok(all), Err)
+}
+
+/// A Template that makes no Service leaves them to an operator, whose names are not known here.
+fn warn_of_unmade_services(spec: &TemplateSpec, instance: &Value, made: &[Value]) {
+    let services = made
+        .iter()
+        .filter(|it| it["apiVersion"] == "v1" && it["kind"] == "Service");
+    let names: Vec<_> = services
+        .filter_map(|it| it["metadata"]["name"].as_str())
+        .collect();
+    for rule in spec.export.iter().flat_map(|it| &it.services) {
+        let template = kbind_jsonpath::Template::parse(&rule.name).ok();
+        let wanted = template.and_then(|it| it.expand(instance).ok());
+        for name in wanted.into_iter().flatten() {
+            if !names.is_empty() && !names.contains(&name.as_str()) {
+                screen::warn(&format!(
+                    "spec.export.services names the Service {name}, but this instance gets only {}",
+                    names.join(", ")
+                ));
+            }
+        }
+    }
 }

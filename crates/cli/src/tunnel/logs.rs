@@ -36,7 +36,7 @@ impl Logs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let gateway = account::session(global)?;
         let copy = self.target.locate(&gateway, Need::Logs, global).await?;
-        let session = Session::start(&gateway, &copy.grant, global).await?;
+        let session = Session::start(&gateway, &copy.grant).await?;
         if self.follow {
             screen::note(&format!(
                 "Following the pods of {}, as they start",
@@ -64,7 +64,7 @@ impl Logs {
 pub async fn last_lines(api: &str, object: &Value, lines: u32, global: &Global) -> Result<String> {
     let gateway = account::session(global)?;
     let copy = copy_of(&gateway, api, object, Need::Logs).await?;
-    let (endpoint, token) = enter(&gateway, &copy.grant, global).await?;
+    let (endpoint, token) = enter(&gateway, &copy.grant).await?;
     let request = Request::Logs {
         object: copy.object,
         lines,

@@ -44,7 +44,7 @@ impl PortForward {
     pub async fn run(self, global: &Global) -> Result<()> {
         let gateway = account::session(global)?;
         let copy = self.target.locate(&gateway, Need::Services, global).await?;
-        let session = Session::start(&gateway, &copy.grant, global).await?;
+        let session = Session::start(&gateway, &copy.grant).await?;
         let (service, port) = self.choose(&copy, &offers(&session, &copy).await?)?;
         let local = self.ports.map_or(port, |(local, _)| local);
         let unusable = |error: std::io::Error| {

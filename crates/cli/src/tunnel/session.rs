@@ -8,10 +8,10 @@ use kbind_client::tunnel::{Endpoint, Pool, PoolOptions, Slot};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::account;
 use crate::failure::{Failure, Result};
 use crate::gateway::Gateway;
 use crate::options::Global;
-use crate::{account, input};
 
 /// Less than half of a token's life, so that one renewal may fail.
 const RENEWAL: Duration = Duration::from_mins(4);
@@ -40,14 +40,9 @@ async fn ask(gateway: &Gateway, grant: &str) -> Result<TunnelToken> {
     })
 }
 
-pub async fn enter(gateway: &Gateway, grant: &str, global: &Global) -> Result<(Endpoint, String)> {
+pub async fn enter(gateway: &Gateway, grant: &str) -> Result<(Endpoint, String)> {
     let TunnelToken { url, token, .. } = ask(gateway, grant).await?;
-    let ca = global
-        .ca_file
-        .as_deref()
-        .map(input::certificates)
-        .transpose()?;
-    let endpoint = Endpoint::new(&url, ca.as_deref());
+    let endpoint = Endpoint::new(&url, gateway.authority.as_deref().map(str::as_bytes));
     Ok((endpoint.map_err(|error| unreachable(&error))?, token))
 }
 
@@ -57,8 +52,8 @@ pub fn unreachable(cause: &dyn std::fmt::Display) -> Failure {
 }
 
 impl Session {
-    pub async fn start(gateway: &Gateway, grant: &str, global: &Global) -> Result<Self> {
-        let (endpoint, token) = enter(gateway, grant, global).await?;
+    pub async fn start(gateway: &Gateway, grant: &str) -> Result<Self> {
+        let (endpoint, token) = enter(gateway, grant).await?;
         let (token, renewals) = watch::channel(token);
         Ok(Self {
             pool: Pool::start(endpoint, renewals, PoolOptions::default()),

@@ -93,7 +93,7 @@ impl Verbs {
     }
 
     async fn start(copy: Located, patience: Duration, global: &Global) -> Result<Self> {
-        let session = Session::start(&account::session(global)?, &copy.grant, global).await?;
+        let session = Session::start(&account::session(global)?, &copy.grant).await?;
         Ok(Self {
             session,
             copy,

@@ -29,7 +29,10 @@ impl<'a> Planner<'a> {
         let export = export.filter(|it| grant.spec.follow && it.is_ready() && grant.can_follow(it));
         let Some(terms) = export.map(Export::terms) else {
             let name = &grant.spec.export_name;
-            let message = format!("waiting for a Ready Export {name} of its isolation to follow");
+            let message = match self.export_of(grant) {
+                None => format!("there is no Export {name} to follow"),
+                Some(_) => format!("waiting for a Ready Export {name} of its isolation to follow"),
+            };
             return match grant.spec.apis[..] {
                 [] => Err(Problem::new(Reason::Pending, message).into()),
                 _ => Ok(()),

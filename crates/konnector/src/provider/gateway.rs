@@ -70,7 +70,7 @@ pub async fn ask(gateway: &GatewayRef, key: &PrivateKey, allow: Allow) -> Result
             ),
         ),
         cause if cause.contains("certificate") => failed(&format!(
-            "{cause}; if a private CA signed it, ask the provider to set gatewayCA and bind again, or set spec.gateway.ca"
+            "{cause}; if a private CA signed it, set spec.gateway.ca, or get a bundle that has it: from a gateway with gatewayCA, or from `kbind admin bundle --gateway-ca-file`"
         )),
         cause => failed(&cause),
     })?;

@@ -24,7 +24,9 @@ pub async fn retire(
     let name = template.name();
     let is_ours = |object: &Row| object.template.as_deref() == Some(name);
     let draining = |api: &str| {
-        let message = format!("waiting for its instances to be deleted: see kubectl get {api} -A");
+        let message = format!(
+            "waiting for its instances to be deleted: see kubectl get {api} -A. To cancel its deletion instead, remove its finalizer and apply it again"
+        );
         NotReady::waiting(Reason::DrainingObjects, message)
     };
     if let Some(export) = context

@@ -48,8 +48,8 @@ impl<'a> Deleted<'a> {
             Some(only) if bindings.is_empty() => Err(Failure::new(format!(
                 "no binding here knows of a deleted object {only}"
             ))
-            .next("Give it as NAMESPACE/NAME. `kbind status` lists those that the provider keeps.")
-.next("If you have unbound its service, `kbind instances` shows whether it is still kept. Bind again, and then recover it.")),
+            .next("Give it as NAMESPACE/NAME, with the consumer as the context. `kbind status` lists those that the provider keeps, and not one that is back already.")
+            .next("If you have unbound its service, `kbind instances` shows whether it is still kept. Bind again, and then recover it.")),
             _ => Ok(Self { bindings, only }),
         }
     }
