@@ -335,7 +335,9 @@ impl Gateway {
         } else {
             root_cause(&error)
         };
-        let next = if cause.contains("certificate") {
+        let next = if cause.contains("certificate") && self.authority.is_some() {
+            "Only the CA of --ca-file, or the one kept with your login, is trusted. Pass the right one, or drop the kept one with `kbind logout --local`."
+        } else if cause.contains("certificate") {
             "If a private CA signed its certificate, pass that CA with --ca-file or KBIND_CA_FILE."
         } else if cause.contains("corrupt message") {
             "If it serves plain HTTP, begin its URL with http://."

@@ -47,6 +47,8 @@ use crate::{
 
 /// How long a request waits for the issuer.
 const ISSUE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a revocation or a reissue waits for the issuer to confirm it.
+const CONFIRMATION: Duration = Duration::from_secs(10);
 /// How long a request waits to see its own write, so that the next page shows it.
 const CACHE_LAG: Duration = Duration::from_secs(3);
 /// How often a write is tried that loses to another.

@@ -97,8 +97,24 @@ async fn off_boarding_ends_a_persons_login_links_and_grants_and_names_what_is_le
     browser.click("#review").await?;
     browser.sees("main", "Its cluster stops syncing").await?;
     portal.review("offboard").await?;
+    let hold =
+        json!([{"op": "add", "path": "/metadata/finalizers/-", "value": "example.com/hold"}]);
+    own.patch(hold).await?;
     browser.click("#confirm").await?;
-    let told = browser.sees("main", "Their logins have ended").await?;
+    browser.sees("main", "has not confirmed").await?;
+    own.patch(json!({"metadata": {"finalizers": null}})).await?;
+    eventually("the page to say so", async || {
+        browser.page.refresh().await?;
+        ensure!(
+            !browser
+                .sees("main", "")
+                .await?
+                .contains("has not confirmed")
+        );
+        Ok(())
+    })
+    .await?;
+    let told = browser.sees("main", "Their own Grants are revoked").await?;
     assert!(told.contains(&format!("rotate {}", crews.name())), "{told}");
     assert!(own.try_get().await?.is_none());
     assert_eq!(

@@ -27,7 +27,7 @@ pub fn person(text: &str) -> Result<String, &'static str> {
 /// What kbind cannot end for this person.
 pub fn login_caveat(subject: &str) -> &'static str {
     if subject.starts_with("kubernetes#") {
-        "Their token of this cluster is a login for as long as they have the ClusterRole kbind-user"
+        "Their token of this cluster still logs them in, so they can bind again for as long as they have the ClusterRole kbind-user"
     } else {
         "They can log in again until the identity provider refuses them"
     }

@@ -29,6 +29,14 @@ impl Grant {
         }
     }
 
+    /// Whether the issuer gives it these terms by itself. Whoever is no longer admitted must not gain.
+    pub fn follows(&self, export: &Export) -> bool {
+        let is_barred = !export.admits(self.spec.holder())
+            && !self.spec.apis.is_empty()
+            && export.terms().is_wider_than(&self.spec.terms());
+        self.spec.follow && self.can_follow(export) && !is_barred
+    }
+
     /// Takes the Export's terms, which answers any request for wider ones.
     pub fn reissue(&mut self, export: &Export) {
         self.spec.set_terms(export.terms());

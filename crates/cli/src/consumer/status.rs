@@ -172,6 +172,9 @@ pub fn command_for(reason: &str, target: &str) -> Option<String> {
             format!("If this cluster replaces that one, run `kbind recover {target}`.")
         }
         Reason::SchemaHeld => format!("Review it with `kbind upgrade {target}`."),
+        Reason::Superseded => format!(
+            "Keep one of the two. `kbind unbind {target}` removes this one, and keeps every object."
+        ),
         Reason::Suspended => format!("To sync again, run `kbind resume {target}`."),
         Reason::Unauthorized | Reason::SecretNotFound => {
             let export = super::bindings::export_of(target.split(' ').next()?);

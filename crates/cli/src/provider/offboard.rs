@@ -36,8 +36,11 @@ impl Offboard {
         let own: Vec<_> = grants.iter().filter(is_own).collect();
 
         let mut page = Page::data();
-        page.heading("Ends")
-            .item("  ", Tone::Dim, &format!("Every login of {subject}"));
+        page.heading("Ends").item(
+            "  ",
+            Tone::Dim,
+            &format!("Every login that a gateway has given {subject}"),
+        );
         for grant in &own {
             let line = format!("Grant {}, whose data is kept", grant.name_any());
             page.item("  ", Tone::Dim, &line);
@@ -58,7 +61,7 @@ impl Offboard {
             let patch = json!({"data": logouts.0});
             cluster.patch(&Ref::to(&register), &patch).await?;
         }
-        screen::done("Ended their logins");
+        screen::done("Ended the logins that the gateways have given them");
         // They may have bound while the question was open.
         let grants = cluster.list_as::<Grant>(None, "").await?;
         for grant in &grants {
@@ -130,6 +133,6 @@ fn remainder(subject: &str, grants: &[Grant]) -> Result<()> {
         page.heading("Could still have").table("  ", header, rows);
         page.gap().print()?;
     }
-    screen::note(login_caveat(subject));
+    screen::warn(login_caveat(subject));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use kbind_api::catalog::Export;
-use kbind_api::iam::{Grant, Terms};
+use kbind_api::iam::Grant;
 use kbind_api::templates::{Rollout, Template, TemplateSpec};
 use kbind_graph::rollout::{Effects, Lag, Loss, Revisions, effects};
 use kbind_graph::{Blueprint, FieldError, Settings, Source, manifest, publish};
@@ -122,13 +122,13 @@ async fn plan(cluster: &Cluster, template: &Value) -> Result<Report> {
         check_manifests(cluster, &blueprint).await?;
     }
     publish::next_crd(&blueprint, &typed, fleet.crd.as_ref(), &[]).map_err(mistake)?;
-    let new = terms(&blueprint, &spec)?;
+    let new = export(&blueprint, &spec)?;
     // The edit may be what mends the provider's Template.
-    if let Some(Ok(old)) = accepted.map(|(_, old)| terms(&old, &fleet.template.spec)) {
-        report.terms.extend(old.changes(&new));
+    if let Some(Ok(old)) = accepted.map(|(_, old)| export(&old, &fleet.template.spec)) {
+        report.terms.extend(old.terms().changes(&new.terms()));
     }
     if !report.terms.is_empty() {
-        report.followers = followers(cluster, name).await?;
+        report.followers = followers(cluster, &new).await?;
     }
     let revisions = fleet.revisions(&spec, blueprint);
     report.revision = revisions.latest().number();
@@ -140,17 +140,21 @@ async fn plan(cluster: &Cluster, template: &Value) -> Result<Report> {
     Ok(report)
 }
 
-fn terms(blueprint: &Blueprint, spec: &TemplateSpec) -> Result<Terms> {
+fn export(blueprint: &Blueprint, spec: &TemplateSpec) -> Result<Export> {
     let export = publish::export(blueprint, spec);
     let export = export.map_err(|error| file::mistake(&blueprint.name, &error))?;
-    Ok(cluster::decode::<Export>(export)?.terms())
+    cluster::decode(export)
 }
 
 /// There are none where the provider has no Grants, or the user may not list them.
-async fn followers(cluster: &Cluster, export: &str) -> Result<Vec<String>> {
+async fn followers(cluster: &Cluster, export: &Export) -> Result<Vec<String>> {
     let grants = tolerate(&[403, 404], cluster.list_as::<Grant>(None, "").await)?;
     let grants = grants.into_iter().flatten();
-    let following = grants.filter(|it| it.spec.follow && it.spec.export_name == export);
+    let following = grants.filter(|it| {
+        it.spec.export_name == export.name_any()
+            && it.metadata.deletion_timestamp.is_none()
+            && it.follows(export)
+    });
     Ok(following.map(|it| it.name_any()).collect())
 }
 
@@ -225,7 +229,8 @@ fn draw(page: &mut Page, report: &Report) {
     ));
     if !report.terms.is_empty() {
         let title = match report.followers.len() {
-            0 => "Its Export gets new terms".to_owned(),
+            0 => "Its Export gets new terms, which `kbind admin reissue` gives to its Grants"
+                .to_owned(),
             count => format!(
                 "Its Export gets new terms, which {} will follow at once",
                 text::count(count, "Grant")

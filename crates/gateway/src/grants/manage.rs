@@ -1,6 +1,6 @@
 //! Rotating, revoking and deciding on Grants that exist.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use kbind_api::{
     catalog::Credentials,
@@ -16,7 +16,7 @@ use kube::{
 use tokio::time::timeout;
 
 use super::{
-    ATTEMPTS, api,
+    ATTEMPTS, CONFIRMATION, api,
     audit::{self, Action},
     await_cache, await_issued, bind, check_namespace, contended, edit, keys, pickup, read, revoked,
     write,
@@ -32,8 +32,6 @@ const DEFAULT_GRACE_SECONDS: u32 = 3600;
 const MAX_GRACE_SECONDS: u32 = 30 * 24 * 3600;
 const REQUEST_CHANGED: &str =
     "this request has changed since your page showed it; review it again on the Admin page";
-/// How long a revocation waits for the issuer to confirm it.
-const REVOCATION: Duration = Duration::from_secs(10);
 
 /// The same answer for a Grant that does not exist and for another tenant's.
 fn unknown(name: &str) -> Error {
@@ -199,7 +197,7 @@ async fn remove(
     let gone = app.caches.grants.until(&name, |seen| {
         seen.is_none_or(|seen| seen.uid() != uid).then_some(())
     });
-    let ended = timeout(REVOCATION, gone).await.is_ok();
+    let ended = timeout(CONFIRMATION, gone).await.is_ok();
     grant.metadata.deletion_timestamp = Some(jiff::Timestamp::now().into());
     Ok(Some((grant, ended)))
 }

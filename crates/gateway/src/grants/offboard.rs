@@ -1,13 +1,14 @@
 //! Ending all that one person has. One that is cut off is finished by asking again.
 
-use futures::future::try_join_all;
+use futures::future::join_all;
+use kbind_api::iam::Grant;
 use kube::ResourceExt;
 
-use super::{await_cache, edit, list, revoke};
+use super::{edit, list, read, revoke};
 use crate::{app::App, error::Result, login::Caller};
 
-/// Says whether the issuer has confirmed that all of their own access has ended.
-pub async fn offboard(app: &App, caller: &Caller, subject: &str) -> Result<bool> {
+/// A Grant of theirs is still there afterwards if the issuer has not confirmed its revocation.
+pub async fn offboard(app: &App, caller: &Caller, subject: &str) -> Result<()> {
     caller.require_admin("off-board a person")?;
     app.login.logouts.end(subject, None).await?;
     tracing::info!(
@@ -16,18 +17,28 @@ pub async fn offboard(app: &App, caller: &Caller, subject: &str) -> Result<bool>
         subject,
         "audit"
     );
-    let mut own = Vec::new();
-    for grant in list(app).await? {
-        if grant.spec.holder().subject == subject {
-            own.push(grant.name_any());
-        } else if grant.clone().withdraw_offers(subject) {
-            let withdrawn = edit(app, grant, |grant| {
-                grant.withdraw_offers(subject);
-                Ok(())
-            });
-            await_cache(app, &withdrawn.await?).await;
-        }
+    let ends = list(app).await?.into_iter();
+    let ends = ends.map(|grant| end(app, caller, subject, grant));
+    join_all(ends).await.into_iter().collect()
+}
+
+/// Ends what the person has of one Grant. Someone else may be revoking it just now.
+async fn end(app: &App, caller: &Caller, subject: &str, grant: Grant) -> Result<()> {
+    let name = grant.name_any();
+    let outcome = if grant.spec.holder().subject == subject {
+        revoke(app, caller, &name, "").await.map(drop)
+    } else if grant.clone().withdraw_offers(subject) {
+        let withdraw = |grant: &mut Grant| {
+            grant.withdraw_offers(subject);
+            Ok(())
+        };
+        edit(app, grant, withdraw).await.map(drop)
+    } else {
+        Ok(())
+    };
+    let stands = |it: Grant| it.metadata.deletion_timestamp.is_none();
+    match outcome {
+        Err(error) if read(app, &name).await?.is_some_and(stands) => Err(error),
+        _ => Ok(()),
     }
-    let revoked = try_join_all(own.iter().map(|name| revoke(app, caller, name, ""))).await?;
-    Ok(revoked.iter().all(|(_, has_ended)| *has_ended))
 }

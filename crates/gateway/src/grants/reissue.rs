@@ -8,10 +8,12 @@ use kbind_api::{
     names,
 };
 use kube::ResourceExt;
+use tokio::time::timeout;
 
 use super::{
+    CONFIRMATION,
     audit::{self, Action},
-    await_cache, edit, fingerprint,
+    edit, fingerprint, has_caught_up,
 };
 use crate::{
     app::App,
@@ -74,19 +76,40 @@ impl Plan {
     }
 }
 
-pub async fn reissue(app: &App, caller: &Caller, export: &str, seen: &str) -> Result<()> {
+/// Says whether the issuer has confirmed the new rights of all.
+pub async fn reissue(app: &App, caller: &Caller, export: &str, seen: &str) -> Result<bool> {
     let plan = Plan::of(app, caller, export)?;
     if plan.fingerprint() != seen {
-        return Err(Error::conflict(
-            "the Export or its Grants have changed since your page showed them; nothing was reissued",
-        ));
+        return Err(Error::conflict(match plan.behind().next() {
+            None => "no Grant of this Export needs new terms any more",
+            Some(_) => {
+                "the Export or its Grants have changed since your page showed them; nothing was reissued"
+            }
+        }));
     }
     let behind: Vec<_> = plan.behind().cloned().collect();
     let writes = stream::iter(behind).map(|grant| one(app, caller, &plan.export, grant));
-    writes.buffer_unordered(WRITES_AT_ONCE).try_collect().await
+    let written: Vec<_> = writes
+        .buffer_unordered(WRITES_AT_ONCE)
+        .try_collect()
+        .await?;
+    let issued = async {
+        for grant in &written {
+            let is_issued = |seen: &Grant| {
+                has_caught_up(seen, grant) && (seen.is_ready() || !seen.spec.is_approved())
+            };
+            let (grants, name) = (&app.caches.grants, grant.name_any());
+            grants
+                .until(&name, |seen| {
+                    seen.is_none_or(|it| is_issued(it)).then_some(())
+                })
+                .await;
+        }
+    };
+    Ok(timeout(CONFIRMATION, issued).await.is_ok())
 }
 
-async fn one(app: &App, caller: &Caller, export: &CachedExport, seen: Grant) -> Result<()> {
+async fn one(app: &App, caller: &Caller, export: &CachedExport, seen: Grant) -> Result<Grant> {
     let spec = seen.spec.clone();
     let grant = edit(app, seen, |grant| {
         if grant.spec != spec {
@@ -100,6 +123,5 @@ async fn one(app: &App, caller: &Caller, export: &CachedExport, seen: Grant) -> 
     })
     .await?;
     audit::record(app, &grant, Action::Reissued, &caller.subject());
-    await_cache(app, &grant).await;
-    Ok(())
+    Ok(grant)
 }

@@ -73,7 +73,7 @@ struct Overview<'a> {
     outdated: Vec<Outdated<'a>>,
     /// Exports that need an edit, and why.
     faults: Vec<(String, String)>,
-    /// Exports, with the number of their Grants that differ from them.
+    /// Exports, with the number of their Grants that a reissue would change.
     differing: BTreeMap<&'a str, usize>,
 }
 
@@ -254,7 +254,9 @@ fn differing<'a>(app: &App, usages: &'a [Usage]) -> Result<BTreeMap<&'a str, usi
         let name = grant.spec.export_name.as_str();
         let export = app.caches.exports.get(name)?;
         if grant.metadata.deletion_timestamp.is_none()
-            && export.is_some_and(|it| it.is_ready() && grant.standing(&it) != Standing::Current)
+            && export.is_some_and(|it| {
+                it.is_ready() && matches!(grant.standing(&it), Standing::Behind(_))
+            })
         {
             *counts.entry(name).or_default() += 1;
         }

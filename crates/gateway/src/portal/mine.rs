@@ -183,12 +183,13 @@ pub enum Done {
     Denied,
     Pruned,
     Reissued,
+    Reissuing,
     Offboarded,
 }
 
 impl Done {
     pub fn tone(self) -> &'static str {
-        if matches!(self, Self::Revoking) {
+        if matches!(self, Self::Revoking | Self::Reissuing) {
             "warn"
         } else {
             "good"
@@ -210,8 +211,11 @@ impl Done {
             Self::Reissued => {
                 "The Grants have the new terms. A change of the APIs, or of the rules for Secrets or Services, also needs a new bundle in each cluster."
             }
+            Self::Reissuing => {
+                "The new terms are recorded, but the issuer has not confirmed them all. The old rights may last until it does."
+            }
             Self::Offboarded => {
-                "Their logins have ended, and their own Grants are revoked. The data is kept."
+                "Their own Grants are revoked, and the logins that the gateway has given them have ended. The data is kept."
             }
         }
     }

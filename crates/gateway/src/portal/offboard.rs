@@ -7,6 +7,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Redirect, Response},
 };
+use kbind_api::gateway::GrantState;
 use kbind_api::iam::offboarding::{self, Remainder};
 use kbind_client::rest::escape;
 use serde::Deserialize;
@@ -37,7 +38,8 @@ struct Review<'a> {
 pub struct Person {
     #[serde(default)]
     subject: String,
-    done: Option<Done>,
+    #[serde(default)]
+    done: bool,
 }
 
 pub async fn ask(
@@ -54,13 +56,20 @@ pub async fn ask(
     let own = usages
         .iter()
         .filter(|it| it.grant.spec.holder().subject == subject);
+    let own: Vec<_> = own.map(|usage| GrantCard::of(&app, usage)).collect();
+    // It goes by what is left now, since a reload may come after they have bound again.
+    let is_ending = |card: &GrantCard| card.grant.state == GrantState::Revoking;
+    let done = match own.as_slice() {
+        [] => Some(Done::Offboarded),
+        own => own.iter().all(is_ending).then_some(Done::Revoking),
+    };
     let remainders = usages.iter().flat_map(|it| it.grant.remainders(subject));
     let page = render(&Review {
         frame: Frame::new(&app, Some(&caller), "admin"),
         subject,
-        done: person.done,
+        done: done.filter(|_| person.done),
         problem: problem.map(text::sentence),
-        own: own.map(|usage| GrantCard::of(&app, usage)).collect(),
+        own,
         remainders: remainders.collect(),
     })?;
     let status = problem.map_or(StatusCode::OK, |_| StatusCode::BAD_REQUEST);
@@ -73,10 +82,9 @@ pub async fn offboard(
     Form(person): Form<Person>,
 ) -> Result<Redirect> {
     let subject = offboarding::person(&person.subject).map_err(Error::bad_request)?;
-    let has_ended = grants::offboard(&app, &caller, &subject).await?;
-    let done = if has_ended { "offboarded" } else { "revoking" };
+    grants::offboard(&app, &caller, &subject).await?;
     Ok(Redirect::to(&format!(
-        "/admin/offboard?subject={}&done={done}",
+        "/admin/offboard?subject={}&done=true",
         escape(&subject)
     )))
 }

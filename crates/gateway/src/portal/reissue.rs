@@ -39,6 +39,7 @@ pub async fn reissue(
     Path(export): Path<String>,
     Form(answer): Form<Answer>,
 ) -> Result<Redirect> {
-    grants::reissue::reissue(&app, &caller, &export, &answer.seen).await?;
-    Ok(Redirect::to("/admin?done=reissued"))
+    let is_issued = grants::reissue::reissue(&app, &caller, &export, &answer.seen).await?;
+    let done = if is_issued { "reissued" } else { "reissuing" };
+    Ok(Redirect::to(&format!("/admin?done={done}")))
 }

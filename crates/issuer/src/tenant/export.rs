@@ -26,7 +26,7 @@ impl<'a> Planner<'a> {
     /// leaves them as they are, so that a mistake in it costs no tenant its rights.
     pub fn follow(&mut self, grant: &Grant) -> Progress {
         let export = self.export_of(grant);
-        let export = export.filter(|it| grant.spec.follow && it.is_ready() && grant.can_follow(it));
+        let export = export.filter(|it| it.is_ready() && grant.follows(it));
         let Some(terms) = export.map(Export::terms) else {
             let name = &grant.spec.export_name;
             let message = match self.export_of(grant) {
@@ -39,11 +39,7 @@ impl<'a> Planner<'a> {
             };
         };
         let fields = terms.differences(&grant.spec.terms());
-        // Whoever is no longer admitted must not gain.
-        let is_shut_out = export.is_some_and(|it| !it.admits(grant.spec.holder()));
-        let is_barred =
-            is_shut_out && !grant.spec.apis.is_empty() && terms.is_wider_than(&grant.spec.terms());
-        if fields.is_empty() || is_barred {
+        if fields.is_empty() {
             return Ok(());
         }
         let (terms, mut spec) = (json!(terms), json!({}));

@@ -52,8 +52,15 @@ fn behind(binding: &Binding, notice: &Notice) -> Option<Problem> {
     if fields.is_empty() && binding.metadata.name.as_ref() == Some(&spec.connection_ref.name) {
         fields = Terms::in_words(&own.differences(&granted));
     }
+    let is_in_bundle =
+        |field: &String| !["limits", "logs", "verbs", "retention"].contains(&&**field);
+    let (subject, request) = if notice.behind.is_empty() || notice.behind.iter().any(is_in_bundle) {
+        ("bundle", "for a new bundle")
+    } else {
+        ("Grant", "to reissue it, which needs no new bundle")
+    };
     let message = format!(
-        "its bundle is behind: the service {} now has other {fields}; run `kbind bind` again, or ask the provider for a new bundle",
+        "its {subject} is behind: the service {} now has other {fields}; run `kbind bind` again, or ask the provider {request}",
         notice.export
     );
     (!fields.is_empty()).then(|| Problem::new(Reason::ExportChanged, message))
