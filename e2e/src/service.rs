@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use crate::{
     Cluster,
     chart::NAMESPACE,
-    machine::{binary, free_port, http_client, lock},
+    machine::{binary, free_port, http_client, lock, scratch_dir},
     process::{Process, read_log, tail},
 };
 
@@ -203,6 +203,7 @@ impl Launch {
                     .map(|(flag, value)| format!("{flag}={value}")),
             )
             .args(args)
+            .env("TMPDIR", scratch_dir("tmp")?)
             .envs(env);
 
         let log = cluster.save(name, "")?;

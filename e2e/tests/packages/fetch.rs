@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use kbind_e2e::packages::config_map;
-use kbind_e2e::{Result, Run, Value, chart, json, text};
+use kbind_e2e::packages::{self, config_map};
+use kbind_e2e::{Environment, Result, Run, Value, chart, json, merged, scratch_dir, text};
 
 use crate::site;
 use kbind_e2e::sources::{self, PASSWORD, Registry, Web};
@@ -286,5 +286,30 @@ async fn a_login_does_not_follow_a_redirect_to_another_host() -> Result<()> {
         site.object("configmaps", "seen").get().await?["data"]["key"],
         "anonymous"
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_a_killed_service_had_downloaded_goes_at_the_next_start() -> Result<()> {
+    let (_programs, registry) = (site!(), Registry::start().await?);
+    let image = registry.push("app:v1", &map_folder("image", "a")?).await?;
+    let environment =
+        Environment::default().konnector_chart(json!({"packages": {"enabled": true}}));
+    let (cluster, []) = environment.start([]).await?;
+    let tmp = scratch_dir("tmp")?;
+    let launch = cluster.packages().env("TMPDIR", &tmp.to_string_lossy());
+    let mut service = launch.start().await?;
+    cluster.add_deployer("default", &["*"]).await?;
+    let fetch = json!({"spec": {"fetch": [{"image": {"url": image}}]}});
+    let app = merged(packages::app("default", "image", &[]), fetch);
+    cluster.apply(&app).await?.succeeded().await?;
+
+    service.kill();
+    let left = fs::read_dir(&tmp)?.collect::<std::io::Result<Vec<_>>>()?;
+    assert!(!left.is_empty());
+    service.restart().await?;
+    for folder in left {
+        assert!(!folder.path().exists(), "{folder:?}");
+    }
     Ok(())
 }

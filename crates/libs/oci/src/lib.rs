@@ -9,6 +9,7 @@ mod files;
 mod login;
 mod reference;
 mod registry;
+mod scratch;
 mod store;
 mod web;
 
@@ -17,6 +18,7 @@ pub use files::{Files, MAX_BYTES};
 pub use login::{Login, Logins};
 pub use reference::Reference;
 pub use registry::{Descriptor, Image, Manifest, Registry};
+pub use scratch::Scratch;
 use sha2::{Digest, Sha256};
 pub use store::Store;
 pub use web::{Web, shown};

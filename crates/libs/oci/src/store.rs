@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use bytes::Bytes;
-use tempfile::TempDir;
 use tokio::fs;
+
+use crate::scratch::{Scratch, remove_abandoned};
 
 /// Beyond this, what was used longest ago goes.
 const CAPACITY: usize = 512 << 20;
@@ -15,7 +16,7 @@ const CAPACITY: usize = 512 << 20;
 const BLOCK: usize = 4096;
 
 pub struct Store {
-    folder: TempDir,
+    folder: Scratch,
     entries: Mutex<BTreeMap<String, Entry>>,
 }
 
@@ -27,9 +28,11 @@ struct Entry {
 }
 
 impl Store {
+    /// Makes an empty store, and clears away the folders of processes that were killed.
     pub fn new() -> std::io::Result<Self> {
+        remove_abandoned(&std::env::temp_dir());
         Ok(Self {
-            folder: TempDir::with_prefix("kbind-downloads-")?,
+            folder: Scratch::new()?,
             entries: Mutex::default(),
         })
     }

@@ -13,10 +13,10 @@ use std::time::Duration;
 use std::{env, io};
 
 use bytes::Bytes;
+use kbind_oci::Scratch;
 use kbind_text::shorten;
 use prometheus::IntCounterVec;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
@@ -47,7 +47,7 @@ pub struct Limits {
 /// One program, and the folder that it runs in. The folder goes with it.
 pub struct Program {
     name: &'static str,
-    folder: TempDir,
+    folder: Scratch,
     limits: Limits,
     env: Vec<(OsString, OsString)>,
     is_online: bool,
@@ -69,7 +69,7 @@ impl Program {
     /// `files` are all that its folder has.
     pub async fn new(name: &'static str, files: Files, limits: Limits) -> Result<Self> {
         let folder = blocking(move || {
-            let folder = TempDir::with_prefix("kbind-run-").and_then(|folder| {
+            let folder = Scratch::new().and_then(|folder| {
                 files
                     .write_to(&folder.path().join("files"))
                     .map(|()| folder)

@@ -239,7 +239,7 @@ impl Flags {
 /// The text of each file of a chart's folder or archive. Helm packs a folder, so `.helmignore` counts.
 async fn local(path: &Path) -> Result<Value> {
     let mut archive = path.to_owned();
-    let folder = tempfile::tempdir()
+    let folder = kbind_oci::Scratch::new()
         .map_err(|error| Failure::new(format!("cannot make a folder: {error}")))?;
     if path.is_dir() {
         let mut helm = tokio::process::Command::new("helm");
