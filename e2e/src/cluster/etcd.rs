@@ -39,6 +39,8 @@ impl Etcd {
             .args([
                 "--data-dir=etcd",
                 "--unsafe-no-fsync",
+                // The full flood of large claims passes the default of 2 GiB before it is compacted.
+                "--quota-backend-bytes=8589934592",
                 "--logger=zap",
                 "--log-level=warn",
             ])
