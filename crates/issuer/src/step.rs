@@ -127,14 +127,16 @@ impl Step {
         }
     }
 
-    /// The write of `new`, unless that is the status already.
+    /// The write of `new`, unless that is the status already. They are compared as they are stored,
+    /// since a time loses its fraction of a second there.
     pub fn status<T: Serialize + PartialEq>(
         kind: Kind,
         object: &impl Item,
         old: Option<&T>,
         new: &T,
     ) -> Option<Self> {
-        (old != Some(new)).then(|| Self::on(kind, object, Action::Status(json!(new))))
+        let differs = old != Some(new) && json!(old) != json!(new);
+        differs.then(|| Self::on(kind, object, Action::Status(json!(new))))
     }
 
     /// The revocation of a Grant, if it is being deleted and still has the issuer's finalizer.

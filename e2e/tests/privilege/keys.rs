@@ -7,7 +7,7 @@ use kbind_e2e::{
     eventually_within, free_port, json, text,
 };
 
-use crate::{CLUSTER_BINDINGS, CONNECTIONS, World, apply, gateway, gets};
+use crate::{CLUSTER_BINDINGS, CONNECTIONS, GRANTS, World, apply, gateway, gets};
 
 #[tokio::test]
 async fn a_bundle_from_git_needs_one_approval_and_a_removed_key_ends_access() -> Result<()> {
@@ -49,6 +49,19 @@ async fn a_bundle_from_git_needs_one_approval_and_a_removed_key_ends_access() ->
         .await?;
     let copy = widgets
         .round_trip(&world.consumer, &world.provider, "w")
+        .await?;
+
+    // The issuer rests during a grace period.
+    let rotate = ["grants", "rotate", &name, "--grace=10m", "--yes"];
+    alice.kbind(rotate)?.ok().await?;
+    let grant = world.provider.object(GRANTS, "", &name);
+    let has_expiry = |it: &Value| it["status"]["previousTokenExpiry"].is_string();
+    grant.eventually("to give the expiry", has_expiry).await?;
+    world
+        .provider
+        .stays_quiet(Duration::from_secs(5), |it| {
+            it.uri.contains(&format!("/grants/{name}/status"))
+        })
         .await?;
 
     // A rotation ends the old token, and a Secret that is pruned comes back.
