@@ -1,5 +1,7 @@
 //! PackageRepositories and PackageInstalls.
 
+use std::time::Duration;
+
 use kbind_e2e::packages::APPS;
 use kbind_e2e::{Object, Result, Value, eventually, json, merged};
 
@@ -163,4 +165,34 @@ async fn of_two_repositories_the_higher_revision_wins_and_the_other_steps_in() -
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn values_may_be_overlays_and_a_manually_controlled_app_is_left_alone() -> Result<()> {
+    let site = site!();
+    site.apply(package(NAME, "1.0.0")).await?;
+    let overlay = "#@data/values\n---\ngreeting: #@ \"hi\".upper()\n";
+    site.secret("values", json!({"a.yml": overlay})).await?;
+    let install = install(&site, "1.x", json!({})).await?;
+    let annotations = json!({"ext.packaging.carvel.dev/ytt-data-values-overlays": ""});
+    let values = json!([{"secretRef": {"name": "values"}}]);
+    install
+        .patch(json!({"metadata": {"annotations": annotations}, "spec": {"values": values}}))
+        .await?;
+    site.shows("result", "1.0.0 HI").await?;
+
+    let (app, manual) = (
+        site.object(APPS, "hello"),
+        "ext.packaging.carvel.dev/manually-controlled",
+    );
+    app.annotate(manual, "").await?;
+    let spec = app.get().await?["spec"].clone();
+    site.apply(package(NAME, "1.1.0")).await?;
+    app.stays(Duration::from_secs(3), "as it was", |app| {
+        app["spec"] == spec
+    })
+    .await?;
+    app.patch(json!({"metadata": {"annotations": {manual: null}}}))
+        .await?;
+    site.shows("result", "1.1.0 HI").await.map(drop)
 }

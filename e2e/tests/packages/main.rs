@@ -9,6 +9,7 @@ mod cli;
 mod deploy;
 mod fetch;
 mod installs;
+mod options;
 mod service;
 mod takeover;
 
